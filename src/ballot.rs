@@ -1,0 +1,157 @@
+//! One query's view of the rows that may vote for it, and direct sums over them.
+
+use std::ops::Range;
+
+use crate::Kernel;
+use crate::simd::*;
+
+/// The multipliers of the two distances.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Candidate {
+    /// Multiplies the distance between inputs.
+    pub alpha: f64,
+    /// Multiplies the distance between predictions; the bandwidth when there is only one space.
+    pub beta: f64,
+}
+
+impl Candidate {
+    pub(crate) fn check(self) -> crate::Result<()> {
+        crate::limits::require_parameters("alpha and beta", &[self.alpha, self.beta])
+    }
+}
+
+/// Every method sums `kernel weight x mass` into *channels*.
+///
+/// Regression has one segment of voters and two channels: weight, and weight times target.
+/// Classification has a segment and a channel for each class, so a voter adds to one sum only.
+#[derive(Default)]
+pub(crate) struct Ballot {
+    /// Input distances; zeros when there is no input space.
+    pub(crate) u: Vec<f64>,
+    /// Prediction distances.
+    pub(crate) v: Vec<f64>,
+    /// Sample weights, all positive.
+    pub(crate) weights: Vec<f64>,
+    /// Sample weight times the centred target; empty among classes.
+    pub(crate) values: Vec<f64>,
+    /// Where each segment ends.
+    pub(crate) ends: Vec<usize>,
+}
+
+impl Ballot {
+    pub(crate) fn len(&self) -> usize {
+        self.v.len()
+    }
+
+    pub(crate) fn is_regression(&self) -> bool {
+        !self.values.is_empty()
+    }
+
+    pub(crate) fn channels_per_segment(&self) -> usize {
+        1 + usize::from(self.is_regression())
+    }
+
+    pub(crate) fn channels(&self) -> usize {
+        self.ends.len() * self.channels_per_segment()
+    }
+
+    /// The leading channels that add up to the total weight.
+    pub(crate) fn weight_channels(&self) -> usize {
+        self.ends.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn segment(&self, index: usize) -> Range<usize> {
+        index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]
+    }
+
+    /// What a voter adds to its segment's first and second channel.
+    #[inline(always)]
+    pub(crate) fn masses(&self, voter: usize) -> [f64; 2] {
+        [self.weights[voter], self.values.get(voter).copied().unwrap_or(0.0)]
+    }
+
+    pub(crate) fn mix(&self, level: Level, at: Candidate, out: &mut Vec<f64>) {
+        out.resize(self.len(), 0.0);
+        // No fused multiply-add: every method must agree on who is inside a window.
+        dispatch!(level, _ => for ((mixed, u), v) in out.iter_mut().zip(&self.u).zip(&self.v) {
+            *mixed = at.alpha * u + at.beta * v;
+        });
+    }
+
+    /// Each voter's kernel weight, relative to the nearest voter's.
+    pub(crate) fn closeness(
+        &self,
+        level: Level,
+        kernel: Kernel,
+        at: Candidate,
+        out: &mut Vec<f64>,
+    ) {
+        self.mix(level, at, out);
+        let nearest = extent(level, out).0;
+        kernel.apply_relative(level, out, nearest);
+    }
+
+    /// The channels, given each voter's kernel weight.
+    pub(crate) fn tally(&self, level: Level, closeness: &[f64], sums: &mut Vec<f64>) {
+        sums.clear();
+        for index in 0..self.ends.len() {
+            let voters = self.segment(index);
+            sums.push(dot(level, &closeness[voters.clone()], &self.weights[voters]));
+        }
+        if self.is_regression() {
+            sums.push(dot(level, closeness, &self.values));
+        }
+    }
+
+    /// The channels when every voter counts alike: the fallback of a query without neighbours.
+    pub(crate) fn tally_evenly(&self, sums: &mut Vec<f64>) {
+        sums.clear();
+        sums.extend(
+            (0..self.ends.len()).map(|index| self.weights[self.segment(index)].iter().sum::<f64>()),
+        );
+        if self.is_regression() {
+            sums.push(self.values.iter().sum());
+        }
+    }
+
+    /// The channels at one candidate, by direct summation.
+    pub(crate) fn vote<'a>(
+        &self,
+        level: Level,
+        kernel: Kernel,
+        at: Candidate,
+        scratch: &'a mut Tally,
+    ) -> &'a [f64] {
+        self.closeness(level, kernel, at, &mut scratch.closeness);
+        self.tally(level, &scratch.closeness, &mut scratch.sums);
+        if scratch.sums[..self.weight_channels()].iter().all(|&weight| weight == 0.0) {
+            self.tally_evenly(&mut scratch.sums);
+        }
+        &scratch.sums
+    }
+}
+
+/// The memory of [`Ballot::vote`].
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) closeness: Vec<f64>,
+    pub(crate) sums: Vec<f64>,
+}
+
+/// Turns channels into a prediction: the weighted mean plus `center`, or the class shares.
+pub(crate) fn predict(
+    regression: bool,
+    center: f64,
+    channel: impl Fn(usize) -> f64,
+    out: &mut [f64],
+) {
+    if regression {
+        out[0] = center + channel(1) / channel(0);
+    } else {
+        // An interpolated share of zero can come out a hair below it.
+        out.iter_mut().enumerate().for_each(|(class, share)| *share = channel(class).max(0.0));
+        let total: f64 = out.iter().sum();
+        out.iter_mut().for_each(|share| *share /= total);
+    }
+}

@@ -1,0 +1,288 @@
+//! Rows laid out so that one vector holds the same column of several rows.
+//!
+//! Every distance works on the gaps `a - b` themselves. Expanding the square into a matrix
+//! product would lose close points that lie far from the origin.
+
+use ndarray::{ArrayView1, ArrayView2};
+
+use super::Distance;
+use crate::error::Result;
+use crate::limits::require_memory;
+use crate::simd::*;
+
+/// Floats of packed rows that stay in the first-level cache while the queries pass over them.
+const CACHED: usize = 2048;
+/// Whole powers up to this neither overflow nor vanish on values that are not `extreme`.
+const MAX_WHOLE_POWER: f64 = 6.0;
+
+pub(crate) struct Packed {
+    distance: Distance,
+    rows: usize,
+    width: usize,
+    /// `[group of WIDTH rows][column][row in the group]`
+    values: Buffer,
+    magnitude: f64,
+}
+
+impl Packed {
+    pub(crate) fn new(distance: Distance, rows: ArrayView2<f64>) -> Result<Self> {
+        distance.check(rows.ncols())?;
+        let width = rows.ncols() + usize::from(distance == Distance::Cosine);
+        let size = rows.nrows().next_multiple_of(WIDTH).saturating_mul(width);
+        require_memory(size)?;
+        let (mut values, mut prepared) = (Buffer::default(), Vec::new());
+        let packed = values.take(size);
+        for (index, row) in rows.outer_iter().enumerate() {
+            prepared.clear();
+            prepare(distance, row, &mut prepared);
+            let group = &mut packed[index / WIDTH * WIDTH * width + index % WIDTH..];
+            group.iter_mut().step_by(WIDTH).zip(&prepared).for_each(|(slot, value)| *slot = *value);
+        }
+        Ok(Self { distance, rows: rows.nrows(), width, magnitude: magnitude(&values), values })
+    }
+
+    /// Fills `out`, row-major, with the distance from each query to each packed row.
+    pub(crate) fn measure(&self, level: Level, queries: ArrayView2<f64>, out: &mut [f64]) {
+        if out.is_empty() {
+            return;
+        }
+        let mut prepared = Vec::with_capacity(queries.nrows() * self.width);
+        queries.outer_iter().for_each(|row| prepare(self.distance, row, &mut prepared));
+        let queries = prepared.as_slice();
+        let extreme = !(1e-30..=1e30).contains(&self.magnitude.max(magnitude(queries)));
+        let power = match self.distance {
+            Distance::SquaredEuclidean => return self.fold(level, Squares(1.0), queries, out),
+            Distance::Cosine => return self.fold(level, Squares(0.5), queries, out),
+            Distance::Hamming => return self.fold(level, Unequal(self.width as f64), queries, out),
+            Distance::Agreement { columns } => return self.agreement(level, columns, queries, out),
+            Distance::Euclidean => 2.0,
+            Distance::Manhattan => 1.0,
+            Distance::Minkowski { p } => p,
+        };
+        if power == 1.0 {
+            self.fold(level, Gaps, queries, out);
+        } else if power == f64::INFINITY {
+            self.fold(level, LargestGap, queries, out);
+        } else if extreme || power > MAX_WHOLE_POWER || power.fract() != 0.0 {
+            self.rescaled_powers(level, power, queries, out);
+        } else if power == 2.0 {
+            self.fold(level, RootOfSquares, queries, out);
+        } else {
+            self.fold(level, WholePowers(power as u32), queries, out);
+        }
+    }
+
+    fn fold(&self, level: Level, fold: impl Fold, queries: &[f64], out: &mut [f64]) {
+        let span = (CACHED / self.width).next_multiple_of(WIDTH).max(WIDTH);
+        let fours = queries.len() / self.width / 4 * 4;
+        let (queries, single_queries) = queries.split_at(fours * self.width);
+        let (out, single_out) = out.split_at_mut(fours * self.rows);
+        dispatch!(level, simd => for start in (0..self.rows).step_by(span) {
+            let rows = start..(start + span).min(self.rows);
+            for (queries, out) in queries.chunks(4 * self.width).zip(out.chunks_mut(4 * self.rows)) {
+                self.fold_tiles::<_, 4>(simd, fold, rows.clone(), queries, out);
+            }
+            for (query, out) in single_queries.chunks(self.width).zip(single_out.chunks_mut(self.rows)) {
+                self.fold_tiles::<_, 1>(simd, fold, rows.clone(), query, out);
+            }
+        });
+    }
+
+    #[inline(always)]
+    fn fold_tiles<S: Simd, const QUERIES: usize>(
+        &self,
+        simd: S,
+        fold: impl Fold,
+        rows: std::ops::Range<usize>,
+        queries: &[f64],
+        out: &mut [f64],
+    ) {
+        let queries: [&[f64]; QUERIES] = std::array::from_fn(
+            #[inline(always)]
+            |index| &queries[index * self.width..][..self.width],
+        );
+        for row in rows.step_by(2 * lanes(simd)) {
+            let mut totals = [[splat(simd, 0.0); 2]; QUERIES];
+            let lane = row % WIDTH / (2 * lanes(simd)) * (2 * lanes(simd));
+            for (column, values) in (0..self.width).zip(self.group(row)) {
+                let (low, high) =
+                    (load(simd, values, lane), load(simd, values, lane + lanes(simd)));
+                for (query, total) in queries.iter().zip(&mut totals) {
+                    let value = splat(simd, query[column]);
+                    *total = [
+                        fold.add(simd, total[0], low - value),
+                        fold.add(simd, total[1], high - value),
+                    ];
+                }
+            }
+            for (index, [low, high]) in totals.into_iter().enumerate() {
+                let out = &mut out[index * self.rows..][..self.rows];
+                store(simd, fold.finish(simd, low), out, row);
+                store(simd, fold.finish(simd, high), out, row + lanes(simd));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn group(&self, row: usize) -> &[[f64; WIDTH]] {
+        &self.values.as_chunks().0[row / WIDTH * self.width..][..self.width]
+    }
+
+    /// Divides the gaps by the largest one first, so that no power overflows or vanishes.
+    fn rescaled_powers(&self, level: Level, power: f64, queries: &[f64], out: &mut [f64]) {
+        self.fold(level, LargestGap, queries, out);
+        dispatch!(level, simd => for (query, out) in queries.chunks(self.width).zip(out.chunks_mut(self.rows)) {
+            for row in offsets(simd, self.rows) {
+                let largest = load_or(simd, out, row, 0.0);
+                let unit = largest.max(f64::MIN_POSITIVE).min(f64::MAX);
+                let mut total = splat(simd, 0.0);
+                for (values, &value) in self.group(row).iter().zip(query) {
+                    total += pow(simd, (load(simd, values, row % WIDTH) - value).abs() / unit, power);
+                }
+                store(simd, (pow(simd, total, 1.0 / power) * unit).max(largest), out, row);
+            }
+        });
+    }
+
+    /// The `rank`-th smallest gap, by insertion into a sorted list from the nearer end.
+    fn agreement(&self, level: Level, rank: usize, queries: &[f64], out: &mut [f64]) {
+        let from_top = self.width + 1 - rank;
+        let (kept, sign) = if rank <= from_top { (rank, 1.0) } else { (from_top, -1.0) };
+        dispatch!(level, simd => {
+            let mut smallest = vec![splat(simd, 0.0); kept];
+            for (query, out) in queries.chunks(self.width).zip(out.chunks_mut(self.rows)) {
+                for row in offsets(simd, self.rows) {
+                    smallest.fill(splat(simd, f64::INFINITY));
+                    for (values, &value) in self.group(row).iter().zip(query) {
+                        let mut gap = (load(simd, values, row % WIDTH) - value).abs() * sign;
+                        for held in &mut smallest {
+                            (*held, gap) = (held.min(gap), held.max(gap));
+                        }
+                    }
+                    store(simd, smallest[kept - 1].abs(), out, row);
+                }
+            }
+        });
+    }
+}
+
+fn magnitude(values: &[f64]) -> f64 {
+    let (least, greatest) = extent(Level::new(), values);
+    greatest.max(-least)
+}
+
+/// Appends `row` as it is compared.
+///
+/// The cosine distance is half the squared distance between unit vectors, which stays accurate
+/// at small angles. A row of zeros points along an extra axis.
+fn prepare(distance: Distance, row: ArrayView1<f64>, out: &mut Vec<f64>) {
+    let start = out.len();
+    row.iter().for_each(|&value| out.push(value));
+    if distance == Distance::Cosine {
+        let row = &mut out[start..];
+        let largest = magnitude(row);
+        if largest > 0.0 {
+            row.iter_mut().for_each(|value| *value /= largest);
+            let norm = dot(Level::new(), row, row).sqrt();
+            row.iter_mut().for_each(|value| *value /= norm);
+        }
+        out.push(f64::from(largest == 0.0));
+    }
+}
+
+/// A distance that takes in one gap at a time.
+trait Fold: Copy {
+    fn add<S: Simd>(self, simd: S, total: Vector<S>, gap: Vector<S>) -> Vector<S>;
+
+    #[inline(always)]
+    fn finish<S: Simd>(self, _: S, total: Vector<S>) -> Vector<S> {
+        total
+    }
+}
+
+/// The summed squares times a factor.
+#[derive(Clone, Copy)]
+struct Squares(f64);
+
+impl Fold for Squares {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
+        gap.mul_add(gap, total)
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(self, _: S, total: Vector<S>) -> Vector<S> {
+        total * self.0
+    }
+}
+
+#[derive(Clone, Copy)]
+struct RootOfSquares;
+
+impl Fold for RootOfSquares {
+    #[inline(always)]
+    fn add<S: Simd>(self, simd: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
+        Squares(1.0).add(simd, total, gap)
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(self, _: S, total: Vector<S>) -> Vector<S> {
+        total.sqrt()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Gaps;
+
+impl Fold for Gaps {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
+        total + gap.abs()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct LargestGap;
+
+impl Fold for LargestGap {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
+        total.max(gap.abs())
+    }
+}
+
+/// Minkowski's distance for a whole power of 3 or more.
+#[derive(Clone, Copy)]
+struct WholePowers(u32);
+
+impl Fold for WholePowers {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
+        let mut rest = gap.abs();
+        for _ in 3..self.0 {
+            rest *= gap.abs();
+        }
+        (gap * gap).mul_add(rest, total)
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(self, simd: S, total: Vector<S>) -> Vector<S> {
+        pow(simd, total, 1.0 / f64::from(self.0))
+    }
+}
+
+/// The count of unequal columns over the number of columns.
+#[derive(Clone, Copy)]
+struct Unequal(f64);
+
+impl Fold for Unequal {
+    #[inline(always)]
+    fn add<S: Simd>(self, simd: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
+        total + gap.simd_eq(0.0).select(splat(simd, 0.0), splat(simd, 1.0))
+    }
+
+    #[inline(always)]
+    fn finish<S: Simd>(self, _: S, total: Vector<S>) -> Vector<S> {
+        total / self.0
+    }
+}

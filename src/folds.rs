@@ -1,0 +1,101 @@
+//! Cross-validation folds: which rows are scored, and which may vote for them.
+
+use rand_mt::Mt;
+
+use crate::error::{Result, require, require_size, require_some};
+use crate::limits::require_memory;
+
+/// One round of cross-validation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fold {
+    /// The rows that are predicted and scored.
+    pub held_out: Vec<usize>,
+    /// The rows that vote; `None` for all that are not held out.
+    pub voters: Option<Vec<usize>>,
+}
+
+/// How a search validates. A score is the mean over folds of each fold's mean loss.
+///
+/// ```
+/// let folds = mixcobra::Folds::k_fold(10, 5, Some(0), None)?;
+/// assert_eq!(folds.folds[0].held_out, [2, 6]);
+/// # Ok::<(), mixcobra::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Folds {
+    /// The rounds.
+    pub folds: Vec<Fold>,
+    /// Which rows count towards the score; `None` for all. The others only vote.
+    pub scored: Option<Vec<bool>>,
+    /// The group of each row. A row never votes for its own group.
+    pub groups: Option<Vec<usize>>,
+}
+
+impl Folds {
+    /// Deals the rows round-robin into `count` folds.
+    ///
+    /// A `seed` first shuffles them as NumPy's `RandomState(seed).permutation` does. With
+    /// `classes`, each class is dealt in turn, which stratifies the folds.
+    pub fn k_fold(
+        rows: usize,
+        count: usize,
+        seed: Option<u32>,
+        classes: Option<&[usize]>,
+    ) -> Result<Self> {
+        require(
+            (2..=rows).contains(&count),
+            "the number of folds",
+            "between 2 and the number of rows",
+            count as f64,
+        )?;
+        require_memory(rows.saturating_mul(16))?;
+        let mut order: Vec<usize> = (0..rows).collect();
+        if let Some(seed) = seed {
+            shuffle(&mut order, seed);
+        }
+        if let Some(classes) = classes {
+            require_size("classes", rows, classes.len())?;
+            order.sort_by_key(|&row| classes[row]);
+        }
+        let deal = |first| Fold {
+            held_out: order[first..].iter().copied().step_by(count).collect(),
+            voters: None,
+        };
+        Ok(Self { folds: (0..count).map(deal).collect(), ..Self::default() })
+    }
+
+    /// Scores each row with the votes of all the others.
+    pub fn leave_one_out(rows: usize) -> Result<Self> {
+        Self::k_fold(rows, rows, None, None)
+    }
+
+    pub(crate) fn check(&self, rows: usize) -> Result<()> {
+        require_some("the list of folds", self.folds.len())?;
+        require_size("flags of scored rows", rows, self.scored.as_ref().map_or(rows, Vec::len))?;
+        require_size("groups", rows, self.groups.as_ref().map_or(rows, Vec::len))?;
+        let listed = self
+            .folds
+            .iter()
+            .flat_map(|fold| fold.held_out.iter().chain(fold.voters.iter().flatten()));
+        let largest = listed.copied().max().unwrap_or(0);
+        require(
+            largest < rows,
+            "a fold's row indices",
+            "below the number of aggregation rows",
+            largest as f64,
+        )
+    }
+}
+
+/// Fisher-Yates from the back, drawing by masked rejection.
+pub(crate) fn shuffle<T>(items: &mut [T], seed: u32) {
+    let mut random = Mt::new(seed);
+    for last in (1..items.len()).rev() {
+        let mask = usize::MAX >> last.leading_zeros();
+        let mut pick = usize::MAX;
+        while pick > last {
+            pick = random.next_u32() as usize & mask;
+        }
+        items.swap(last, pick);
+    }
+}

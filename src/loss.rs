@@ -1,0 +1,215 @@
+//! Losses: what cross-validation minimises.
+
+use ndarray::ArrayView2;
+
+use crate::error::{Error, Result, require, require_positive, require_size};
+use crate::simd::*;
+use crate::targets::Targets;
+
+/// The log loss treats smaller probabilities as this one.
+pub(crate) const LEAST_PROBABILITY: f64 = 1e-12;
+/// Class shares closer than this are tied, and the first class wins.
+const TIE: f64 = 1e-9;
+
+/// The cost of one prediction. `r` is the prediction minus the truth.
+///
+/// On classes, the losses of `r` compare the probabilities with the one-hot truth, summed over
+/// the classes and halved when there are two: [`Loss::Squared`] is the Brier score.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Loss {
+    /// `r^2`.
+    #[default]
+    Squared,
+    /// `|r|`.
+    Absolute,
+    /// `r^2 / 2` up to `delta`, and linear beyond.
+    Huber {
+        /// Positive, in the units of the target.
+        delta: f64,
+    },
+    /// The pinball loss. Regression only.
+    Quantile {
+        /// Between 0 and 1.
+        tau: f64,
+    },
+    /// Minus the log of the true class's probability, taken as at least 1e-12. Classes only.
+    Log,
+    /// One minus the true class's lead over its best rival. Classes only.
+    Hinge,
+    /// 1 when another class is the most probable. Classes only.
+    ZeroOne,
+}
+
+impl Loss {
+    /// The loss of each row. `predicted` has one column, or one for each class.
+    ///
+    /// ```
+    /// use mixcobra::{Loss, Targets, ndarray::array};
+    ///
+    /// let truth = Targets::Values(vec![1.0, 2.0]);
+    /// assert_eq!(Loss::Squared.of_rows(&truth, array![[1.0], [5.0]].view())?, [0.0, 9.0]);
+    /// # Ok::<(), mixcobra::Error>(())
+    /// ```
+    pub fn of_rows(self, truth: &Targets, predicted: ArrayView2<f64>) -> Result<Vec<f64>> {
+        truth.check()?;
+        self.check_for(truth)?;
+        require_size("rows of predictions", truth.len(), predicted.nrows())?;
+        require_size("columns of predictions", truth.outputs(), predicted.ncols())?;
+        crate::error::require_finite(predicted, "predictions")?;
+        Ok(match truth {
+            Targets::Values(values) => {
+                let mut losses: Vec<f64> =
+                    predicted.iter().zip(values).map(|(guess, value)| guess - value).collect();
+                self.apply(&mut losses);
+                losses
+            }
+            Targets::Classes { codes, count } => dispatch!(Level::new(), simd => {
+                let mut losses = Vec::with_capacity(codes.len());
+                for (row, &own) in predicted.outer_iter().zip(codes) {
+                    losses.push(self.of_votes(simd, own, *count, #[inline(always)] |class| splat(simd, row[class]))[0]);
+                }
+                losses
+            }),
+        })
+    }
+
+    /// [`Loss::of`] in place.
+    pub(crate) fn apply(self, values: &mut [f64]) {
+        dispatch!(Level::new(), simd => for at in offsets(simd, values.len()) {
+            store(simd, self.of(simd, load_or(simd, values, at, 0.0)), values, at);
+        });
+    }
+
+    /// The loss of a residual; of the true class's probability; or of its lead.
+    #[inline(always)]
+    pub(crate) fn of<S: Simd>(self, simd: S, x: Vector<S>) -> Vector<S> {
+        match self {
+            Self::Squared => x * x,
+            Self::Absolute => x.abs(),
+            Self::Huber { delta } => {
+                let inner = x.abs().min(delta);
+                inner * inner.mul_add(-0.5, x.abs())
+            }
+            Self::Quantile { tau } => (x * -tau).max(x * (1.0 - tau)),
+            Self::Log => -ln(simd, x.max(LEAST_PROBABILITY)),
+            Self::Hinge => (splat(simd, 1.0) - x).max(0.0),
+            Self::ZeroOne => x.simd_gt(0.0).select(splat(simd, 0.0), splat(simd, 1.0)),
+        }
+    }
+
+    /// The loss of a row of class `own`, from each class's unnormalised votes.
+    #[inline(always)]
+    pub(crate) fn of_votes<S: Simd>(
+        self,
+        simd: S,
+        own: usize,
+        count: usize,
+        votes: impl Fn(usize) -> Vector<S>,
+    ) -> Vector<S> {
+        let zero = splat(simd, 0.0);
+        let mut against = zero;
+        for class in 0..count {
+            if class != own {
+                against += votes(class);
+            }
+        }
+        let unit = splat(simd, 1.0) / (against + votes(own));
+        match self {
+            Self::Log => self.of(simd, votes(own) * unit),
+            Self::Hinge | Self::ZeroOne => {
+                let tie = if self == Self::ZeroOne { TIE } else { 0.0 };
+                let mut rival = zero;
+                for class in 0..count {
+                    if class != own {
+                        rival = rival
+                            .max(votes(class).mul_add(unit, if class < own { tie } else { -tie }));
+                    }
+                }
+                self.of(simd, votes(own) * unit - rival)
+            }
+            _ => {
+                let mut total = zero;
+                for class in 0..count {
+                    total +=
+                        self.of(simd, if class == own { -against } else { votes(class) } * unit);
+                }
+                total * class_factor(count)
+            }
+        }
+    }
+
+    /// The derivative of [`Loss::of`].
+    pub(crate) fn slope(self, x: f64) -> f64 {
+        match self {
+            Self::Squared => 2.0 * x,
+            Self::Absolute => f64::from(x > 0.0) - f64::from(x < 0.0),
+            Self::Huber { delta } => x.clamp(-delta, delta),
+            Self::Quantile { tau } => f64::from(x > 0.0) - tau,
+            Self::Log if x > LEAST_PROBABILITY => -1.0 / x,
+            Self::Hinge => -1.0,
+            Self::Log | Self::ZeroOne => 0.0,
+        }
+    }
+
+    /// The derivative of [`Loss::of_votes`] as the class `shares` move at the given `rates`.
+    pub(crate) fn slope_of_shares(self, own: usize, shares: &[f64], rates: &[f64]) -> f64 {
+        let classes = 0..shares.len();
+        match self {
+            Self::Log => self.slope(shares[own]) * rates[own],
+            Self::Hinge | Self::ZeroOne => {
+                let rival = classes
+                    .filter(|&class| class != own)
+                    .max_by(|&a, &b| shares[a].total_cmp(&shares[b]));
+                rival.map_or(0.0, |rival| {
+                    self.slope(shares[own] - shares[rival]) * (rates[own] - rates[rival])
+                })
+            }
+            _ => {
+                let slopes = classes.map(|class| {
+                    self.slope(shares[class] - f64::from(class == own)) * rates[class]
+                });
+                slopes.sum::<f64>() * class_factor(shares.len())
+            }
+        }
+    }
+
+    /// A length `s` such that moving every prediction by `e * s` changes a mean loss of `score` by
+    /// at most a share `2 e` of itself.
+    pub(crate) fn sensitivity(self, score: f64) -> f64 {
+        match self {
+            Self::Squared => score.sqrt(),
+            Self::Huber { delta } => (2.0 * score).sqrt().max(score / delta),
+            Self::ZeroOne => f64::INFINITY,
+            _ => score,
+        }
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        match self {
+            Self::Huber { delta } => require_positive("delta", delta),
+            Self::Quantile { tau } => {
+                require(tau > 0.0 && tau < 1.0, "tau", "strictly between 0 and 1", tau)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_for(self, targets: &Targets) -> Result<()> {
+        self.check()?;
+        let reason = match (self, targets) {
+            (Self::Log | Self::Hinge | Self::ZeroOne, Targets::Values(_)) => {
+                "log_loss, hinge and zero_one score class probabilities, so they cannot tune a regressor"
+            }
+            (Self::Quantile { .. }, Targets::Classes { .. }) => {
+                "the quantile loss needs ordered targets, so it cannot tune a classifier"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Unsupported(reason.into()))
+    }
+}
+
+/// With two classes the second probability repeats the first one's error.
+fn class_factor(count: usize) -> f64 {
+    if count == 2 { 0.5 } else { 1.0 }
+}

@@ -1,0 +1,190 @@
+//! Normalisation: putting both spaces on a scale where alpha and beta mean the same for any data.
+
+use ndarray::{Array2, ArrayView2, Axis, Zip};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{
+    Result, require, require_all, require_finite, require_positive, require_size, require_some,
+};
+use crate::limits::{MAX_PARAMETER, require_memory};
+use crate::targets::Targets;
+use crate::voters::relative_weights;
+
+/// Values further than this many spreads from the centre count as lying there, so that the
+/// distances from a very far query still differ in floating point.
+const FARTHEST: f64 = 1e10;
+/// The share of the input constant that [`Normalizer::Standard`] applies.
+const INPUT_SHARE: f64 = 0.2;
+/// The share of the prediction constant that [`Normalizer::Standard`] applies.
+const PREDICTION_SHARE: f64 = 0.06;
+
+/// How columns are centred and scaled.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Normalizer {
+    /// Each input column by its mean and standard deviation, and the predictions by those of the
+    /// targets. Units and offsets do not matter, and constant columns are ignored.
+    #[default]
+    Standard,
+    /// As `Standard`, by the minimum and the range.
+    MinMax,
+    /// The published formula: each space divided by its largest magnitude, without centring.
+    MaxAbs,
+    /// The columns are already centred and scaled; only the constants apply.
+    Identity,
+}
+
+/// The map `(x - center) / spread * factor`, column by column.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scaling {
+    /// What is subtracted from each column.
+    pub center: Vec<f64>,
+    /// What each column is divided by. A column whose spread is 0 becomes 0.
+    pub spread: Vec<f64>,
+    /// What all columns are then multiplied by.
+    pub factor: f64,
+}
+
+impl Normalizer {
+    /// The centre and spread of each column, with a factor of 1.
+    ///
+    /// ```
+    /// use mixcobra::{Normalizer, ndarray::array};
+    ///
+    /// let rows = array![[10.0], [30.0]];
+    /// let scaling = Normalizer::Standard.fit(rows.view(), None)?;
+    /// assert_eq!(scaling.apply(rows.view())?, array![[-1.0], [1.0]]);
+    /// # Ok::<(), mixcobra::Error>(())
+    /// ```
+    pub fn fit(self, rows: ArrayView2<f64>, weights: Option<&[f64]>) -> Result<Scaling> {
+        require_some("the table to normalise", rows.len())?;
+        require_memory(rows.nrows().saturating_add(rows.ncols()).saturating_mul(6))?;
+        require_finite(rows, "the table to normalise")?;
+        let weights = relative_weights(weights, rows.nrows())?;
+        let width = rows.ncols();
+        let counted = || rows.outer_iter().zip(&weights).filter(|(_, weight)| **weight > 0.0);
+        let mut ranges = vec![(f64::INFINITY, f64::NEG_INFINITY); width];
+        for (row, _) in counted() {
+            Zip::from(&mut ranges)
+                .and(row)
+                .for_each(|range, &x| *range = (range.0.min(x), range.1.max(x)));
+        }
+        let sizes: Vec<f64> = ranges.iter().map(|&(low, high)| high.max(-low)).collect();
+        // A range of a few units in the last place is rounding noise on a constant.
+        let spans: Vec<f64> = ranges
+            .iter()
+            .zip(&sizes)
+            .map(|(&(low, high), size)| {
+                (high - low).min(f64::MAX) * f64::from(high - low > 4.0 * f64::EPSILON * size)
+            })
+            .collect();
+        let lows: Vec<f64> = ranges.iter().map(|range| range.0).collect();
+        let (center, spread) = match self {
+            Self::Identity => (vec![0.0; width], vec![1.0; width]),
+            Self::MaxAbs => {
+                (vec![0.0; width], vec![sizes.iter().copied().fold(0.0, f64::max); width])
+            }
+            Self::MinMax => (lows, spans),
+            Self::Standard => {
+                // Moments of the min-max scaled column neither overflow nor lose a large offset.
+                let total: f64 = weights.iter().sum();
+                let mean_of = |term: &dyn Fn(f64, usize) -> f64| {
+                    let mut sums = vec![0.0; width];
+                    for (row, weight) in counted() {
+                        for (column, &x) in row.iter().enumerate() {
+                            sums[column] +=
+                                weight * term(rescale(x, lows[column], spans[column]), column);
+                        }
+                    }
+                    sums.into_iter().map(|sum| sum / total).collect::<Vec<f64>>()
+                };
+                let means = mean_of(&|z, _| z);
+                let variances = mean_of(&|z, column| (z - means[column]).powi(2));
+                (0..width)
+                    .map(|column| {
+                        let center = lows[column] + means[column].min(1.0) * spans[column];
+                        (center, variances[column].sqrt().min(1.0) * spans[column])
+                    })
+                    .unzip()
+            }
+        };
+        Ok(Scaling { center, spread, factor: 1.0 })
+    }
+
+    /// The scaling of the input space. Its factor is `constant / models` for `MaxAbs`, and
+    /// otherwise `0.2 constant / sqrt(columns that vary)`.
+    pub fn for_inputs(
+        self,
+        inputs: ArrayView2<f64>,
+        weights: Option<&[f64]>,
+        constant: f64,
+        models: usize,
+    ) -> Result<Scaling> {
+        let scaling = self.fit(inputs, weights)?;
+        let varying = scaling.spread.iter().filter(|&&spread| spread > 0.0).count();
+        let factor = self.factor(constant, INPUT_SHARE, varying, models)?;
+        Ok(Scaling { factor, ..scaling })
+    }
+
+    /// The scaling of `columns` columns of predictions from `models` models. It comes from the
+    /// targets, so that a model that predicts little variation counts for little; probabilities
+    /// are left as they are. Its factor is `constant / models` for `MaxAbs`, and otherwise
+    /// `0.06 constant / sqrt(models)`.
+    pub fn for_predictions(
+        self,
+        targets: &Targets,
+        weights: Option<&[f64]>,
+        constant: f64,
+        models: usize,
+        columns: usize,
+    ) -> Result<Scaling> {
+        require_memory(columns.saturating_mul(2))?;
+        let (center, spread) = match targets.values() {
+            Some(values) => {
+                let scaling = self.fit(ndarray::aview1(values).insert_axis(Axis(1)), weights)?;
+                (scaling.center[0], scaling.spread[0])
+            }
+            None => (0.0, 1.0),
+        };
+        let factor = self.factor(constant, PREDICTION_SHARE, models, models)?;
+        Ok(Scaling { center: vec![center; columns], spread: vec![spread; columns], factor })
+    }
+
+    fn factor(self, constant: f64, share: f64, columns: usize, models: usize) -> Result<f64> {
+        require_positive("norm_constant", constant)?;
+        require(constant <= MAX_PARAMETER, "norm_constant", "at most 1e30", constant)?;
+        Ok(match self {
+            Self::MaxAbs => constant / models.max(1) as f64,
+            _ => share * constant / (columns.max(1) as f64).sqrt(),
+        })
+    }
+}
+
+impl Scaling {
+    /// The normalised copy of `rows`.
+    pub fn apply(&self, rows: ArrayView2<f64>) -> Result<Array2<f64>> {
+        self.check(rows.ncols())?;
+        require_memory(rows.len())?;
+        require_finite(rows, "the table to normalise")?;
+        let mut scaled = Array2::zeros(rows.dim());
+        Zip::from(&mut scaled)
+            .and(rows)
+            .and_broadcast(&self.center)
+            .and_broadcast(&self.spread)
+            .for_each(|out, &x, &center, &spread| *out = rescale(x, center, spread) * self.factor);
+        Ok(scaled)
+    }
+
+    pub(crate) fn check(&self, columns: usize) -> Result<()> {
+        require_size("columns", self.center.len(), columns)?;
+        require_size("spreads", self.center.len(), self.spread.len())?;
+        require_finite(&self.center, "center")?;
+        require_all(&self.spread, "spread", "finite and 0 or more", |spread| {
+            (0.0..=f64::MAX).contains(&spread)
+        })?;
+        crate::limits::require_parameters("factor", &[self.factor])
+    }
+}
+
+fn rescale(x: f64, center: f64, spread: f64) -> f64 {
+    if spread > 0.0 { ((x - center) / spread).clamp(-FARTHEST, FARTHEST) } else { 0.0 }
+}

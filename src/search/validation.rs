@@ -1,0 +1,167 @@
+//! The rows that a search scores, and who may vote for each.
+
+use std::ops::Range;
+
+use crate::ballot::Ballot;
+use crate::error::{Error, Result};
+use crate::folds::shuffle;
+use crate::limits::require_memory;
+use crate::voters::Walk;
+use crate::{Control, Folds, Voters};
+
+#[derive(Clone, Copy)]
+struct Item {
+    fold: usize,
+    row: usize,
+    /// This row's part in the score.
+    share: f64,
+}
+
+/// Cross-validation of some [`Voters`] on some [`Folds`].
+///
+/// ```
+/// use mixcobra::{Control, Distance, Features, Folds, Kernel, Loss, Targets, Validation, Voters};
+/// use mixcobra::ndarray::Array2;
+///
+/// let rows = Array2::from_shape_fn((40, 1), |(row, _)| row as f64 / 10.0);
+/// let targets = Targets::Values(rows.iter().map(|x| x.sin()).collect());
+/// let voters = Voters::new(Features::new(rows.view(), rows.view()), targets, None, Distance::Euclidean)?;
+/// let folds = Folds::k_fold(40, 5, Some(0), None)?;
+///
+/// let grid = [0.1, 1.0, 10.0];
+/// let scores = Validation::new(&voters, &folds)?.scores(Kernel::Radial, Loss::Squared, &grid, &grid, &Control::new())?;
+/// assert!(scores[[2, 2]] < scores[[0, 0]]);
+/// # Ok::<(), mixcobra::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Validation<'a> {
+    pub(crate) voters: &'a Voters,
+    folds: &'a Folds,
+    items: Vec<Item>,
+}
+
+impl<'a> Validation<'a> {
+    /// Scores every held-out row of positive weight.
+    pub fn new(voters: &'a Voters, folds: &'a Folds) -> Result<Self> {
+        folds.check(voters.len())?;
+        require_memory(9 * folds.folds.iter().map(|fold| fold.held_out.len()).sum::<usize>())?;
+        let counts = |row: &&usize| {
+            voters.weights[**row] > 0.0 && folds.scored.as_ref().is_none_or(|scored| scored[**row])
+        };
+        let mut items = Vec::new();
+        for (fold, rows) in folds.folds.iter().enumerate() {
+            let rows = rows.held_out.iter().filter(counts);
+            let total: f64 = rows.clone().map(|&row| voters.weights[row]).sum();
+            items.extend(rows.map(|&row| Item { fold, row, share: voters.weights[row] / total }));
+        }
+        if items.is_empty() {
+            return Err(Error::Unsupported(
+                "no held-out row can be scored: each has zero weight, or a base model saw it or its group".into(),
+            ));
+        }
+        let mut validation = Self { voters, folds, items };
+        validation.settle();
+        Ok(validation)
+    }
+
+    /// Scores at most `rows` of the rows, picked at random. A larger sample contains a smaller one.
+    #[must_use]
+    pub fn sample(mut self, rows: usize) -> Self {
+        if rows < self.items.len() {
+            shuffle(&mut self.items, 0);
+            self.items.truncate(rows.max(1));
+            self.settle();
+        }
+        self
+    }
+
+    /// Scores a range of the rows. The scores of ranges that cover them all add up to the whole.
+    pub fn part(mut self, rows: Range<usize>) -> Result<Self> {
+        let part = self.items.get(rows).filter(|items| !items.is_empty());
+        self.items = part.ok_or(Error::Empty("the range of scored rows"))?.to_vec();
+        Ok(self)
+    }
+
+    /// The scored rows, fold by fold, each with its part in the score.
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = (usize, f64)> {
+        self.items.iter().map(|item| (item.row, item.share))
+    }
+
+    /// The fold of each of [`Validation::rows`].
+    pub fn folds(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.items.iter().map(|item| item.fold)
+    }
+
+    /// Puts rows that share their voters side by side, and makes the shares add up to 1.
+    fn settle(&mut self) {
+        let groups = self.folds.groups.as_ref();
+        self.items.sort_by_key(|item| (item.fold, groups.map(|groups| groups[item.row])));
+        let total = self.total_share();
+        self.items.iter_mut().for_each(|item| item.share /= total);
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.items.len()
+    }
+
+    pub(crate) fn share(&self, index: usize) -> f64 {
+        self.items[index].share
+    }
+
+    pub(crate) fn total_share(&self) -> f64 {
+        self.items.iter().map(|item| item.share).sum()
+    }
+
+    /// Scored rows with the same key have the same voters.
+    pub(crate) fn key(&self, index: usize) -> (usize, Option<usize>) {
+        let Item { fold, row, .. } = self.items[index];
+        (fold, self.folds.groups.as_ref().map(|groups| groups[row]))
+    }
+
+    /// The rows that vote for the scored row at `index`, class by class.
+    pub(crate) fn electorate(&self, index: usize, rows: &mut Vec<usize>) -> Result<()> {
+        let (fold, group) = self.key(index);
+        let fold = &self.folds.folds[fold];
+        rows.clear();
+        if let Some(listed) = &fold.voters {
+            rows.extend(listed.iter().filter(|&&row| self.voters.weights[row] > 0.0));
+            rows.sort_by_key(|&row| self.voters.targets.class(row));
+        } else {
+            let mut held_out = vec![false; self.voters.len()];
+            fold.held_out.iter().for_each(|&row| held_out[row] = true);
+            rows.extend(self.voters.eligible.iter().filter(|&&row| !held_out[row]));
+        }
+        if let Some(groups) = &self.folds.groups {
+            rows.retain(|&row| Some(groups[row]) != group);
+        }
+        if rows.is_empty() {
+            return Err(Error::Unsupported(
+                "a fold leaves no row that may vote: the others have zero weight or share the scored row's group".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Calls `work` with the index, the row and the ballot of each scored row in `block`. The
+    /// ballot's targets are measured from the row's own, so its weighted mean is the residual.
+    pub(crate) fn visit(
+        &self,
+        block: Range<usize>,
+        walk: &mut Walk,
+        control: &Control,
+        mut work: impl FnMut(usize, usize, &Ballot) -> Result<()>,
+    ) -> Result<()> {
+        let rows: Vec<usize> = self.items[block.clone()].iter().map(|item| item.row).collect();
+        let queries = self.voters.table.select(&rows);
+        walk.visit(self.voters, queries.view(), control, |offset, walk| {
+            let index = block.start + offset;
+            if walk.key != Some(self.key(index)) {
+                self.electorate(index, &mut walk.rows)?;
+                walk.seat(self.voters);
+                walk.key = Some(self.key(index));
+            }
+            walk.center(self.voters.targets.value(rows[offset]));
+            work(index, rows[offset], walk.ballot(offset))
+        })
+    }
+}

@@ -1,0 +1,78 @@
+//! What the rows vote with.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, require, require_some};
+use crate::limits::{MAX_CLASSES, require_moderate, require_within};
+
+/// The observed outcome of each row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Targets {
+    /// Numbers, for regression.
+    Values(Vec<f64>),
+    /// Classes, numbered from 0.
+    Classes {
+        /// The class of each row.
+        codes: Vec<usize>,
+        /// How many classes there are. Some may have no row.
+        count: usize,
+    },
+}
+
+impl Targets {
+    pub(crate) fn len(&self) -> usize {
+        match self {
+            Self::Values(values) => values.len(),
+            Self::Classes { codes, .. } => codes.len(),
+        }
+    }
+
+    /// The columns of a prediction: one value, or one probability for each class.
+    pub(crate) fn outputs(&self) -> usize {
+        match self {
+            Self::Values(_) => 1,
+            Self::Classes { count, .. } => *count,
+        }
+    }
+
+    /// The class of a row; 0 in regression.
+    pub(crate) fn class(&self, row: usize) -> usize {
+        self.codes().map_or(0, |codes| codes[row])
+    }
+
+    pub(crate) fn codes(&self) -> Option<&[usize]> {
+        match self {
+            Self::Values(_) => None,
+            Self::Classes { codes, .. } => Some(codes),
+        }
+    }
+
+    /// The value of a row; 0 among classes.
+    pub(crate) fn value(&self, row: usize) -> f64 {
+        self.values().map_or(0.0, |values| values[row])
+    }
+
+    pub(crate) fn values(&self) -> Option<&[f64]> {
+        match self {
+            Self::Values(values) => Some(values),
+            Self::Classes { .. } => None,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        require_some("the list of targets", self.len())?;
+        match self {
+            Self::Values(values) => require_moderate(values, "targets"),
+            Self::Classes { codes, count } => {
+                require_within("the list of classes", [*count, 1], MAX_CLASSES)?;
+                let largest = codes.iter().copied().max().unwrap_or(0);
+                require(
+                    largest < *count,
+                    "class codes",
+                    "below the number of classes",
+                    largest as f64,
+                )
+            }
+        }
+    }
+}

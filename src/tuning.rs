@@ -1,0 +1,262 @@
+//! Which grids are searched, and which candidate wins.
+
+use ndarray::Array2;
+
+use crate::ballot::Candidate;
+use crate::error::{Error, Result, require_some};
+use crate::limits::{
+    MAX_CANDIDATES, MAX_PARAMETER, require_memory, require_parameters, require_within,
+};
+
+/// Scores this close, relatively, differ by rounding alone.
+const TIE: f64 = 1e-12;
+/// The default grid is too coarse for an optimum among its first few points.
+const FIRST_FEW: usize = 4;
+/// Points on an axis of each later grid.
+const LATER_POINTS: usize = 32;
+/// Each later grid reaches this factor further.
+const STRIDE: f64 = 32.0;
+const MAX_ROUNDS: usize = 8;
+/// A search stops going on once a grid gains less than this share of the score.
+const WORTHWHILE: f64 = 1e-5;
+/// Pairs of a scored row and a voter in the last round of an adaptive search.
+const PAIR_BUDGET: usize = 1_000_000_000;
+const LEAST_SAMPLE: usize = 2000;
+
+/// The candidates of one parameter.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Candidates {
+    /// This many points from 0.001 to 10. If the optimum lies on the upper edge or among the
+    /// first few, the search goes on at a better scale.
+    Default(usize),
+    /// Exactly these.
+    Given(Vec<f64>),
+}
+
+/// How alpha and beta are chosen.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Strategy {
+    /// Every pair is scored on every held-out row.
+    Grid {
+        /// Candidates for alpha.
+        alphas: Candidates,
+        /// Candidates for beta.
+        betas: Candidates,
+    },
+    /// Coarse to fine from the data's own scale; on large data, on a growing sample of rows.
+    Adaptive,
+}
+
+impl Default for Strategy {
+    /// The default grid of 300 x 300.
+    fn default() -> Self {
+        Self::Grid { alphas: Candidates::Default(300), betas: Candidates::Default(300) }
+    }
+}
+
+/// One searched grid.
+#[derive(Clone, Debug)]
+pub struct Surface {
+    /// The alpha of each row of `scores`.
+    pub alphas: Vec<f64>,
+    /// The beta of each column of `scores`.
+    pub betas: Vec<f64>,
+    /// The cross-validated scores.
+    pub scores: Array2<f64>,
+    /// The most rows that were scored; `None` for all.
+    pub sample: Option<usize>,
+}
+
+/// The outcome of a search.
+#[derive(Clone, Debug)]
+pub struct Tuned {
+    /// The winner. Among tied candidates it is the middle one, in the order of `history`.
+    pub best: Candidate,
+    /// Its score.
+    pub score: f64,
+    /// Every grid, in the order searched.
+    pub history: Vec<Surface>,
+}
+
+/// Scores a grid on at most so many rows.
+pub(crate) type Scorer<'a> = dyn FnMut(&[f64], &[f64], Option<usize>) -> Result<Array2<f64>> + 'a;
+
+impl Candidates {
+    fn len(&self) -> usize {
+        match self {
+            Self::Default(points) => *points,
+            Self::Given(values) => values.len(),
+        }
+    }
+
+    pub(crate) fn values(&self) -> Vec<f64> {
+        match self {
+            Self::Given(values) => values.clone(),
+            Self::Default(points) => {
+                let step = (10.0 - 0.001) / (points.max(&2) - 1) as f64;
+                (0..*points)
+                    .map(|index| {
+                        if index > 0 && index + 1 == *points {
+                            10.0
+                        } else {
+                            index as f64 * step + 0.001
+                        }
+                    })
+                    .collect()
+            }
+        }
+    }
+}
+
+/// Refuses a grid that is empty, too large or out of range.
+pub(crate) fn check_grid(axes: [&Candidates; 2]) -> Result<()> {
+    require_within("the grid", axes.map(Candidates::len), MAX_CANDIDATES)?;
+    for (axis, name) in axes.into_iter().zip(["alphas", "betas"]) {
+        require_some(name, axis.len())?;
+        if let Candidates::Given(values) = axis {
+            require_parameters(name, values)?;
+        }
+    }
+    require_memory(4 * (axes[0].len() + axes[1].len()))
+}
+
+/// The middle one of the least scores. NaN never wins.
+pub(crate) fn choose(scores: impl Iterator<Item = f64> + Clone) -> Result<usize> {
+    let least = scores.clone().fold(f64::INFINITY, f64::min);
+    let mut tied = scores.enumerate().filter(|(_, score)| *score <= least + TIE * least.abs());
+    let count = if least.is_finite() { tied.clone().count() } else { 0 };
+    let middle = tied.nth(count / 2).filter(|_| count > 0);
+    middle
+        .map(|(index, _)| index)
+        .ok_or_else(|| Error::Unsupported("no candidate has a finite score".into()))
+}
+
+/// Searches a grid, and goes on where a default axis proves to be at the wrong scale.
+pub(crate) fn search_grid(axes: [&Candidates; 2], scorer: &mut Scorer) -> Result<Tuned> {
+    check_grid(axes)?;
+    let mut history = vec![surface(axes.map(Candidates::values), None, scorer)?];
+    let (mut best, mut score) = winner(&history)?;
+    for round in 0..MAX_ROUNDS {
+        let latest = &history[round];
+        let values = [(&latest.alphas, best.alpha), (&latest.betas, best.beta)];
+        let free = axes.map(|axis| matches!(axis, Candidates::Default(points) if *points > 1));
+        let few = if round == 0 { FIRST_FEW } else { 1 };
+        let moves = [0, 1]
+            .map(|axis| next_range(values[axis].0, values[axis].1, few).filter(|_| free[axis]));
+        if moves == [None, None] {
+            break;
+        }
+        let next = [0, 1].map(|axis| match (moves[axis], values[axis]) {
+            (Some((low, high)), _) => geometric(low, high, LATER_POINTS),
+            (None, (_, best)) if free[axis] => geometric(best / 4.0, best * 4.0, LATER_POINTS - 1),
+            (None, (values, _)) => values.clone(),
+        });
+        history.push(surface(next, None, scorer)?);
+        let before = score;
+        (best, score) = winner(&history)?;
+        if before - score <= WORTHWHILE * before.abs() {
+            break;
+        }
+    }
+    Ok(Tuned { best, score, history })
+}
+
+/// The range to search next, if `best` tops the rising `values` or is among their first `few`.
+fn next_range(values: &[f64], best: f64, few: usize) -> Option<(f64, f64)> {
+    let rank = values.partition_point(|&value| value < best);
+    if rank + 1 >= values.len() {
+        Some((best / 2.0, best * STRIDE))
+    } else if rank < few {
+        let lower = if rank > 1 { values[rank - 1] } else { values[0] / STRIDE };
+        Some((lower, values[rank + 1]))
+    } else {
+        None
+    }
+}
+
+/// Searches six decades around one over each space's `typical` distance, then zooms in twice.
+/// An axis whose typical distance is 0 stays at 0.
+pub(crate) fn search_adaptively(
+    typical: [f64; 2],
+    voters: usize,
+    scorer: &mut Scorer,
+) -> Result<Tuned> {
+    let rows = (PAIR_BUDGET / voters.max(1)).max(LEAST_SAMPLE);
+    // Small tables are cheap enough to score whole from the start.
+    let sample =
+        |divisor: usize| Some((rows / divisor).max(LEAST_SAMPLE / 4)).filter(|&rows| rows < voters);
+    let mut axes = typical.map(|distance| match distance > 0.0 {
+        true => geometric(0.003 / distance, 3000.0 / distance, 2 * LATER_POINTS),
+        false => vec![0.0],
+    });
+    let mut history = Vec::new();
+    // Each round's share of the sample, and the factor that the next round reaches either way.
+    for (divisor, reach) in [(4, 6.0), (2, 2.0), (1, 1.0)] {
+        for _ in 0..MAX_ROUNDS {
+            history.push(surface(axes.clone(), sample(divisor), scorer)?);
+            let latest = history.len() - 1;
+            let (best, score) = winner(&history[latest..])?;
+            let best = [best.alpha, best.beta];
+            let gained = history.len() < 2
+                || history[latest - 1].sample != history[latest].sample
+                || winner(&history[latest - 1..latest])?.1 - score > WORTHWHILE * score.abs();
+            let on_edge =
+                (0..2).any(|axis| axes[axis].len() > 1 && axes[axis].last() == Some(&best[axis]));
+            let again = on_edge && gained;
+            let reach = if again { STRIDE } else { reach };
+            axes = best.map(|best| {
+                if best > 0.0 {
+                    geometric(best / reach, best * reach, 2 * LATER_POINTS - 1)
+                } else {
+                    vec![0.0]
+                }
+            });
+            if !again {
+                break;
+            }
+        }
+    }
+    // Only scores on the same rows can be compared.
+    let comparable = history.iter().position(|surface| surface.sample == sample(1)).unwrap_or(0);
+    let (best, score) = winner(&history[comparable..])?;
+    Ok(Tuned { best, score, history })
+}
+
+fn surface(
+    [alphas, betas]: [Vec<f64>; 2],
+    sample: Option<usize>,
+    scorer: &mut Scorer,
+) -> Result<Surface> {
+    let scores = scorer(&alphas, &betas, sample)?;
+    crate::error::require_size("scores", alphas.len() * betas.len(), scores.len())?;
+    Ok(Surface { alphas, betas, scores, sample })
+}
+
+fn winner(history: &[Surface]) -> Result<(Candidate, f64)> {
+    let mut index = choose(history.iter().flat_map(|surface| surface.scores.iter().copied()))?;
+    let mut surfaces = history.iter();
+    let surface = loop {
+        let surface = surfaces.next().expect("the index counts these scores");
+        match index.checked_sub(surface.scores.len()) {
+            Some(rest) => index = rest,
+            None => break surface,
+        }
+    };
+    let (row, column) = (index / surface.betas.len(), index % surface.betas.len());
+    Ok((
+        Candidate { alpha: surface.alphas[row], beta: surface.betas[column] },
+        surface.scores[[row, column]],
+    ))
+}
+
+fn geometric(low: f64, high: f64, points: usize) -> Vec<f64> {
+    let (low, high) = (
+        low.clamp(1.0 / MAX_PARAMETER, MAX_PARAMETER),
+        high.clamp(1.0 / MAX_PARAMETER, MAX_PARAMETER),
+    );
+    (0..points)
+        .map(|index| {
+            (low * (high / low).powf(index as f64 / (points - 1) as f64)).min(MAX_PARAMETER)
+        })
+        .collect()
+}

@@ -1,0 +1,421 @@
+//! The aggregation rows, and the walk that turns queries into ballots.
+
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayView2, Axis, s};
+
+use crate::ballot::{self, Ballot, Candidate, Tally};
+use crate::control::{MAX_BLOCK, Spares};
+use crate::distance::Packed;
+use crate::error::{Result, require, require_all, require_size, require_some};
+use crate::limits::{self, require_memory, require_moderate};
+use crate::{Control, Distance, Kernel, Targets};
+
+/// Sample weights below this share of the largest count as zero.
+const LEAST_WEIGHT: f64 = 1e-100;
+/// Larger distances count as this one, so that `alpha * distance` stays finite.
+const FARTHEST: f64 = 1e250;
+
+/// A caller's own distance: the matrix from some queries to every voter in one space.
+pub(crate) type DistanceFn = dyn Fn(ArrayView2<f64>, Space) -> Result<Array2<f64>> + Send + Sync;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Space {
+    Inputs,
+    Predictions,
+}
+
+/// Rows in both spaces. Without inputs, only the predictions are compared.
+#[derive(Clone, Copy, Debug)]
+pub struct Features<'a> {
+    /// One row of inputs for each observation.
+    pub inputs: Option<ArrayView2<'a, f64>>,
+    /// The base models' predictions for the same observations.
+    pub predictions: ArrayView2<'a, f64>,
+}
+
+impl<'a> Features<'a> {
+    /// Inputs and predictions, as MixCOBRA compares them.
+    pub fn new(inputs: ArrayView2<'a, f64>, predictions: ArrayView2<'a, f64>) -> Self {
+        Self { inputs: Some(inputs), predictions }
+    }
+
+    /// Predictions alone, as COBRA and GradientCOBRA compare them.
+    pub fn predictions(predictions: ArrayView2<'a, f64>) -> Self {
+        Self { inputs: None, predictions }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.predictions.nrows()
+    }
+
+    pub(crate) fn input_width(&self) -> usize {
+        self.inputs.map_or(0, |inputs| inputs.ncols())
+    }
+
+    pub(crate) fn check_rows(&self) -> Result<()> {
+        require_size(
+            "rows of inputs",
+            self.len(),
+            self.inputs.map_or(self.len(), |inputs| inputs.nrows()),
+        )
+    }
+
+    fn check(&self) -> Result<()> {
+        self.check_rows()?;
+        self.inputs.map_or(Ok(()), |inputs| require_moderate(inputs, "inputs"))?;
+        require_moderate(self.predictions, "predictions")
+    }
+
+    pub(crate) fn slice(self, rows: Range<usize>) -> Self {
+        Self {
+            inputs: self.inputs.map(|inputs| inputs.slice_move(s![rows.clone(), ..])),
+            predictions: self.predictions.slice_move(s![rows, ..]),
+        }
+    }
+}
+
+/// [`Features`] that own their rows.
+pub(crate) struct Table {
+    pub(crate) inputs: Option<Array2<f64>>,
+    pub(crate) predictions: Array2<f64>,
+}
+
+impl Table {
+    pub(crate) fn view(&self) -> Features<'_> {
+        Features {
+            inputs: self.inputs.as_ref().map(|inputs| inputs.view()),
+            predictions: self.predictions.view(),
+        }
+    }
+
+    pub(crate) fn select(&self, rows: &[usize]) -> Self {
+        Self {
+            inputs: self.inputs.as_ref().map(|inputs| inputs.select(Axis(0), rows)),
+            predictions: self.predictions.select(Axis(0), rows),
+        }
+    }
+}
+
+pub(crate) enum Ruler {
+    BuiltIn {
+        inputs: Option<Packed>,
+        predictions: Packed,
+    },
+    #[cfg_attr(not(feature = "python"), expect(dead_code))]
+    Callback(Box<DistanceFn>),
+}
+
+/// The rows that vote, already normalised: the search and the prediction without the rest of a
+/// [`Model`](crate::Model).
+///
+/// ```
+/// use mixcobra::{Candidate, Control, Distance, Features, Kernel, Targets, Voters, ndarray::array};
+///
+/// let predictions = array![[0.0], [2.0]];
+/// let targets = Targets::Values(vec![10.0, 20.0]);
+/// let voters = Voters::new(Features::predictions(predictions.view()), targets, None, Distance::Euclidean)?;
+///
+/// let halfway = array![[1.0]];
+/// let at = Candidate { alpha: 0.0, beta: 1.0 };
+/// let mean = voters.predict(Features::predictions(halfway.view()), Kernel::Radial, at, &Control::new())?;
+/// assert_eq!(mean, array![[15.0]]);
+/// # Ok::<(), mixcobra::Error>(())
+/// ```
+pub struct Voters {
+    pub(crate) table: Table,
+    pub(crate) targets: Targets,
+    /// Relative to the largest.
+    pub(crate) weights: Vec<f64>,
+    /// The rows of positive weight, class by class.
+    pub(crate) eligible: Vec<usize>,
+    ruler: Ruler,
+}
+
+impl Voters {
+    /// Copies the rows. `weights` multiply a row's votes and its loss.
+    pub fn new(
+        rows: Features,
+        targets: Targets,
+        weights: Option<&[f64]>,
+        distance: Distance,
+    ) -> Result<Self> {
+        let inputs = rows.inputs.map(|inputs| Packed::new(distance, inputs)).transpose()?;
+        let ruler =
+            Ruler::BuiltIn { inputs, predictions: Packed::new(distance, rows.predictions)? };
+        Self::with_ruler(rows, targets, weights, ruler)
+    }
+
+    pub(crate) fn with_ruler(
+        rows: Features,
+        targets: Targets,
+        weights: Option<&[f64]>,
+        ruler: Ruler,
+    ) -> Result<Self> {
+        targets.check()?;
+        require_size("rows of predictions", targets.len(), rows.len())?;
+        require_memory(
+            rows.len().saturating_mul(rows.input_width() + rows.predictions.ncols() + 4),
+        )?;
+        rows.check()?;
+        let weights = relative_weights(weights, rows.len())?;
+        let mut eligible: Vec<usize> = (0..rows.len()).filter(|&row| weights[row] > 0.0).collect();
+        eligible.sort_by_key(|&row| targets.class(row));
+        let copy = |rows: ArrayView2<f64>| rows.as_standard_layout().into_owned();
+        let table = Table { inputs: rows.inputs.map(copy), predictions: copy(rows.predictions) };
+        Ok(Self { table, targets, weights, eligible, ruler })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.targets.len()
+    }
+
+    /// For each query, the weighted mean in one column, or each class's share of the weight.
+    ///
+    /// A query outside the reach of every voter gets the mean, or the shares, of all of them.
+    pub fn predict(
+        &self,
+        queries: Features,
+        kernel: Kernel,
+        at: Candidate,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        kernel.check()?;
+        at.check()?;
+        self.map_queries(
+            queries,
+            self.targets.outputs(),
+            control,
+            |ballot, _, tally: &mut Tally, out| {
+                let sums = ballot.vote(control.level, kernel, at, tally);
+                ballot::predict(ballot.is_regression(), 0.0, |channel| sums[channel], out);
+            },
+        )
+    }
+
+    /// Each voter's share of each query's weight: queries by voters, and zeros for a query that
+    /// no voter reaches.
+    pub fn shares(
+        &self,
+        queries: Features,
+        kernel: Kernel,
+        at: Candidate,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        kernel.check()?;
+        at.check()?;
+        self.map_queries(
+            queries,
+            self.len(),
+            control,
+            |ballot, _, closeness: &mut Vec<f64>, out| {
+                ballot.closeness(control.level, kernel, at, closeness);
+                let total = crate::simd::dot(control.level, closeness, &ballot.weights);
+                if total > 0.0 {
+                    for ((&row, closeness), weight) in
+                        self.eligible.iter().zip(&*closeness).zip(&ballot.weights)
+                    {
+                        out[row] = closeness * weight / total;
+                    }
+                }
+            },
+        )
+    }
+
+    /// Fills `width` columns for each query from its ballot, on which all eligible rows vote.
+    pub(crate) fn map_queries<T: Default + Send>(
+        &self,
+        queries: Features,
+        width: usize,
+        control: &Control,
+        work: impl Fn(&Ballot, usize, &mut T, &mut [f64]) + Sync,
+    ) -> Result<Array2<f64>> {
+        let own = self.table.view();
+        require_size("columns of inputs", own.input_width(), queries.input_width())?;
+        require_size(
+            "columns of predictions",
+            own.predictions.ncols(),
+            queries.predictions.ncols(),
+        )?;
+        let mut out = limits::matrix("the result", queries.len(), width)?;
+        queries.check()?;
+        require_memory(self.walk_memory() * control.workers(queries.len()))?;
+        let spares = Spares::<(Walk, T)>::default();
+        control.fill(queries.len(), &mut out, |rows, out| {
+            spares.lend(|(walk, scratch)| {
+                if walk.rows.is_empty() {
+                    walk.rows.clone_from(&self.eligible);
+                    walk.seat(self);
+                    walk.center(0.0);
+                }
+                walk.visit(self, queries.slice(rows.clone()), control, |index, walk| {
+                    work(
+                        walk.ballot(index),
+                        rows.start + index,
+                        scratch,
+                        &mut out[index * width..][..width],
+                    );
+                    Ok(())
+                })
+            })
+        })?;
+        Ok(crate::into_matrix(out, queries.len(), width))
+    }
+
+    /// The median positive distance in each space, from a few rows to all; 0 where there is none.
+    pub(crate) fn typical_distances(&self, control: &Control) -> Result<[f64; 2]> {
+        require_memory(3 * self.walk_memory())?;
+        let probes: Vec<usize> =
+            self.eligible.iter().copied().step_by(self.eligible.len().div_ceil(4)).collect();
+        let mut distances = Default::default();
+        self.measure(self.table.select(&probes).view(), control, &mut distances)?;
+        Ok(distances.map(|mut distances| {
+            distances.retain(|&distance| distance > 0.0);
+            match distances.len() {
+                0 => 0.0,
+                len => *distances.select_nth_unstable_by(len / 2, f64::total_cmp).1,
+            }
+        }))
+    }
+
+    /// How many queries have their distances computed together.
+    fn batch(&self) -> usize {
+        ((1 << 19) / self.len() / 4 * 4).clamp(4, MAX_BLOCK)
+    }
+
+    /// Floats that one thread's [`Walk`] needs, with room for the direct sums.
+    pub(crate) fn walk_memory(&self) -> usize {
+        self.len() * (2 * self.batch() + 16)
+    }
+
+    fn measure(
+        &self,
+        queries: Features,
+        control: &Control,
+        [u, v]: &mut [Vec<f64>; 2],
+    ) -> Result<()> {
+        for (space, rows, out) in
+            [(Space::Inputs, queries.inputs, u), (Space::Predictions, Some(queries.predictions), v)]
+        {
+            let Some(rows) = rows else { continue };
+            out.resize(rows.nrows() * self.len(), 0.0);
+            match &self.ruler {
+                Ruler::BuiltIn { inputs: Some(packed), .. } if space == Space::Inputs => {
+                    packed.measure(control.level, rows, out)
+                }
+                Ruler::BuiltIn { predictions, .. } => predictions.measure(control.level, rows, out),
+                Ruler::Callback(distance) => {
+                    let matrix = distance(rows, space)?;
+                    require_size("rows of the distance matrix", rows.nrows(), matrix.nrows())?;
+                    require_size("columns of the distance matrix", self.len(), matrix.ncols())?;
+                    require_all(&matrix, "distances", "0 or more", |distance| distance >= 0.0)?;
+                    out.iter_mut().zip(&matrix).for_each(|(slot, distance)| *slot = *distance);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One thread's passage over queries: their distances, and the ballot of the current one.
+#[derive(Default)]
+pub(crate) struct Walk {
+    /// The rows that vote, class by class. Call [`Walk::seat`] after changing them.
+    pub(crate) rows: Vec<usize>,
+    /// The fold and group that `rows` were chosen for.
+    pub(crate) key: Option<(usize, Option<usize>)>,
+    targets: Vec<f64>,
+    distances: [Vec<f64>; 2],
+    /// The query that the first row of `distances` belongs to, and the length of a row.
+    first: usize,
+    stride: usize,
+    ballot: Ballot,
+}
+
+impl Walk {
+    /// Puts the weights and targets of `rows` on the ballot.
+    pub(crate) fn seat(&mut self, voters: &Voters) {
+        let ballot = &mut self.ballot;
+        gather(&voters.weights, &self.rows, &mut ballot.weights);
+        if let Some(values) = voters.targets.values() {
+            gather(values, &self.rows, &mut self.targets);
+        }
+        ballot.u.resize(self.rows.len(), 0.0);
+        ballot.ends.clear();
+        let end = |class| self.rows.partition_point(|&row| voters.targets.class(row) <= class);
+        ballot.ends.extend((0..voters.targets.outputs()).map(end));
+    }
+
+    /// Measures the targets from `center`.
+    pub(crate) fn center(&mut self, center: f64) {
+        let Ballot { values, weights, .. } = &mut self.ballot;
+        values.clear();
+        values.extend(
+            self.targets.iter().zip(&*weights).map(|(target, weight)| (target - center) * weight),
+        );
+    }
+
+    /// The ballot of the query being visited.
+    pub(crate) fn ballot(&mut self, query: usize) -> &Ballot {
+        let start = (query - self.first) * self.stride;
+        for (distances, out) in self.distances.iter().zip([&mut self.ballot.u, &mut self.ballot.v])
+        {
+            if let Some(distances) = distances.get(start..start + self.stride) {
+                out.clear();
+                out.extend(
+                    self.rows.iter().map(|&row| {
+                        if distances[row] < FARTHEST { distances[row] } else { FARTHEST }
+                    }),
+                );
+            }
+        }
+        &self.ballot
+    }
+
+    pub(crate) fn visit(
+        &mut self,
+        voters: &Voters,
+        queries: Features,
+        control: &Control,
+        mut work: impl FnMut(usize, &mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.stride = voters.len();
+        for first in (0..queries.len()).step_by(voters.batch()) {
+            let batch = first..(first + voters.batch()).min(queries.len());
+            voters.measure(queries.slice(batch.clone()), control, &mut self.distances)?;
+            self.first = first;
+            for query in batch {
+                control.check()?;
+                work(query, self)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn gather(values: &[f64], rows: &[usize], out: &mut Vec<f64>) {
+    out.clear();
+    out.extend(rows.iter().map(|&row| values[row]));
+}
+
+/// Checked sample weights, divided by the largest.
+pub(crate) fn relative_weights(weights: Option<&[f64]>, rows: usize) -> Result<Vec<f64>> {
+    require_some("the table", rows)?;
+    let Some(weights) = weights else { return Ok(vec![1.0; rows]) };
+    require_size("sample weights", rows, weights.len())?;
+    require_all(weights, "sample weights", "finite and 0 or more", |weight| {
+        (0.0..=f64::MAX).contains(&weight)
+    })?;
+    let largest = weights.iter().copied().fold(0.0, f64::max);
+    require(
+        largest > 0.0,
+        "the largest sample weight of the aggregation rows",
+        "above zero",
+        largest,
+    )?;
+    Ok(weights
+        .iter()
+        .map(|weight| weight / largest)
+        .map(|weight| if weight < LEAST_WEIGHT { 0.0 } else { weight })
+        .collect())
+}

@@ -1,0 +1,230 @@
+use mixcobra::{
+    Candidate, Control, Distance, Features, Fold, Folds, Kernel, Loss, Targets, Validation, Voters,
+};
+use proptest::prelude::*;
+use proptest::sample::select;
+
+use crate::oracle;
+use crate::problems::*;
+
+/// Compares the corners and a sample of the grid, at every instruction set.
+fn assert_matches_oracle(
+    problem: &Problem,
+    kernel: Kernel,
+    loss: Loss,
+    alphas: &[f64],
+    betas: &[f64],
+) {
+    let voters = problem.voters();
+    let validation = Validation::new(&voters, &problem.folds).unwrap();
+    let score = oracle::scorer(problem, kernel, loss);
+    let mut random = Random::new(1);
+    let (last_alpha, last_beta) = (alphas.len() - 1, betas.len() - 1);
+    let cells = (0..20).map(|_| (random.below(alphas.len()), random.below(betas.len())));
+    let cells = cells.chain([(0, 0), (0, last_beta), (last_alpha, 0), (last_alpha, last_beta)]);
+    let expected: Vec<_> = cells.map(|(a, b)| (a, b, score(alphas[a], betas[b]))).collect();
+    for (name, control) in Control::for_each_instruction_set() {
+        let scores = validation.scores(kernel, loss, alphas, betas, &control).unwrap();
+        assert!(scores.iter().all(|score| score.is_finite()));
+        for &(a, b, expected) in &expected {
+            // The oracle itself rounds each prediction in its last place.
+            let rounding =
+                4e-15 * if loss == Loss::Squared { expected.sqrt() + 1e-15 } else { 1.0 };
+            let found = scores[[a, b]];
+            assert!(
+                (found - expected).abs() <= 1e-8 * expected + rounding,
+                "{name} at ({}, {}): {found:e} against {expected:e}",
+                alphas[a],
+                betas[b]
+            );
+        }
+    }
+}
+
+fn regression_losses() -> impl Strategy<Value = Loss> {
+    select(vec![
+        Loss::Squared,
+        Loss::Squared,
+        Loss::Absolute,
+        Loss::Huber { delta: 0.2 },
+        Loss::Quantile { tau: 0.8 },
+    ])
+}
+
+fn class_losses() -> impl Strategy<Value = Loss> {
+    select(vec![Loss::Squared, Loss::Absolute, Loss::Log, Loss::Hinge, Loss::ZeroOne])
+}
+
+proptest! {
+    #![proptest_config(config(60))]
+
+    #[test]
+    fn the_default_kernel_matches_direct_sums(
+        shape in shapes(), rows in 10..400usize, seed: u64, alphas in grids(), betas in grids(), loss in regression_losses(),
+        distance in select(vec![Distance::Euclidean, Distance::SquaredEuclidean, Distance::Cosine, Distance::Hamming]),
+    ) {
+        let problem = Problem { distance, ..Problem::new(shape, rows, seed) };
+        assert_matches_oracle(&problem, Kernel::Radial, loss, &alphas, &betas);
+    }
+
+    #[test]
+    fn every_kernel_matches_direct_sums_with_weights(
+        shape in shapes(), rows in 10..70usize, seed: u64, alphas in grids(), betas in grids(), kernel in kernels(), loss in regression_losses(),
+    ) {
+        assert_matches_oracle(&Problem::new(shape, rows, seed).with_weights(seed), kernel, loss, &alphas, &betas);
+    }
+
+    #[test]
+    fn classes_match_direct_sums(
+        shape in shapes(), rows in 10..150usize, seed: u64, alphas in grids(), betas in grids(), count in 1..6usize, loss in class_losses(),
+        kernel in prop_oneof![Just(Kernel::Radial), kernels()],
+    ) {
+        assert_matches_oracle(&Problem::new(shape, rows, seed).with_classes(count), kernel, loss, &alphas, &betas);
+    }
+
+    #[test]
+    fn held_out_predictions_give_the_scores(
+        shape in shapes(), seed: u64, alphas in grids(), betas in grids(), kernel in kernels(), classes: bool,
+    ) {
+        let problem = Problem::new(shape, 30, seed);
+        let problem = if classes { problem.with_classes(3) } else { problem };
+        let (voters, control) = (problem.voters(), Control::new());
+        let validation = Validation::new(&voters, &problem.folds).unwrap();
+        let predictions = validation.predictions(kernel, &alphas, &betas, &control).unwrap();
+        let scores = validation.scores(kernel, Loss::Squared, &alphas, &betas, &control).unwrap();
+        for (cell, score) in scores.iter().enumerate() {
+            let total: f64 = validation.rows().zip(predictions.outer_iter()).map(|((row, share), predicted)| {
+                share * oracle::loss(Loss::Squared, &problem.targets, row, predicted.row(cell).as_slice().unwrap())
+            }).sum();
+            prop_assert!((total - score).abs() <= 1e-8 * score + 1e-15, "{total} against {score}");
+        }
+    }
+
+    #[test]
+    fn gradients_match_finite_differences(
+        seed: u64, kernel in select(SMOOTH_KERNELS.to_vec()), alpha in 0.05..3.0, beta in 0.05..3.0,
+        (count, loss) in prop_oneof![(Just(0usize), regression_losses()), (2..4usize, select(vec![Loss::Squared, Loss::Log, Loss::Hinge]))],
+    ) {
+        let problem = Problem::new(Shape::Plain, 40, seed).with_weights(seed);
+        let problem = if count > 0 { problem.with_classes(count) } else { problem };
+        let (voters, score) = (problem.voters(), oracle::scorer(&problem, kernel, loss));
+        let step = 1e-6;
+        let expected = [score(alpha + step, beta) - score(alpha - step, beta), score(alpha, beta + step) - score(alpha, beta - step)];
+        for (_, control) in Control::for_each_instruction_set() {
+            let validation = Validation::new(&voters, &problem.folds).unwrap();
+            let (value, gradient) = validation.gradient(kernel, loss, Candidate { alpha, beta }, &control).unwrap();
+            prop_assert!((value - score(alpha, beta)).abs() < 1e-10 * value);
+            for (found, difference) in gradient.into_iter().zip(expected) {
+                prop_assert!((found - difference / (2.0 * step)).abs() < 1e-6 * (value + found.abs()), "{found} against {}", difference / (2.0 * step));
+            }
+        }
+    }
+
+    #[test]
+    fn predictions_match_direct_sums(shape in shapes(), rows in 3..80usize, seed: u64, kernel in kernels(), alpha in 0.0..20.0, beta in 0.0..2.0, count in 0..4usize) {
+        let problem = Problem::new(shape, rows, seed).with_weights(seed);
+        let problem = if count > 0 { problem.with_classes(count) } else { problem };
+        let (inputs, predictions) = (&problem.inputs * 1.1 + 0.01, &problem.predictions * 0.9 + 0.013);
+        let eligible: Vec<usize> = (0..rows).filter(|&row| problem.weights[row] > 0.0).collect();
+        for (_, control) in Control::for_each_instruction_set() {
+            let queries = Features::new(inputs.view(), predictions.view());
+            let found = problem.voters().predict(queries, kernel, Candidate { alpha, beta }, &control).unwrap();
+            for query in 0..rows {
+                let mixed: Vec<f64> = eligible.iter().map(|&row| {
+                    alpha * oracle::distance(problem.distance, inputs.row(query), problem.inputs.row(row))
+                        + beta * oracle::distance(problem.distance, predictions.row(query), problem.predictions.row(row))
+                }).collect();
+                for (found, expected) in found.row(query).iter().zip(oracle::predict(&problem, kernel, &eligible, &mixed)) {
+                    prop_assert!((found - expected).abs() <= 1e-9 * (1.0 + expected.abs()), "{found} against {expected}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn the_default_grid_matches_direct_sums_on_many_voters() {
+    let grid = linear(0.001, 10.0, 300);
+    for shape in [Shape::Plain, Shape::HeavyTails, Shape::Opposed] {
+        let mut problem = Problem::new(shape, 2500, 3);
+        problem.folds.folds = vec![Fold { held_out: (0..24).collect(), voters: None }];
+        assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &grid, &grid);
+    }
+}
+
+#[test]
+fn a_grid_of_several_slabs_matches_direct_sums() {
+    for kernel in [Kernel::Radial, Kernel::Biweight] {
+        assert_matches_oracle(
+            &Problem::new(Shape::Plain, 20, 0),
+            kernel,
+            Loss::Squared,
+            &linear(0.0, 2.0, 600),
+            &linear(1.0, 0.0, 1100),
+        );
+    }
+}
+
+#[test]
+fn groups_listed_voters_and_leave_one_out_match_direct_sums() {
+    let (rows, grid) = (60, linear(0.0, 5.0, 40));
+    let forward = (1..4).map(|fold| Fold {
+        held_out: (15 * fold..15 * fold + 15).collect(),
+        voters: Some((0..15 * fold).collect()),
+    });
+    let grouped = Folds {
+        groups: Some((0..rows).map(|row| row / 5).collect()),
+        ..Folds::leave_one_out(rows).unwrap()
+    };
+    for folds in [Folds { folds: forward.collect(), ..Folds::default() }, grouped] {
+        let problem = Problem { folds, ..Problem::new(Shape::Plain, rows, 0) };
+        assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &grid, &grid);
+    }
+}
+
+#[test]
+fn scores_are_bit_identical_for_any_number_of_threads() {
+    let (problem, grid) = (Problem::new(Shape::HeavyTails, 300, 0), linear(0.001, 10.0, 50));
+    let voters = problem.voters();
+    let validation = Validation::new(&voters, &problem.folds).unwrap();
+    for kernel in [Kernel::Radial, Kernel::Cauchy, Kernel::Triweight] {
+        let search = |control: Control| {
+            validation.scores(kernel, Loss::Squared, &grid, &grid, &control).unwrap()
+        };
+        let serial = search(Control::serial());
+        for threads in [1, 2, 7] {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            assert_eq!(pool.install(|| search(Control::new())), serial);
+        }
+    }
+}
+
+#[test]
+fn parts_add_up_to_the_whole() {
+    let (problem, grid) = (Problem::new(Shape::Plain, 90, 0), linear(0.001, 10.0, 30));
+    let voters = problem.voters();
+    let whole = Validation::new(&voters, &problem.folds).unwrap();
+    let search = |validation: &Validation| {
+        validation.scores(Kernel::Radial, Loss::Squared, &grid, &grid, &Control::new()).unwrap()
+    };
+    let parts =
+        search(&whole.clone().part(0..37).unwrap()) + search(&whole.clone().part(37..90).unwrap());
+    assert!(
+        parts
+            .iter()
+            .zip(&search(&whole))
+            .all(|(parts, whole)| (parts - whole).abs() < 1e-12 * whole)
+    );
+}
+
+#[test]
+fn a_constant_target_scores_exactly_zero() {
+    let (problem, grid) = (Problem::new(Shape::Plain, 200, 0), linear(0.001, 10.0, 50));
+    let rows = Features::predictions(problem.predictions.view());
+    let voters =
+        Voters::new(rows, Targets::Values(vec![0.1; 200]), None, Distance::Euclidean).unwrap();
+    let validation = Validation::new(&voters, &problem.folds).unwrap();
+    let scores =
+        validation.scores(Kernel::Radial, Loss::Squared, &[0.0], &grid, &Control::new()).unwrap();
+    assert!(scores.iter().all(|&score| score == 0.0));
+}
