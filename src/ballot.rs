@@ -26,6 +26,8 @@ impl Candidate {
 /// Classification has a segment and a channel for each class, so a voter adds to one sum only.
 #[derive(Default)]
 pub(crate) struct Ballot {
+    /// Which row each voter is, class by class. A pruned ballot leaves this empty.
+    pub(crate) rows: Vec<usize>,
     /// Input distances; zeros when there is no input space.
     pub(crate) u: Vec<f64>,
     /// Prediction distances.

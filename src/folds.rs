@@ -1,5 +1,7 @@
 //! Cross-validation folds: which rows are scored, and which may vote for them.
 
+use std::collections::HashMap;
+
 use rand_mt::Mt;
 
 use crate::error::{Result, require, require_size, require_some};
@@ -55,7 +57,10 @@ impl Folds {
         }
         if let Some(classes) = classes {
             require_size("classes", rows, classes.len())?;
-            order.sort_by_key(|&row| classes[row]);
+            // Classes go by first appearance, so that renumbering them changes nothing.
+            let first_rows: HashMap<usize, usize> =
+                classes.iter().copied().zip(0..rows).rev().collect();
+            order.sort_by_cached_key(|&row| first_rows[&classes[row]]);
         }
         let deal = |first| Fold {
             held_out: order[first..].iter().copied().step_by(count).collect(),

@@ -66,10 +66,25 @@ pub(crate) struct Anchor<S: Simd> {
 impl Kernel {
     /// Replaces each distance, which must be 0 or more, by its weight.
     pub fn apply(self, distances: &mut [f64]) -> Result<()> {
-        self.check()?;
-        require_all(&*distances, "distances", "0 or more", |distance| distance >= 0.0)?;
+        self.check_with(distances)?;
         self.apply_relative(Level::new(), distances, 0.0);
         Ok(())
+    }
+
+    /// Like [`Kernel::apply`], but weights that would all lie below 1e-100 are scaled up together.
+    pub fn apply_without_underflow(self, distances: &mut [f64]) -> Result<()> {
+        self.check_with(distances)?;
+        let level = Level::new();
+        let nearest = extent(level, distances).0.min(f64::MAX);
+        let mut largest = [nearest];
+        self.apply_relative(level, &mut largest, 0.0);
+        self.apply_relative(level, distances, if largest[0] < 1e-100 { nearest } else { 0.0 });
+        Ok(())
+    }
+
+    fn check_with(self, distances: &[f64]) -> Result<()> {
+        self.check()?;
+        require_all(distances, "distances", "0 or more", |distance| distance >= 0.0)
     }
 
     /// Replaces each distance by its weight, times a factor that keeps the weight at `reference`

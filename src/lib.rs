@@ -9,6 +9,8 @@ mod file;
 mod folds;
 mod kernel;
 pub mod limits;
+#[cfg(feature = "python")]
+mod local;
 mod loss;
 mod model;
 mod params;

@@ -230,21 +230,14 @@ impl Voters {
         control: &Control,
         work: impl Fn(&Ballot, usize, &mut T, &mut [f64]) + Sync,
     ) -> Result<Array2<f64>> {
-        let own = self.table.view();
-        require_size("columns of inputs", own.input_width(), queries.input_width())?;
-        require_size(
-            "columns of predictions",
-            own.predictions.ncols(),
-            queries.predictions.ncols(),
-        )?;
         let mut out = limits::matrix("the result", queries.len(), width)?;
-        queries.check()?;
+        self.check_queries(queries)?;
         require_memory(self.walk_memory() * control.workers(queries.len()))?;
         let spares = Spares::<(Walk, T)>::default();
         control.fill(queries.len(), &mut out, |rows, out| {
             spares.lend(|(walk, scratch)| {
-                if walk.rows.is_empty() {
-                    walk.rows.clone_from(&self.eligible);
+                if walk.ballot.rows.is_empty() {
+                    walk.ballot.rows.clone_from(&self.eligible);
                     walk.seat(self);
                     walk.center(0.0);
                 }
@@ -262,14 +255,36 @@ impl Voters {
         Ok(crate::into_matrix(out, queries.len(), width))
     }
 
+    fn check_queries(&self, queries: Features) -> Result<()> {
+        let own = self.table.view();
+        require_size("columns of inputs", own.input_width(), queries.input_width())?;
+        require_size(
+            "columns of predictions",
+            own.predictions.ncols(),
+            queries.predictions.ncols(),
+        )?;
+        queries.check()
+    }
+
+    /// The matrices of distances from a few queries to every voter.
+    pub(crate) fn distances(&self, queries: Features, control: &Control) -> Result<Table> {
+        self.check_queries(queries)?;
+        require_memory(queries.len().saturating_mul(4 * self.len()))?;
+        let mut distances = Default::default();
+        self.measure(queries, control, &mut distances)?;
+        let [u, v] = distances;
+        let shaped = |distances| crate::into_matrix(distances, queries.len(), self.len());
+        Ok(Table { inputs: queries.inputs.map(|_| shaped(u)), predictions: shaped(v) })
+    }
+
     /// The median positive distance in each space, from a few rows to all; 0 where there is none.
     pub(crate) fn typical_distances(&self, control: &Control) -> Result<[f64; 2]> {
-        require_memory(3 * self.walk_memory())?;
-        let probes: Vec<usize> =
-            self.eligible.iter().copied().step_by(self.eligible.len().div_ceil(4)).collect();
-        let mut distances = Default::default();
-        self.measure(self.table.select(&probes).view(), control, &mut distances)?;
-        Ok(distances.map(|mut distances| {
+        let step = self.eligible.len().div_ceil(4);
+        let probes: Vec<usize> = self.eligible.iter().copied().step_by(step).collect();
+        let Table { inputs, predictions } =
+            self.distances(self.table.select(&probes).view(), control)?;
+        Ok([inputs.unwrap_or_default(), predictions].map(|matrix| {
+            let mut distances = matrix.into_raw_vec_and_offset().0;
             distances.retain(|&distance| distance > 0.0);
             match distances.len() {
                 0 => 0.0,
@@ -320,29 +335,27 @@ impl Voters {
 /// One thread's passage over queries: their distances, and the ballot of the current one.
 #[derive(Default)]
 pub(crate) struct Walk {
-    /// The rows that vote, class by class. Call [`Walk::seat`] after changing them.
-    pub(crate) rows: Vec<usize>,
-    /// The fold and group that `rows` were chosen for.
+    /// The fold and group that the ballot's rows were chosen for.
     pub(crate) key: Option<(usize, Option<usize>)>,
     targets: Vec<f64>,
     distances: [Vec<f64>; 2],
     /// The query that the first row of `distances` belongs to, and the length of a row.
     first: usize,
     stride: usize,
-    ballot: Ballot,
+    pub(crate) ballot: Ballot,
 }
 
 impl Walk {
-    /// Puts the weights and targets of `rows` on the ballot.
+    /// Completes the ballot after its rows have changed.
     pub(crate) fn seat(&mut self, voters: &Voters) {
         let ballot = &mut self.ballot;
-        gather(&voters.weights, &self.rows, &mut ballot.weights);
+        gather(&voters.weights, &ballot.rows, &mut ballot.weights);
         if let Some(values) = voters.targets.values() {
-            gather(values, &self.rows, &mut self.targets);
+            gather(values, &ballot.rows, &mut self.targets);
         }
-        ballot.u.resize(self.rows.len(), 0.0);
+        ballot.u.resize(ballot.rows.len(), 0.0);
         ballot.ends.clear();
-        let end = |class| self.rows.partition_point(|&row| voters.targets.class(row) <= class);
+        let end = |class| ballot.rows.partition_point(|&row| voters.targets.class(row) <= class);
         ballot.ends.extend((0..voters.targets.outputs()).map(end));
     }
 
@@ -363,7 +376,7 @@ impl Walk {
             if let Some(distances) = distances.get(start..start + self.stride) {
                 out.clear();
                 out.extend(
-                    self.rows.iter().map(|&row| {
+                    self.ballot.rows.iter().map(|&row| {
                         if distances[row] < FARTHEST { distances[row] } else { FARTHEST }
                     }),
                 );

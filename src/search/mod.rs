@@ -28,6 +28,8 @@ use crate::voters::Walk;
 use crate::{Control, Kernel, Loss, Normalizer};
 use sink::{Block, LossSink, PredictionSink, Sink};
 use smooth::Smooth;
+#[cfg(feature = "python")]
+pub(crate) use validation::Item;
 pub use validation::Validation;
 
 /// Grids this small are summed one candidate at a time.

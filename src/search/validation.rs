@@ -1,5 +1,6 @@
 //! The rows that a search scores, and who may vote for each.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::ballot::Ballot;
@@ -10,7 +11,7 @@ use crate::voters::Walk;
 use crate::{Control, Folds, Voters};
 
 #[derive(Clone, Copy)]
-struct Item {
+pub(crate) struct Item {
     fold: usize,
     row: usize,
     /// This row's part in the score.
@@ -37,7 +38,7 @@ struct Item {
 pub struct Validation<'a> {
     pub(crate) voters: &'a Voters,
     folds: &'a Folds,
-    items: Vec<Item>,
+    items: Cow<'a, [Item]>,
 }
 
 impl<'a> Validation<'a> {
@@ -48,10 +49,13 @@ impl<'a> Validation<'a> {
         let counts = |row: &&usize| {
             voters.weights[**row] > 0.0 && folds.scored.as_ref().is_none_or(|scored| scored[**row])
         };
+        // In folds of one row, a fold's mean would cancel the row's weight.
+        let singly = folds.folds.iter().all(|fold| fold.held_out.len() == 1);
         let mut items = Vec::new();
         for (fold, rows) in folds.folds.iter().enumerate() {
             let rows = rows.held_out.iter().filter(counts);
-            let total: f64 = rows.clone().map(|&row| voters.weights[row]).sum();
+            let total =
+                if singly { 1.0 } else { rows.clone().map(|&row| voters.weights[row]).sum() };
             items.extend(rows.map(|&row| Item { fold, row, share: voters.weights[row] / total }));
         }
         if items.is_empty() {
@@ -59,7 +63,7 @@ impl<'a> Validation<'a> {
                 "no held-out row can be scored: each has zero weight, or a base model saw it or its group".into(),
             ));
         }
-        let mut validation = Self { voters, folds, items };
+        let mut validation = Self { voters, folds, items: items.into() };
         validation.settle();
         Ok(validation)
     }
@@ -68,8 +72,8 @@ impl<'a> Validation<'a> {
     #[must_use]
     pub fn sample(mut self, rows: usize) -> Self {
         if rows < self.items.len() {
-            shuffle(&mut self.items, 0);
-            self.items.truncate(rows.max(1));
+            shuffle(self.items.to_mut(), 0);
+            self.items.to_mut().truncate(rows.max(1));
             self.settle();
         }
         self
@@ -78,7 +82,7 @@ impl<'a> Validation<'a> {
     /// Scores a range of the rows. The scores of ranges that cover them all add up to the whole.
     pub fn part(mut self, rows: Range<usize>) -> Result<Self> {
         let part = self.items.get(rows).filter(|items| !items.is_empty());
-        self.items = part.ok_or(Error::Empty("the range of scored rows"))?.to_vec();
+        self.items = part.ok_or(Error::Empty("the range of scored rows"))?.to_vec().into();
         Ok(self)
     }
 
@@ -95,9 +99,9 @@ impl<'a> Validation<'a> {
     /// Puts rows that share their voters side by side, and makes the shares add up to 1.
     fn settle(&mut self) {
         let groups = self.folds.groups.as_ref();
-        self.items.sort_by_key(|item| (item.fold, groups.map(|groups| groups[item.row])));
+        self.items.to_mut().sort_by_key(|item| (item.fold, groups.map(|groups| groups[item.row])));
         let total = self.total_share();
-        self.items.iter_mut().for_each(|item| item.share /= total);
+        self.items.to_mut().iter_mut().for_each(|item| item.share /= total);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -156,12 +160,24 @@ impl<'a> Validation<'a> {
         walk.visit(self.voters, queries.view(), control, |offset, walk| {
             let index = block.start + offset;
             if walk.key != Some(self.key(index)) {
-                self.electorate(index, &mut walk.rows)?;
+                self.electorate(index, &mut walk.ballot.rows)?;
                 walk.seat(self.voters);
                 walk.key = Some(self.key(index));
             }
             walk.center(self.voters.targets.value(rows[offset]));
             work(index, rows[offset], walk.ballot(offset))
         })
+    }
+}
+
+/// A Python object cannot borrow, so it keeps the parts.
+#[cfg(feature = "python")]
+impl<'a> Validation<'a> {
+    pub(crate) fn into_items(self) -> Vec<Item> {
+        self.items.into_owned()
+    }
+
+    pub(crate) fn from_items(voters: &'a Voters, folds: &'a Folds, items: &'a [Item]) -> Self {
+        Self { voters, folds, items: items.into() }
     }
 }

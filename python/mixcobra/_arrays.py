@@ -1,0 +1,69 @@
+"""Array types, and the conversion of users' numbers to what the engine reads."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+Labels = NDArray[Any]
+#: A built-in component as the engine knows it: a name and one parameter.
+Named = tuple[str, float]
+#: Target values and None, or class codes and the number of classes.
+Outcomes = tuple[Floats | Indices, int | None]
+
+
+class Rows(NamedTuple):
+    """Rows in the two spaces. Without inputs, only the predictions are compared."""
+
+    inputs: Floats | None
+    predictions: Floats
+
+    def take(self, rows: Indices | slice) -> "Rows":
+        return Rows(None if self.inputs is None else self.inputs[rows], self.predictions[rows])
+
+
+def as_floats(values: ArrayLike, name: str, ndim: int | None = None) -> Floats:
+    """Aligned float64 values, copied only if they are not that already."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries: fill or drop them")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"got dtype {array.dtype}")
+        array = array.astype(np.float64, copy=not array.flags.aligned)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold real numbers: {error}") from error
+    if ndim is not None and array.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-D, got shape {array.shape}")
+    return array
+
+
+def require_finite(values: Floats, name: str) -> Floats:
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} contains NaN or infinity")
+    return values
+
+
+def code_labels(labels: ArrayLike, classes: Labels) -> Indices:
+    """The position of each label in `classes`, or -1."""
+    values = np.asarray(labels)
+    positions = {label: code for code, label in enumerate(classes.tolist())}
+    if values.dtype == object:
+        codes = [positions.get(label, -1) for label in values.ravel().tolist()]
+        return np.array(codes, dtype=np.intp).reshape(values.shape)
+    distinct, inverse = np.unique(values, return_inverse=True)
+    known = np.array([positions.get(label, -1) for label in distinct.tolist()], dtype=np.intp)
+    return known[inverse].reshape(values.shape)
+
+
+def one_hot(codes: Indices, count: int) -> Floats:
+    """A last axis of `count` indicators; all zero for the code -1."""
+    indicators: Floats = (codes[..., None] == np.arange(count)).astype(np.float64)
+    return indicators
+
+
+def batches(length: int, size: int) -> list[slice]:
+    size = max(size, 1)
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

@@ -1,0 +1,82 @@
+"""What all components share, and how a name, class, instance or function becomes one."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Self, TypeVar
+
+from .factory import BaseFactory
+
+T = TypeVar("T")
+
+
+class Component:
+    """Public attributes are the parameters, so `kernel__exponent` works in `set_params`."""
+
+    def __init__(self, **params: Any) -> None:
+        vars(self).update(params)
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name == name.strip("_")}
+
+    def set_params(self, **params: Any) -> Self:
+        for name, value in params.items():
+            if not hasattr(self, name):
+                raise ValueError(f"{type(self).__name__} has no parameter {name!r}")
+            setattr(self, name, value)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        return copy.deepcopy(self)
+
+    def __repr__(self) -> str:
+        params = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
+        return f"{type(self).__name__}({params})"
+
+
+def overrides(component: object, base: type, *methods: str) -> bool:
+    """Whether the component brings its own version of any of the methods of `base`."""
+    return any(getattr(type(component), name, None) is not getattr(base, name) for name in methods)
+
+
+def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
+    """The offered keyword arguments that `function` can take."""
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {name: value for name, value in offered.items() if takes_any or name in parameters}
+
+
+def resolve(
+    role: str,
+    choice: Any,
+    params: Mapping[str, Any] | None,
+    factory: type[BaseFactory[T]],
+    method: str,
+    wrapper: Callable[..., T] | None = None,
+) -> T:
+    """A fresh component that has `method`. `wrapper` makes one from a plain function."""
+    params = params or {}
+    if isinstance(choice, str):
+        choice = factory.get_class(choice)
+    component: Any
+    if isinstance(choice, type):
+        try:
+            component = choice(**params)
+        except TypeError as error:
+            raise ValueError(f"cannot create the {role} from {role}_params: {error}") from error
+    elif isinstance(choice, Component):
+        component = copy.deepcopy(choice).set_params(**params)
+    elif (
+        wrapper is not None
+        and callable(choice)
+        and (method == "__call__" or not hasattr(choice, method))
+    ):
+        component = wrapper(choice, **params)
+    elif params:
+        raise ValueError(f"{role}_params cannot be applied to {choice!r}")
+    else:
+        component = copy.deepcopy(choice)
+    if not hasattr(component, method):
+        raise ValueError(f"{role} must be a registry name or have {method}(), got {choice!r}")
+    resolved: T = component
+    return resolved

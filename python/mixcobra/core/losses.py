@@ -1,0 +1,172 @@
+"""Losses: what cross-validation minimises. The built-in ones compute in Rust."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .. import _mixcobra
+from .._arrays import Floats, Named, as_floats, code_labels
+from ._component import Component, overrides
+from .factory import BaseFactory
+
+__all__ = [
+    "BaseLoss",
+    "FunctionLoss",
+    "HingeLoss",
+    "HuberLoss",
+    "LogLoss",
+    "LossFactory",
+    "MAELoss",
+    "MSELoss",
+    "QuantileLoss",
+    "ZeroOneLoss",
+]
+
+
+class BaseLoss(Component, ABC):
+    #: What a classifier passes: "proba" for one-hot truth and probabilities, or "labels". With
+    #: None, a loss gets probabilities if it can tell good ones from bad, and otherwise labels.
+    response: str | None = None
+
+    @abstractmethod
+    def __call__(self, y_true: ArrayLike, y_pred: ArrayLike) -> float:
+        """The mean loss of some rows."""
+
+
+class LossFactory(BaseFactory[BaseLoss]):
+    """The registry of losses."""
+
+
+class FunctionLoss(BaseLoss):
+    """A plain `function(y_true, y_pred, **params)`."""
+
+    def __init__(self, function: Callable[..., float], **params: Any) -> None:
+        self.function = function
+        self.arguments = params
+
+    def __call__(self, y_true: ArrayLike, y_pred: ArrayLike) -> float:
+        return self.function(y_true, y_pred, **self.arguments)
+
+
+class _RustLoss(BaseLoss):
+    response = "proba"
+    _name: str
+
+    def _named(self) -> Named:
+        return self._name, 0.0
+
+    def __call__(self, y_true: ArrayLike, y_pred: ArrayLike) -> float:
+        truth, guess = np.asarray(y_true), np.asarray(y_pred)
+        truth, guess = [side.ravel() if side.shape[1:] == (1,) else side for side in (truth, guess)]
+        if truth.shape[:1] != guess.shape[:1] or truth.size == 0:
+            raise ValueError(f"y_true {truth.shape} and y_pred {guess.shape} must share their rows")
+        return float(self._of_rows(truth, guess).mean())
+
+    def _of_rows(self, truth: Any, guess: Any) -> Floats:
+        if truth.shape != guess.shape:
+            raise ValueError(f"y_true {truth.shape} and y_pred {guess.shape} differ in shape")
+        return self._of(self._measure(as_floats(truth, "y_true"), as_floats(guess, "y_pred")))
+
+    def _measure(self, truth: Floats, guess: Floats) -> Floats:
+        return guess - truth
+
+    def _of(self, values: Floats) -> Floats:
+        return _mixcobra.loss_of_values(self._named(), values.ravel())
+
+
+class _ClassLoss(_RustLoss):
+    """Also takes a matrix of probabilities, beside one-hot rows, column numbers or labels."""
+
+    def _of_rows(self, truth: Any, guess: Any) -> Floats:
+        if guess.ndim != 2:
+            return self._of_vectors(truth, guess)
+        count = guess.shape[1]
+        codes = truth.argmax(axis=1) if truth.ndim == 2 else code_labels(truth, np.arange(count))
+        if (codes < 0).any():
+            classes, codes = np.unique(truth, return_inverse=True)
+            if len(classes) != count:
+                raise ValueError(f"y_true has {len(classes)} labels for {count} probabilities")
+        return _mixcobra.loss_of_rows(self._named(), (codes, count), as_floats(guess, "y_pred"))
+
+    def _of_vectors(self, truth: Any, guess: Any) -> Floats:
+        return super()._of_rows(truth, guess)
+
+
+def built_in_loss(loss: BaseLoss) -> Named | None:
+    """The engine's name for the loss, unless it is a user's own."""
+    if isinstance(loss, _RustLoss) and not overrides(loss, _RustLoss, "__call__"):
+        return loss._named()
+    return None
+
+
+@LossFactory.register("mse", "l2", "squared_error")
+class MSELoss(_RustLoss):
+    """The squared error. It tunes a classifier by the Brier score."""
+
+    _name = "mse"
+
+
+@LossFactory.register("mae", "l1")
+class MAELoss(_RustLoss):
+    """The absolute error."""
+
+    _name = "mae"
+
+
+@LossFactory.register("huber")
+class HuberLoss(_RustLoss):
+    """Half the squared error up to `delta`, and linear beyond."""
+
+    def __init__(self, delta: float = 1.0) -> None:
+        self.delta = delta
+
+    def _named(self) -> Named:
+        return "huber", float(self.delta)
+
+
+@LossFactory.register("quantile")
+class QuantileLoss(_RustLoss):
+    """The pinball loss of the quantile `tau`."""
+
+    def __init__(self, tau: float = 0.5) -> None:
+        self.tau = tau
+
+    def _named(self) -> Named:
+        return "quantile", float(self.tau)
+
+
+@LossFactory.register("log_loss", "cross_entropy")
+class LogLoss(_ClassLoss):
+    """Minus the log of the true class's probability. Vectors are 0 or 1, and the chance of 1."""
+
+    _name = "log_loss"
+
+    def _of_vectors(self, truth: Any, guess: Any) -> Floats:
+        truth, guess = as_floats(truth, "y_true", 1), as_floats(guess, "y_pred", 1)
+        if not ((truth >= 0) & (truth <= 1)).all():
+            raise ValueError("beside a vector of probabilities, y_true must lie between 0 and 1")
+        losses: Floats = truth * self._of(guess) + (1 - truth) * self._of(1 - guess)
+        return losses
+
+
+@LossFactory.register("hinge")
+class HingeLoss(_ClassLoss):
+    """One minus the true class's lead, down to 0. Vectors are -1 or 1, and a score."""
+
+    _name = "hinge"
+
+    def _measure(self, truth: Floats, guess: Floats) -> Floats:
+        return truth * guess
+
+
+@LossFactory.register("zero_one")
+class ZeroOneLoss(_ClassLoss):
+    """The share of wrong labels."""
+
+    _name = "zero_one"
+
+    def _of_vectors(self, truth: Any, guess: Any) -> Floats:
+        return self._of(as_floats(truth == guess, "y_pred", 1))

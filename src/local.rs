@@ -1,0 +1,196 @@
+//! Kernel-weighted ridge regression around each query: the local part of local stacking.
+
+use ndarray::{Array2, ArrayView2};
+
+use crate::ballot::{Ballot, Candidate};
+use crate::control::Spares;
+use crate::error::{Result, require_positive, require_size};
+use crate::limits::{self, require_memory, require_moderate, require_within};
+use crate::simd::*;
+use crate::voters::Walk;
+use crate::{Control, Features, Kernel, Validation, Voters};
+
+/// Voters whose terms are held in cache at once.
+const BATCH: usize = 48;
+const MAX_TERMS: usize = 4096;
+
+/// Regresses the voters' targets on `design`, centred at the query, and keeps the intercept.
+/// Every coefficient is penalised, so a heavy penalty gives 0.
+pub(crate) struct LocalRidge<'a> {
+    /// One row for each voter.
+    design: ArrayView2<'a, f64>,
+    candidates: &'a [Candidate],
+    penalties: &'a [f64],
+}
+
+#[derive(Default)]
+struct Scratch {
+    weights: Vec<Vec<f64>>,
+    terms: Buffer,
+    weighted: Buffer,
+    /// For each candidate, the upper triangle of the weighted products of the terms.
+    grams: Buffer,
+    factor: Vec<f64>,
+}
+
+impl<'a> LocalRidge<'a> {
+    pub(crate) fn new(
+        design: ArrayView2<'a, f64>,
+        candidates: &'a [Candidate],
+        penalties: &'a [f64],
+    ) -> Result<Self> {
+        require_within("a row of the local design", [design.ncols(), 1], MAX_TERMS)?;
+        require_moderate(design, "the local design")?;
+        candidates.iter().try_for_each(|candidate| candidate.check())?;
+        penalties.iter().try_for_each(|&penalty| require_positive("a penalty", penalty))?;
+        Ok(Self { design, candidates, penalties })
+    }
+
+    /// Queries by candidates and penalties. `centers` are the queries' own rows of the design.
+    pub(crate) fn predict(
+        &self,
+        voters: &Voters,
+        queries: Features,
+        centers: ArrayView2<f64>,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        self.check(voters, queries.len(), control)?;
+        require_size("rows of the queries' design", queries.len(), centers.nrows())?;
+        require_size("columns of the queries' design", self.design.ncols(), centers.ncols())?;
+        require_moderate(centers, "the queries' design")?;
+        voters.map_queries(
+            queries,
+            self.outputs(),
+            control,
+            |ballot, query, scratch: &mut Scratch, out| {
+                self.fit(control.level, voters, ballot, &centers.row(query).to_vec(), scratch, out);
+            },
+        )
+    }
+
+    /// The same for each scored row, from the rows that may vote for it.
+    pub(crate) fn held_out(
+        &self,
+        validation: &Validation,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        let (voters, width) = (validation.voters, self.outputs());
+        self.check(voters, validation.len(), control)?;
+        let mut out = limits::matrix("the held-out predictions", validation.len(), width)?;
+        let spares = Spares::<(Walk, Scratch)>::default();
+        control.fill(validation.len(), &mut out, |block, out| {
+            spares.lend(|(walk, scratch)| {
+                validation.visit(block.clone(), walk, control, |index, row, ballot| {
+                    let out = &mut out[(index - block.start) * width..][..width];
+                    self.fit(
+                        control.level,
+                        voters,
+                        ballot,
+                        &self.design.row(row).to_vec(),
+                        scratch,
+                        out,
+                    );
+                    Ok(())
+                })
+            })
+        })?;
+        Ok(crate::into_matrix(out, validation.len(), width))
+    }
+
+    fn outputs(&self) -> usize {
+        self.candidates.len() * self.penalties.len()
+    }
+
+    fn check(&self, voters: &Voters, queries: usize, control: &Control) -> Result<()> {
+        require_size("rows of the local design", voters.len(), self.design.nrows())?;
+        let per_candidate = voters.len() + (self.design.ncols() + WIDTH).pow(2);
+        require_memory(
+            (voters.walk_memory() + per_candidate * (self.candidates.len() + 1))
+                * control.workers(queries),
+        )
+    }
+
+    fn fit(
+        &self,
+        level: Level,
+        voters: &Voters,
+        ballot: &Ballot,
+        center: &[f64],
+        scratch: &mut Scratch,
+        out: &mut [f64],
+    ) {
+        let Scratch { weights, terms, weighted, grams, factor } = scratch;
+        // The terms are the centred design, the intercept and the target.
+        let count = center.len() + 2;
+        let step = count.next_multiple_of(granule(level));
+        weights.resize_with(self.candidates.len(), Vec::new);
+        for (weights, &at) in weights.iter_mut().zip(self.candidates) {
+            ballot.closeness(level, Kernel::Radial, at, weights);
+        }
+        let grams = grams.zeroed(self.candidates.len() * step * step);
+        let (terms, weighted) = (terms.take(BATCH * step), weighted.take(BATCH * step));
+        for (batch, rows) in ballot.rows.chunks(BATCH).enumerate() {
+            for (&row, terms) in rows.iter().zip(terms.chunks_exact_mut(step)) {
+                terms
+                    .iter_mut()
+                    .zip(self.design.row(row))
+                    .zip(center)
+                    .for_each(|((term, value), center)| *term = value - center);
+                terms[count - 2..count].copy_from_slice(&[1.0, voters.targets.value(row)]);
+            }
+            for (weights, gram) in weights.iter().zip(grams.chunks_exact_mut(step * step)) {
+                let weights = weights[batch * BATCH..][..rows.len()]
+                    .iter()
+                    .zip(&ballot.weights[batch * BATCH..]);
+                dispatch!(level, simd => for ((closeness, weight), (terms, weighted)) in weights.zip(terms.chunks_exact(step).zip(weighted.chunks_exact_mut(step))) {
+                    for at in offsets(simd, step) {
+                        store(simd, load(simd, terms, at) * (closeness * weight), weighted, at);
+                    }
+                });
+                for column in (0..step).step_by(granule(level)) {
+                    let above = Strided::by_columns(
+                        terms,
+                        (column + granule(level)).min(count - 1),
+                        rows.len(),
+                        step,
+                    );
+                    add_product(
+                        level,
+                        above,
+                        (&weighted[column..], step),
+                        (&mut gram[column..], step),
+                        granule(level),
+                    );
+                }
+            }
+        }
+        let solutions = grams
+            .chunks_exact(step * step)
+            .flat_map(|gram| self.penalties.iter().map(move |&penalty| (gram, penalty)));
+        for (out, (gram, penalty)) in out.iter_mut().zip(solutions) {
+            factor.clear();
+            factor.extend_from_slice(gram);
+            *out = last_coefficient(factor, step, count - 1, penalty);
+        }
+    }
+}
+
+/// Eliminates all unknowns but the last from the upper triangle of `[G + penalty I | right side]`.
+fn last_coefficient(system: &mut [f64], step: usize, unknowns: usize, penalty: f64) -> f64 {
+    // No true pivot is below the penalty; a computed one can be, by rounding.
+    let pivot = |diagonal: f64| diagonal.max(0.0) + penalty;
+    for first in 0..unknowns - 1 {
+        let (line, rest) = system[first * step..].split_at_mut(step);
+        let inverse = 1.0 / pivot(line[first]);
+        for (row, target) in (first + 1..unknowns).zip(rest.chunks_exact_mut(step)) {
+            let multiple = line[row] * inverse;
+            target[row..=unknowns]
+                .iter_mut()
+                .zip(&line[row..])
+                .for_each(|(entry, above)| *entry -= multiple * above);
+        }
+    }
+    let last = &system[(unknowns - 1) * step..];
+    let coefficient = last[unknowns] / pivot(last[unknowns - 1]);
+    if coefficient.is_finite() { coefficient } else { 0.0 }
+}

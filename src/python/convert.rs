@@ -1,0 +1,133 @@
+//! Between Python's objects and the crate's types.
+
+use numpy::{PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::{PyMemoryError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::limits::require_memory;
+use crate::{Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling, Targets};
+
+pub(super) type List<'py> = PyReadonlyArray1<'py, f64>;
+pub(super) type Indices<'py> = PyReadonlyArray1<'py, isize>;
+pub(super) type Matrix<'py> = PyReadonlyArray2<'py, f64>;
+pub(super) type NewMatrix<'py> = Bound<'py, PyArray2<f64>>;
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Callback(source) => match source.downcast::<PyErr>() {
+                Ok(raised) => *raised,
+                Err(other) => PyValueError::new_err(other.to_string()),
+            },
+            Error::Io(source) => source.into(),
+            Error::OutOfMemory(_) => PyMemoryError::new_err(error.to_string()),
+            _ => PyValueError::new_err(error.to_string()),
+        }
+    }
+}
+
+/// Carries a Python exception through the crate unchanged.
+pub(super) fn raised(error: PyErr) -> Error {
+    Error::Callback(Box::new(error))
+}
+
+/// A built-in component: its name and its one parameter.
+#[derive(FromPyObject)]
+pub(super) struct Named(String, f64);
+
+impl Named {
+    pub(super) fn distance(&self) -> Result<Distance> {
+        Distance::from_name(&self.0, self.1)
+    }
+
+    pub(super) fn kernel(&self) -> Result<Kernel> {
+        Kernel::from_name(&self.0, self.1)
+    }
+
+    pub(super) fn loss(&self) -> Result<Loss> {
+        Ok(match self.0.as_str() {
+            "mse" => Loss::Squared,
+            "mae" => Loss::Absolute,
+            "huber" => Loss::Huber { delta: self.1 },
+            "quantile" => Loss::Quantile { tau: self.1 },
+            "log_loss" => Loss::Log,
+            "hinge" => Loss::Hinge,
+            "zero_one" => Loss::ZeroOne,
+            name => return Err(Error::Unsupported(format!("unknown loss {name:?}"))),
+        })
+    }
+}
+
+pub(super) fn normalizer(name: &str) -> Result<Normalizer> {
+    Ok(match name {
+        "standard" => Normalizer::Standard,
+        "minmax" => Normalizer::MinMax,
+        "max_abs" => Normalizer::MaxAbs,
+        "identity" => Normalizer::Identity,
+        _ => return Err(Error::Unsupported(format!("unknown normalizer {name:?}"))),
+    })
+}
+
+/// A scaling as the plain tuple `(center, spread, factor)`.
+pub(super) type ScalingParts = (Vec<f64>, Vec<f64>, f64);
+
+pub(super) fn scaling((center, spread, factor): ScalingParts) -> Scaling {
+    Scaling { center, spread, factor }
+}
+
+pub(super) fn scaling_parts(Scaling { center, spread, factor }: Scaling) -> ScalingParts {
+    (center, spread, factor)
+}
+
+/// `(values, None)`, or `(class codes, number of classes)`.
+#[derive(FromPyObject)]
+pub(super) enum Outcomes<'py> {
+    Classes(Indices<'py>, usize),
+    Values(List<'py>, Option<usize>),
+}
+
+impl Outcomes<'_> {
+    pub(super) fn targets(&self) -> Result<Targets> {
+        Ok(match self {
+            Self::Classes(codes, count) => {
+                Targets::Classes { codes: indices(codes)?, count: *count }
+            }
+            Self::Values(values, None) => Targets::Values(floats(values)?),
+            Self::Values(..) => {
+                return Err(Error::Unsupported("class codes must be integers".into()));
+            }
+        })
+    }
+}
+
+/// `(inputs or None, predictions)`.
+#[derive(FromPyObject)]
+pub(super) struct Rows<'py>(Option<Matrix<'py>>, Matrix<'py>);
+
+impl Rows<'_> {
+    pub(super) fn features(&self) -> Features<'_> {
+        Features {
+            inputs: self.0.as_ref().map(|inputs| inputs.as_array()),
+            predictions: self.1.as_array(),
+        }
+    }
+}
+
+pub(super) fn floats(values: &List) -> Result<Vec<f64>> {
+    require_memory(values.as_array().len())?;
+    Ok(values.as_array().to_vec())
+}
+
+pub(super) fn optional_floats(values: Option<List>) -> Result<Option<Vec<f64>>> {
+    values.as_ref().map(floats).transpose()
+}
+
+/// Negative indices become huge ones, which the crate refuses.
+pub(super) fn indices(values: &Indices) -> Result<Vec<usize>> {
+    require_memory(values.as_array().len())?;
+    Ok(values.as_array().iter().map(|&index| index as usize).collect())
+}
+
+pub(super) fn signed(values: impl IntoIterator<Item = usize>) -> Vec<isize> {
+    values.into_iter().map(|index| index as isize).collect()
+}
