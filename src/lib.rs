@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod ballot;
+mod blend;
 mod control;
 mod distance;
 mod error;

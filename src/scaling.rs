@@ -3,6 +3,7 @@
 use ndarray::{Array2, ArrayView2, Axis, Zip};
 use serde::{Deserialize, Serialize};
 
+use crate::blend::blend_weights;
 use crate::error::{
     Result, require, require_all, require_finite, require_positive, require_size, require_some,
 };
@@ -17,6 +18,9 @@ const FARTHEST: f64 = 1e10;
 const INPUT_SHARE: f64 = 0.2;
 /// The share of the prediction constant that [`Normalizer::Standard`] applies.
 const PREDICTION_SHARE: f64 = 0.06;
+
+/// The part of a classifier's stretch that does not depend on its skill.
+const EVEN_SHARE: f64 = 0.25;
 
 /// How columns are centred and scaled.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -125,28 +129,42 @@ impl Normalizer {
         Ok(Scaling { factor, ..scaling })
     }
 
-    /// The scaling of `columns` columns of predictions from `models` models. It comes from the
-    /// targets, so that a model that predicts little variation counts for little; probabilities
-    /// are left as they are. Its factor is `constant / models` for `MaxAbs`, and otherwise
-    /// `0.06 constant / sqrt(models)`.
+    /// The scaling of the predictions of `models` models. Its factor is `constant / models` for
+    /// `MaxAbs`, and otherwise `0.06 constant / sqrt(models)`.
+    ///
+    /// Values are centred and scaled like the targets, so that a model that predicts little
+    /// variation counts for little. `Standard` stretches each model's class probabilities by its
+    /// weight in their best non-negative blend, so that a poor model adds little noise.
     pub fn for_predictions(
         self,
+        predictions: ArrayView2<f64>,
         targets: &Targets,
         weights: Option<&[f64]>,
         constant: f64,
         models: usize,
-        columns: usize,
     ) -> Result<Scaling> {
+        let columns = predictions.ncols();
         require_memory(columns.saturating_mul(2))?;
-        let (center, spread) = match targets.values() {
-            Some(values) => {
-                let scaling = self.fit(ndarray::aview1(values).insert_axis(Axis(1)), weights)?;
-                (scaling.center[0], scaling.spread[0])
-            }
-            None => (0.0, 1.0),
-        };
         let factor = self.factor(constant, PREDICTION_SHARE, models, models)?;
-        Ok(Scaling { center: vec![center; columns], spread: vec![spread; columns], factor })
+        let (center, spread) = self.of_targets(targets, weights)?;
+        let mut scaling = Scaling { center: vec![center; columns], spread: vec![spread; columns], factor };
+        if let (Self::Standard, Targets::Classes { codes, count }) = (self, targets)
+            && models.checked_mul(*count) == Some(columns)
+        {
+            let blend = blend_weights(predictions, codes, *count, &relative_weights(weights, codes.len())?)?;
+            for (spreads, weight) in scaling.spread.chunks_mut(*count).zip(blend) {
+                spreads.fill(1.0 / (EVEN_SHARE + (1.0 - EVEN_SHARE) * weight * models as f64));
+            }
+        }
+        Ok(scaling)
+    }
+
+    /// The centre and spread of the targets; 0 and 1 for classes.
+    pub(crate) fn of_targets(self, targets: &Targets, weights: Option<&[f64]>) -> Result<(f64, f64)> {
+        targets.check()?;
+        let Some(values) = targets.values() else { return Ok((0.0, 1.0)) };
+        let scaling = self.fit(ndarray::aview1(values).insert_axis(Axis(1)), weights)?;
+        Ok((scaling.center[0], scaling.spread[0]))
     }
 
     fn factor(self, constant: f64, share: f64, columns: usize, models: usize) -> Result<f64> {

@@ -325,12 +325,7 @@ class Consensus(PoolParams):
             )
         outcomes = outcomes_of(reference.y, self._classes)
         spaces.fit_predictions(
-            outcomes,
-            reference.weights,
-            normalizer,
-            prediction_constant,
-            models,
-            raw.predictions.shape[1],
+            raw.predictions, outcomes, reference.weights, normalizer, prediction_constant, models,
         )
 
     def _start_engine(self) -> None:

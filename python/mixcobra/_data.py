@@ -34,7 +34,7 @@ def as_table(X: Any, name: str, accept_sparse: bool) -> Table:
                 f"{name} is sparse, but this estimator compares dense inputs: pass {name}.toarray(), "
                 "or use an estimator that compares only predictions"
             )
-        return sparse.csr_matrix(X)
+        return check_array(X, "csr", dtype=None, ensure_all_finite=False, input_name=name)
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked entries: fill or drop them")
     array = np.asarray(X)

@@ -188,8 +188,8 @@ class MixCOBRAClassifier(KernelClassifier, _Mix):
 
     It compares inputs and predicted probabilities; a model without probabilities gives one-hot
     labels. `loss="mse"` is the Brier score. The parameters and attributes are those of
-    `MixCOBRARegressor`. The default base models are a scaled logistic regression, a random
-    forest, extra trees and histogram boosting.
+    `MixCOBRARegressor`. The default base models are a scaled logistic regression, extra
+    trees and histogram boosting.
     """
 
     _compares_probabilities = True
@@ -261,7 +261,6 @@ class MixCOBRAClassifier(KernelClassifier, _Mix):
         logistic = EstimatorFactory.create("logistic_regression", max_iter=1000)
         return [
             ("logistic_regression", make_pipeline(StandardScaler(), logistic)),
-            "random_forest_classifier",
             "extra_trees_classifier",
             "hist_gradient_boosting_classifier",
         ]

@@ -147,7 +147,7 @@ class HeldOutErrorDisplay(_Display):
         return cls(table[metric or table.columns[1]]).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:
-        values = self.errors.to_numpy(np.float64)
+        values = np.asarray(self.errors, dtype=np.float64)
         colours = [_MUTED] * (len(values) - 1) + [_ACCENT]
         _bars(ax, list(self.errors.index), values, colours, [_number(value) for value in values])
         ax.set_xlabel(f"held-out {self.errors.name}", parse_math=False)

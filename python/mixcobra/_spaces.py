@@ -50,19 +50,13 @@ class Spaces:
         )
 
     def fit_predictions(
-        self,
-        outcomes: Outcomes,
-        weights: Floats | None,
-        normalizer: BaseNormalizer,
-        constant: float,
-        models: int,
-        columns: int,
+        self, predictions: Floats, outcomes: Outcomes, weights: Floats | None, normalizer: BaseNormalizer, constant: float, models: int,
     ) -> None:
         name = built_in_normalizer(normalizer)
         if name is None and outcomes[1] is None:
             self.target_normalizer = _fitted(normalizer, outcomes[0][:, None])
         self.prediction_scaling = _mixcobra.prediction_scaling(
-            name or "identity", outcomes, weights, constant, models, columns
+            name or "identity", predictions, outcomes, weights, constant, models
         )
 
     def encode(self, X: Table, allow_missing: bool) -> Floats | None:

@@ -110,20 +110,11 @@ pub(super) fn input_scaling(
 
 #[pyfunction]
 pub(super) fn prediction_scaling(
-    name: &str,
-    outcomes: Outcomes,
-    weights: Option<List>,
-    constant: f64,
-    models: usize,
-    columns: usize,
+    name: &str, predictions: Matrix, outcomes: Outcomes, weights: Option<List>, constant: f64, models: usize,
 ) -> PyResult<ScalingParts> {
     let weights = optional_floats(weights)?;
     Ok(scaling_parts(normalizer(name)?.for_predictions(
-        &outcomes.targets()?,
-        weights.as_deref(),
-        constant,
-        models,
-        columns,
+        predictions.as_array(), &outcomes.targets()?, weights.as_deref(), constant, models,
     )?))
 }
 

@@ -187,14 +187,7 @@ impl Validation<'_> {
     }
 
     fn spread(&self) -> Result<f64> {
-        let scaling = Normalizer::Standard.for_predictions(
-            &self.voters.targets,
-            Some(&self.voters.weights),
-            1.0,
-            1,
-            1,
-        )?;
-        Ok(scaling.spread[0])
+        Ok(Normalizer::Standard.of_targets(&self.voters.targets, Some(&self.voters.weights))?.1)
     }
 }
 
