@@ -76,6 +76,7 @@ fn search(criterion: &mut Criterion) {
         ("default", 2000, linear(300, Kernel::Radial)),
         ("default", 10_000, linear(300, Kernel::Radial)),
         ("10x10", 100, linear(10, Kernel::Radial)),
+        ("20x20", 400, linear(20, Kernel::Radial)),
         ("10x10", 2000, linear(10, Kernel::Radial)),
         ("one_parameter", 2000, Params { one_parameter: true, ..linear(300, Kernel::Radial) }),
         ("log_grid", 2000, on_grid(Array::logspace(10.0, -3.0, 4.0, 300), Kernel::Radial)),

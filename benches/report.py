@@ -54,7 +54,9 @@ def main(page: str, sections: Mapping[str, Section], description: str | None) ->
 
 def _replace(path: Path, name: str, table: str) -> None:
     pattern = re.compile(f"(<!-- {name} -->\n).*?(<!-- /{name} -->)", re.DOTALL)
-    text, count = pattern.subn(lambda found: f"{found[1]}{table}\n{found[2]}", path.read_text("utf-8"))
+    text, count = pattern.subn(
+        lambda found: f"{found[1]}{table}\n{found[2]}", path.read_text("utf-8")
+    )
     if count != 1:
         raise SystemExit(f"{path} has no place for the table {name}")
     path.write_text(text, "utf-8")

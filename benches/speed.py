@@ -8,17 +8,16 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import kfc_procedure.cobra.core as kfc_core
+import mixcobra
 import numpy as np
 import peers
+from mixcobra import core
 from report import duration, main, rounded, seconds
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import pairwise_distances
 from threadpoolctl import threadpool_limits
 from workloads import CORES, GRID, Floats, Problem, dense_seconds, friedman, real_table, search
-
-import mixcobra
-from mixcobra import core
 
 Rows = Iterator[Sequence[str]]
 HEADER = "Work", "mixcobra", "Against", "Its time", "Ratio", "Target"
@@ -40,42 +39,70 @@ def default_search() -> Rows:
     yield HEADER
     X, y = make_friedman1(800, noise=1, random_state=1)
     ours = seconds(lambda: mixcobra.MixCOBRARegressor(random_state=0).fit(X, y), 2)
-    yield row("Whole default fit, 800 rows", ours, "kfc-procedure", peers.kfc_default_fit(X, y), 1000)
+    yield row(
+        "Whole default fit, 800 rows", ours, "kfc-procedure", peers.kfc_default_fit(X, y), 1000
+    )
     for rows, target in ((400, 5), (2000, 30), (10_000, 80)):
         yield against_dense(f"300 x 300, {rows:,} rows", friedman(rows), GRID, target)
     for name in ("diamonds", "Computers"):
         yield against_dense(f"300 x 300, {name}, 2,000 rows", real_table(name), GRID, 30)
     for width in (1, 1000):
-        yield against_dense(f"300 x 300, 2,000 rows, width {width:,}", friedman(2000, width), GRID, 30)
+        yield against_dense(
+            f"300 x 300, 2,000 rows, width {width:,}", friedman(2000, width), GRID, 30
+        )
 
 
 def small_grids() -> Rows:
     yield HEADER
     for points in (10, 20):
         for rows in (100, 400, 2000, 10_000):
-            yield against_dense(f"{points} x {points}, {rows:,} rows", friedman(rows), np.linspace(0.001, 10, points), 3)
+            yield against_dense(
+                f"{points} x {points}, {rows:,} rows",
+                friedman(rows),
+                np.linspace(0.001, 10, points),
+                3,
+            )
 
 
 def components() -> Rows:
     yield HEADER
     problem = friedman(2000)
-    peer = functools.cache(lambda kernel: peers.scaled(partial(peers.gradientcobra_mix, problem, kernel=kernel), 2))
+    peer = functools.cache(
+        lambda kernel: peers.scaled(partial(peers.gradientcobra_mix, problem, kernel=kernel), 2)
+    )
     cases: list[dict[str, Any]] = [
-        *({"kernel": name} for name in ("cauchy", "reverse_cosh", "exponential", "epanechnikov", "triweight")),
+        *(
+            {"kernel": name}
+            for name in ("cauchy", "reverse_cosh", "exponential", "epanechnikov", "triweight")
+        ),
         *({"kernel": "exponential", "kernel_params": {"exponent": power}} for power in (0.7, 2)),
         {"kernel": "reverse_cosh", "kernel_params": {"exponent": 2}},
-        *({"distance": name} for name in ("sqeuclidean", "manhattan", "minkowski", "cosine", "hamming")),
+        *(
+            {"distance": name}
+            for name in ("sqeuclidean", "manhattan", "minkowski", "cosine", "hamming")
+        ),
         *({"loss": name} for name in ("mae", "huber", "quantile")),
     ]
     for case in cases:
-        name = ", ".join(str(value) if isinstance(value, str) else f"exponent {value['exponent']}" for value in case.values())
-        yield row(name, seconds(partial(search, problem, **case)), "gradientcobra", peer(case.get("kernel", "radial")), 200)
+        name = ", ".join(
+            str(value) if isinstance(value, str) else f"exponent {value['exponent']}"
+            for value in case.values()
+        )
+        yield row(
+            name,
+            seconds(partial(search, problem, **case)),
+            "gradientcobra",
+            peer(case.get("kernel", "radial")),
+            200,
+        )
     ours = seconds(partial(search, problem, np.logspace(-3, 4, 300)))
     yield row("log grid, seven decades", ours, "gradientcobra", peer("radial"), 200)
 
     default = seconds(partial(search, problem), 2)
     for kernel in ("epanechnikov", "triweight", "naive"):
-        yield row(kernel, seconds(partial(search, problem, kernel=kernel)), "our default", default, 0.25)
+        yield row(
+            kernel, seconds(partial(search, problem, kernel=kernel)), "our default", default, 0.25
+        )
     ours = seconds(partial(search, problem, GRID / 10, kernel="triweight"))
     yield row("triweight, grid up to 1", ours, "our default", default, 0.25)
     labels = problem.classes(3)
@@ -106,24 +133,44 @@ def family_on(problem: Problem, size: str) -> Rows:
     )
     yield row(f"GradientCOBRA, {size}", fit(mixcobra.GradientCOBRA(random_state=0)), *peer, 100)
     peer = faster(
-        seconds(partial(peers.kfc_gradient_cobra, problem, None, opt_method="grad", optimizer="gd")),
+        seconds(
+            partial(peers.kfc_gradient_cobra, problem, None, opt_method="grad", optimizer="gd")
+        ),
         seconds(partial(peers.gradientcobra_gradient_cobra, problem, None, "grad")),
     )
     ours = fit(mixcobra.GradientCOBRA(opt_method="grad", random_state=0))
     yield row(f"Gradient descent, {size}", ours, *peer, 100)
     theirs = peers.scaled(partial(peers.gradientcobra_mix, problem, one_parameter=True), 1)
-    yield row(f"one_parameter, {size}", seconds(partial(search, problem, one_parameter=True)), "gradientcobra", theirs, 100)
+    yield row(
+        f"one_parameter, {size}",
+        seconds(partial(search, problem, one_parameter=True)),
+        "gradientcobra",
+        theirs,
+        100,
+    )
     y = problem.classes(3)
     labels = np.digitize(problem.P[:, 2:], np.quantile(problem.y, [1 / 3, 2 / 3]))
     theirs = peers.scaled(partial(peers.kfc_combined_classifier, labels, y), 1)
-    yield row(f"CombinedClassifier, {size}", fit(mixcobra.CombinedClassifier(random_state=0), labels, y), "kfc-procedure", theirs, 100)
+    yield row(
+        f"CombinedClassifier, {size}",
+        fit(mixcobra.CombinedClassifier(random_state=0), labels, y),
+        "kfc-procedure",
+        theirs,
+        100,
+    )
 
     cobra = mixcobra.COBRARegressor(max_iter=50, min_agree=6, random_state=0)
     ours, rows = fit(cobra), len(problem.y)
     theirs = peers.pycobra_query(problem.head(rows * 4 // 5), cobra.epsilon_) * rows * 50
     yield row(f"COBRARegressor, 50 epsilons, {size}", ours, "pycobra", theirs, 100)
     theirs = peers.pycobra_query(problem, cobra.epsilon_) * rows
-    yield row(f"COBRARegressor.predict, {size}", seconds(lambda: cobra.predict(problem.P)), "pycobra", theirs, 100)
+    yield row(
+        f"COBRARegressor.predict, {size}",
+        seconds(lambda: cobra.predict(problem.P)),
+        "pycobra",
+        theirs,
+        100,
+    )
 
 
 def prediction() -> Rows:
@@ -142,13 +189,19 @@ def distances() -> Rows:
     yield "Distance", *(f"{width:,} columns" for width in widths)
     random = np.random.default_rng(0)
     for name in ("euclidean", "sqeuclidean", "manhattan", "minkowski", "cosine", "hamming"):
-        metric, params = "cityblock" if name == "manhattan" else name, {"p": 3} if name == "minkowski" else {}
+        metric, params = (
+            "cityblock" if name == "manhattan" else name,
+            {"p": 3} if name == "minkowski" else {},
+        )
         cells = []
         for width in widths:
             rows = 2000 if width < 64 else 1000 if width < 1000 else 400
             x, y = random.normal(size=(2, rows, width)).round(0 if name == "hamming" else 15)
             ours = seconds(partial(core.DistanceFactory.create(name).matrix, x, y), 0.3)
-            scipy, sklearn = (seconds(partial(peer, x, y, metric=metric, **params), 0.3) / ours for peer in (cdist, pairwise_distances))
+            scipy, sklearn = (
+                seconds(partial(peer, x, y, metric=metric, **params), 0.3) / ours
+                for peer in (cdist, pairwise_distances)
+            )
             missed = scipy < 2 or (width <= 64 and sklearn < 1)
             cells.append(f"{rounded(scipy)}x, {rounded(sklearn)}x" + " **missed**" * missed)
         yield name, *cells
@@ -177,7 +230,10 @@ def own_components() -> Rows:
     for rows in (400, 2000):
         problem = friedman(rows)
         for role in ("kernel", "loss", "aggregator"):
-            ours, theirs = (seconds(partial(fit, problem, grid, **{role: "own"})) for fit in (search, peers.kfc_mix))
+            ours, theirs = (
+                seconds(partial(fit, problem, grid, **{role: "own"}))
+                for fit in (search, peers.kfc_mix)
+            )
             yield row(f"Python {role}, 6 x 6, {rows:,} rows", ours, "kfc-procedure", theirs, 2)
 
 
@@ -206,5 +262,14 @@ def machine() -> Rows:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    sections = [default_search, small_grids, components, family, prediction, distances, own_components, machine]
+    sections = [
+        default_search,
+        small_grids,
+        components,
+        family,
+        prediction,
+        distances,
+        own_components,
+        machine,
+    ]
     main("performance.md", {section.__name__: section for section in sections}, __doc__)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+from mixcobra import MixCOBRARegressor
 from numpy.typing import NDArray
 from report import seconds
 from scipy.spatial.distance import cdist
@@ -15,8 +16,6 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVR
 from tables import REGRESSION
 from threadpoolctl import threadpool_limits
-
-from mixcobra import MixCOBRARegressor
 
 Floats = NDArray[np.float64]
 CORES = os.cpu_count() or 1
@@ -57,7 +56,9 @@ def real_table(name: str) -> Problem:
 
 
 def search(problem: Problem, grid: Floats = GRID, **settings: Any) -> MixCOBRARegressor:
-    model = MixCOBRARegressor(alpha_list=grid, beta_list=grid, optimizer_params=QUIET, random_state=0, **settings)
+    model = MixCOBRARegressor(
+        alpha_list=grid, beta_list=grid, optimizer_params=QUIET, random_state=0, **settings
+    )
     return model.fit(problem.X, problem.y, pred_features=problem.P)
 
 
@@ -69,12 +70,19 @@ def dense_seconds(model: MixCOBRARegressor, grid: Floats) -> float:
     inputs, predictions, y = model.X_l_norm_, model.Y_l_norm_, model.y_l_
     sample = int(np.clip(1e8 / len(y) / len(grid), 4 * CORES, len(y)))
     folds = model.cv_folds_ if sample == len(y) else model.cv_folds_[:1]
-    jobs = [(fold.train_idx, rows) for fold in folds for rows in np.array_split(fold.eval_idx[:sample], CORES)]
+    jobs = [
+        (fold.train_idx, rows)
+        for fold in folds
+        for rows in np.array_split(fold.eval_idx[:sample], CORES)
+    ]
 
     def total_loss(job: tuple[NDArray[np.intp], NDArray[np.intp]]) -> Floats:
         voters, rows = job
         total, targets = np.zeros((len(grid), len(grid))), y[voters]
-        distances = cdist(inputs[rows], inputs[voters]), cdist(predictions[rows], predictions[voters])
+        distances = (
+            cdist(inputs[rows], inputs[voters]),
+            cdist(predictions[rows], predictions[voters]),
+        )
         for row, u, v in zip(rows, *distances, strict=True):
             left, right = np.exp(np.outer(-grid, u - u.min())), np.exp(np.outer(v - v.min(), -grid))
             total += ((left * targets) @ right / (left @ right) - y[row]) ** 2

@@ -67,10 +67,12 @@ impl Ballot {
         index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]
     }
 
-    /// What a voter adds to its segment's first and second channel.
+    /// What some voters add to their segment's two channels. Among classes the second is a copy
+    /// of the first, to be ignored.
     #[inline(always)]
-    pub(crate) fn masses(&self, voter: usize) -> [f64; 2] {
-        [self.weights[voter], self.values.get(voter).copied().unwrap_or(0.0)]
+    pub(crate) fn mass_pair(&self, voters: Range<usize>) -> (&[f64], &[f64]) {
+        let weights = &self.weights[voters.clone()];
+        (weights, self.values.get(voters).unwrap_or(weights))
     }
 
     pub(crate) fn mix(&self, level: Level, at: Candidate, out: &mut Vec<f64>) {
@@ -95,7 +97,7 @@ impl Ballot {
     }
 
     /// The channels, given each voter's kernel weight.
-    pub(crate) fn tally(&self, level: Level, closeness: &[f64], sums: &mut Vec<f64>) {
+    fn tally(&self, level: Level, closeness: &[f64], sums: &mut Vec<f64>) {
         sums.clear();
         for index in 0..self.ends.len() {
             let voters = self.segment(index);
@@ -137,8 +139,8 @@ impl Ballot {
 /// The memory of [`Ballot::vote`].
 #[derive(Default)]
 pub(crate) struct Tally {
-    pub(crate) closeness: Vec<f64>,
-    pub(crate) sums: Vec<f64>,
+    closeness: Vec<f64>,
+    sums: Vec<f64>,
 }
 
 /// Turns channels into a prediction: the weighted mean plus `center`, or the class shares.

@@ -56,13 +56,6 @@ pub(crate) struct Support {
     pub(crate) degree: usize,
 }
 
-/// What [`Kernel::relative`] needs to know about a reference distance.
-#[derive(Clone, Copy)]
-pub(crate) struct Anchor<S: Simd> {
-    decay: Vector<S>,
-    echo: Vector<S>,
-}
-
 impl Kernel {
     /// Replaces each distance, which must be 0 or more, by its weight.
     pub fn apply(self, distances: &mut [f64]) -> Result<()> {
@@ -91,30 +84,21 @@ impl Kernel {
     /// near 1. Ratios of weights then survive however small the true weights are.
     pub(crate) fn apply_relative(self, level: Level, distances: &mut [f64], reference: f64) {
         dispatch!(level, simd => {
-            let anchor = self.anchor(simd, splat(simd, reference));
-            for at in offsets(simd, distances.len()) {
+            let anchor = self.decay(simd, splat(simd, reference));
+            for at in offsets(distances.len()) {
                 let weight = self.relative(simd, load_or(simd, distances, at, reference), anchor);
-                store(simd, weight, distances, at);
+                store(weight, distances, at);
             }
         });
     }
 
-    #[inline(always)]
-    pub(crate) fn anchor<S: Simd>(self, simd: S, reference: Vector<S>) -> Anchor<S> {
-        match self {
-            Self::ReverseCosh { exponent: 1.0 } => {
-                Anchor { decay: reference, echo: exp(simd, reference * -2.0) }
-            }
-            _ => Anchor { decay: self.decay(simd, reference), echo: reference },
-        }
-    }
-
+    /// The weight at `distance`, over that at a reference whose [`Kernel::decay`] is `anchor`.
     #[inline(always)]
     pub(crate) fn relative<S: Simd>(
         self,
         simd: S,
         distance: Vector<S>,
-        anchor: Anchor<S>,
+        anchor: Vector<S>,
     ) -> Vector<S> {
         if let Some(Support { radius, degree }) = self.support() {
             let mut weight = splat(simd, 1.0);
@@ -125,18 +109,13 @@ impl Kernel {
         }
         match self {
             Self::Cauchy => splat(simd, 1.0) / (distance + 1.0),
-            // 1 / cosh D = 2 e^-D / (1 + e^-2D) needs only one exponential.
-            Self::ReverseCosh { exponent: 1.0 } => {
-                let fall = exp(simd, anchor.decay - distance);
-                (fall + fall) / (fall * anchor.echo).mul_add(fall, 1.0)
-            }
-            _ => exp(simd, anchor.decay - self.decay(simd, distance)),
+            _ => exp(simd, anchor - self.decay(simd, distance)),
         }
     }
 
     /// `-ln K`, for the kernels that fall exponentially.
     #[inline(always)]
-    fn decay<S: Simd>(self, simd: S, distance: Vector<S>) -> Vector<S> {
+    pub(crate) fn decay<S: Simd>(self, simd: S, distance: Vector<S>) -> Vector<S> {
         match self {
             Self::Exponential { exponent } => pow(simd, distance, exponent),
             Self::ReverseCosh { exponent } => {

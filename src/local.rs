@@ -143,8 +143,8 @@ impl<'a> LocalRidge<'a> {
                     .iter()
                     .zip(&ballot.weights[batch * BATCH..]);
                 dispatch!(level, simd => for ((closeness, weight), (terms, weighted)) in weights.zip(terms.chunks_exact(step).zip(weighted.chunks_exact_mut(step))) {
-                    for at in offsets(simd, step) {
-                        store(simd, load(simd, terms, at) * (closeness * weight), weighted, at);
+                    for at in offsets(step) {
+                        store(load(simd, terms, at) * (closeness * weight), weighted, at);
                     }
                 });
                 for column in (0..step).step_by(granule(level)) {

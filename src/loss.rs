@@ -75,8 +75,8 @@ impl Loss {
 
     /// [`Loss::of`] in place.
     pub(crate) fn apply(self, values: &mut [f64]) {
-        dispatch!(Level::new(), simd => for at in offsets(simd, values.len()) {
-            store(simd, self.of(simd, load_or(simd, values, at, 0.0)), values, at);
+        dispatch!(Level::new(), simd => for at in offsets(values.len()) {
+            store(self.of(simd, load_or(simd, values, at, 0.0)), values, at);
         });
     }
 

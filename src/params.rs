@@ -118,7 +118,13 @@ impl Params {
                     self.normalizer.for_inputs(inputs, weights, self.input_constant, models)
                 })
                 .transpose()?,
-            predictions: self.normalizer.for_predictions(rows.predictions, &targets, weights, self.prediction_constant, models)?,
+            predictions: self.normalizer.for_predictions(
+                rows.predictions,
+                &targets,
+                weights,
+                self.prediction_constant,
+                models,
+            )?,
             joined: self.one_parameter,
         };
         let voters = Voters::new(spaces.normalise(rows)?.view(), targets, weights, self.distance)?;

@@ -147,11 +147,17 @@ impl Normalizer {
         require_memory(columns.saturating_mul(2))?;
         let factor = self.factor(constant, PREDICTION_SHARE, models, models)?;
         let (center, spread) = self.of_targets(targets, weights)?;
-        let mut scaling = Scaling { center: vec![center; columns], spread: vec![spread; columns], factor };
+        let mut scaling =
+            Scaling { center: vec![center; columns], spread: vec![spread; columns], factor };
         if let (Self::Standard, Targets::Classes { codes, count }) = (self, targets)
             && models.checked_mul(*count) == Some(columns)
         {
-            let blend = blend_weights(predictions, codes, *count, &relative_weights(weights, codes.len())?)?;
+            let blend = blend_weights(
+                predictions,
+                codes,
+                *count,
+                &relative_weights(weights, codes.len())?,
+            )?;
             for (spreads, weight) in scaling.spread.chunks_mut(*count).zip(blend) {
                 spreads.fill(1.0 / (EVEN_SHARE + (1.0 - EVEN_SHARE) * weight * models as f64));
             }
@@ -160,7 +166,11 @@ impl Normalizer {
     }
 
     /// The centre and spread of the targets; 0 and 1 for classes.
-    pub(crate) fn of_targets(self, targets: &Targets, weights: Option<&[f64]>) -> Result<(f64, f64)> {
+    pub(crate) fn of_targets(
+        self,
+        targets: &Targets,
+        weights: Option<&[f64]>,
+    ) -> Result<(f64, f64)> {
         targets.check()?;
         let Some(values) = targets.values() else { return Ok((0.0, 1.0)) };
         let scaling = self.fit(ndarray::aview1(values).insert_axis(Axis(1)), weights)?;

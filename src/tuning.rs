@@ -185,8 +185,9 @@ pub(crate) fn search_adaptively(
     // Small tables are cheap enough to score whole from the start.
     let sample =
         |divisor: usize| Some((rows / divisor).max(LEAST_SAMPLE / 4)).filter(|&rows| rows < voters);
+    let points = if typical.contains(&0.0) { 16 * LATER_POINTS } else { 2 * LATER_POINTS };
     let mut axes = typical.map(|distance| match distance > 0.0 {
-        true => geometric(0.003 / distance, 3000.0 / distance, 2 * LATER_POINTS),
+        true => geometric(0.003 / distance, 3000.0 / distance, points),
         false => vec![0.0],
     });
     let mut history = Vec::new();
@@ -206,7 +207,7 @@ pub(crate) fn search_adaptively(
             let reach = if again { STRIDE } else { reach };
             axes = best.map(|best| {
                 if best > 0.0 {
-                    geometric(best / reach, best * reach, 2 * LATER_POINTS - 1)
+                    geometric(best / reach, best * reach, points - 1)
                 } else {
                     vec![0.0]
                 }

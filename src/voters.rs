@@ -13,8 +13,8 @@ use crate::{Control, Distance, Kernel, Targets};
 
 /// Sample weights below this share of the largest count as zero.
 const LEAST_WEIGHT: f64 = 1e-100;
-/// Larger distances count as this one, so that `alpha * distance` stays finite.
-const FARTHEST: f64 = 1e250;
+/// Larger distances count as this one, so that a cube of it times a target stays finite.
+const FARTHEST: f64 = 1e60;
 
 /// A caller's own distance: the matrix from some queries to every voter in one space.
 pub(crate) type DistanceFn = dyn Fn(ArrayView2<f64>, Space) -> Result<Array2<f64>> + Send + Sync;
@@ -337,6 +337,8 @@ impl Voters {
 pub(crate) struct Walk {
     /// The fold and group that the ballot's rows were chosen for.
     pub(crate) key: Option<(usize, Option<usize>)>,
+    /// Whether the ballot lists every row in order, so that nothing need be gathered.
+    in_order: bool,
     targets: Vec<f64>,
     distances: [Vec<f64>; 2],
     /// The query that the first row of `distances` belongs to, and the length of a row.
@@ -354,6 +356,7 @@ impl Walk {
             gather(values, &ballot.rows, &mut self.targets);
         }
         ballot.u.resize(ballot.rows.len(), 0.0);
+        self.in_order = ballot.rows.iter().copied().eq(0..voters.len());
         ballot.ends.clear();
         let end = |class| ballot.rows.partition_point(|&row| voters.targets.class(row) <= class);
         ballot.ends.extend((0..voters.targets.outputs()).map(end));
@@ -374,12 +377,12 @@ impl Walk {
         for (distances, out) in self.distances.iter().zip([&mut self.ballot.u, &mut self.ballot.v])
         {
             if let Some(distances) = distances.get(start..start + self.stride) {
+                let cap = |&distance: &f64| if distance < FARTHEST { distance } else { FARTHEST };
                 out.clear();
-                out.extend(
-                    self.ballot.rows.iter().map(|&row| {
-                        if distances[row] < FARTHEST { distances[row] } else { FARTHEST }
-                    }),
-                );
+                match self.in_order {
+                    true => out.extend(distances.iter().map(cap)),
+                    false => out.extend(self.ballot.rows.iter().map(|&row| cap(&distances[row]))),
+                }
             }
         }
         &self.ballot

@@ -35,7 +35,7 @@ from ._fitted import PICKLE_FORMAT, Fitted
 from ._objective import Objective
 from ._params import PoolParams
 from ._partition import Partition, Partitioner
-from ._progress import Progress, portion
+from ._progress import Progress, Report, portion
 from ._search import Search
 from ._settings import as_seed, require_integer
 from ._spaces import Spaces
@@ -325,7 +325,12 @@ class Consensus(PoolParams):
             )
         outcomes = outcomes_of(reference.y, self._classes)
         spaces.fit_predictions(
-            raw.predictions, outcomes, reference.weights, normalizer, prediction_constant, models,
+            raw.predictions,
+            outcomes,
+            reference.weights,
+            normalizer,
+            prediction_constant,
+            models,
         )
 
     def _start_engine(self) -> None:
@@ -413,7 +418,7 @@ class Consensus(PoolParams):
             for batch, rows in queries:
                 report = portion(progress, batch, count)
                 if cluster is None:
-                    out[batch] = engine.predict(rows, at, hard, report)
+                    out[batch] = self._predict_rows(engine, rows, at, hard, report)
                 else:
                     jobs = [
                         (rows.take(block), at, hard)
@@ -421,6 +426,11 @@ class Consensus(PoolParams):
                     ]
                     out[batch] = np.concatenate(cluster.map(Engine.predict, jobs, report))
         return out
+
+    def _predict_rows(
+        self, engine: Engine, rows: Rows, at: Candidate, hard: bool, report: Report | None
+    ) -> Floats:
+        return engine.predict(rows, at, hard, report)
 
     # scikit-learn's protocols.
 

@@ -157,7 +157,7 @@ class COBRARegressor(Regression, Tunable):
         if widest == 0:
             return np.zeros(1)
         # Gaps far below the widest are rounding noise on equal predictions.
-        narrowest = np.median(gaps[gaps > widest * 1e-9 / len(gaps)]) / 2
+        narrowest = np.median(gaps[gaps > widest * min(1e-7, 0.5 / len(gaps))]) / 2
         return np.geomspace(narrowest, widest, self.max_iter)
 
     def _tune(self) -> Search:

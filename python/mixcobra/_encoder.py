@@ -11,12 +11,13 @@ from ._arrays import Floats, Labels, code_labels, one_hot
 from ._data import Table, is_frame
 
 _MAX_CATEGORIES = 32
+_DAY = 86_400e6
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
     """Turns a DataFrame into numbers, for the input distance and for base models given by name.
 
-    Booleans, dates and durations become numbers, and a missing one becomes its column's mean.
+    Booleans, dates (in years) and durations (in days) become numbers; a missing one, the mean.
     Text and categories become one indicator for each of the 32 most frequent values that occur
     more than once.
 
@@ -104,9 +105,9 @@ def _numbers(column: nw.Series[Any]) -> Floats | None:
     """None for a column of text or categories."""
     dtype = column.dtype
     if dtype == nw.Duration:
-        column = column.dt.total_microseconds()
+        column = column.dt.total_microseconds() / _DAY
     elif dtype in (nw.Datetime, nw.Date):
-        column = column.dt.timestamp("us")
+        column = column.dt.timestamp("us") / (365.25 * _DAY)
     elif not (dtype.is_numeric() or dtype == nw.Boolean):
         values = _categories(column)
         declared = dtype in (nw.Categorical, nw.Enum)

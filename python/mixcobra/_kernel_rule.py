@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 from . import _mixcobra
 from ._arrays import Floats, Labels
 from ._data import Table
-from ._engine import Candidate, as_candidate
+from ._engine import Candidate, Engine, as_candidate
+from ._folds import Folds
 from ._inspection import Inspectable
+from ._objective import Objective
 from ._search import Search
 from ._settings import candidate_list, require_integer, require_positive
 from ._spaces import multiplier
@@ -121,7 +123,8 @@ class KernelRule(Tunable):
         self.optimizer_ = self._cache["tuner"].optimizer
 
     def _tune(self) -> Search:
-        search: Search = self._cache.pop("tuner").tune(self._objective())
+        objective = Objective(*self._search_rows(), self.loss_, self.n_jobs, self._shows_progress())
+        search: Search = self._cache.pop("tuner").tune(objective)
         for name, value in zip(search.names, search.params, strict=True):
             setattr(self, f"{name}_", value)
         adapter = (
@@ -129,6 +132,9 @@ class KernelRule(Tunable):
         )
         self.adapter_ = adapter(*search.params)
         return search
+
+    def _search_rows(self) -> tuple[Engine, Folds]:
+        return self._engine, self._fitted.folds
 
     def _chosen_normalizer(self, choice: Any) -> BaseNormalizer:
         return resolve("normalizer", choice, None, NormalizerFactory, "transform")

@@ -147,9 +147,9 @@ class LocalStackingRegressor(Regression):
             if voters.weights is None or not voters.weights[rows].any()
             else voters.weights[rows]
         )
-        importances = forest.fit(
-            inputs, _standardised(spaces, voters.y[rows]), weights
-        ).feature_importances_
+        # Rounding keeps the last digits of y, and so its units, from breaking ties between splits.
+        targets = _standardised(spaces, voters.y[rows]).round(4)
+        importances = forest.fit(inputs, targets, weights).feature_importances_
         self.column_weights_ = np.sqrt(np.maximum(importances, 0))
         center, spread, _ = spaces.input_scaling
         used = self.column_weights_ > 1e-6

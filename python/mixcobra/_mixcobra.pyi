@@ -61,7 +61,12 @@ def input_scaling(
     name: str, inputs: Floats, weights: Floats | None, constant: float, models: int
 ) -> _Scaling: ...
 def prediction_scaling(
-    name: str, predictions: Floats, outcomes: Outcomes, weights: Floats | None, constant: float, models: int,
+    name: str,
+    predictions: Floats,
+    outcomes: Outcomes,
+    weights: Floats | None,
+    constant: float,
+    models: int,
 ) -> _Scaling: ...
 def apply_scaling(parts: _Scaling, rows: Floats) -> Floats: ...
 def deal_folds(

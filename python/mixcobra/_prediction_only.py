@@ -5,13 +5,20 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from ._arrays import Floats, Rows
+from ._engine import Candidate, Engine
+from ._folds import Folds
 from ._kernel_rule import (
     KernelClassifier,
     KernelRegressor,
     constant_or,
 )
+from ._merge import distinct_rows, merged
+from ._progress import Report
 from ._settings import RandomSource
+from .core.losses import built_in_loss
 from .core.normalizers import BaseNormalizer
+from .core.optimizers import AdaptiveOptimizer
 
 COBRA_MODELS = [
     "linear_regression",
@@ -174,3 +181,20 @@ class CombinedClassifier(KernelClassifier):
 
     def _normalisation(self) -> None:
         return None
+
+    def _search_rows(self) -> tuple[Engine, Folds]:
+        engine, folds = super()._search_rows()
+        # A standard error, or a user's component, needs the rows themselves.
+        if (
+            engine.native
+            and built_in_loss(self.loss_)
+            and not isinstance(self.optimizer_, AdaptiveOptimizer)
+        ):
+            return merged(engine, folds)
+        return engine, folds
+
+    def _predict_rows(
+        self, engine: Engine, rows: Rows, at: Candidate, hard: bool, report: Report | None
+    ) -> Floats:
+        first_rows, kinds = distinct_rows(rows.predictions)
+        return engine.predict(rows.take(first_rows), at, hard, report)[kinds]

@@ -50,7 +50,13 @@ class Spaces:
         )
 
     def fit_predictions(
-        self, predictions: Floats, outcomes: Outcomes, weights: Floats | None, normalizer: BaseNormalizer, constant: float, models: int,
+        self,
+        predictions: Floats,
+        outcomes: Outcomes,
+        weights: Floats | None,
+        normalizer: BaseNormalizer,
+        constant: float,
+        models: int,
     ) -> None:
         name = built_in_normalizer(normalizer)
         if name is None and outcomes[1] is None:

@@ -29,6 +29,9 @@ Axis = Floats | int
 
 _NO_ALPHA = np.zeros(1)
 _GRID_METHODS = ("optimize", "candidates", "select_best_index", "reduce_risk")
+_TINY = 1e-300
+#: Rows that are scored to pick the start of a descent.
+_START_ROWS = 256
 #: Gradient steps stay within this factor of their start, on the log scale.
 _LOG_REACH = math.log(1e12)
 
@@ -142,7 +145,7 @@ def _adapt(objective: Objective) -> Search:
     rows, _, shares = objective.scored_rows(sample)
     predictions = objective.held_out_at(objective.candidate(search.params), sample)
     losses = objective.scorer.of_rows(engine.outcomes[0][rows], predictions)
-    search.standard_error = float(np.linalg.norm(shares * (losses - shares @ losses)))
+    search.standard_error = float(np.hypot.reduce(shares * (losses - shares @ losses), initial=0))
     return search
 
 
@@ -158,7 +161,9 @@ def _descend(optimizer: BaseGradientOptimizer, objective: Objective) -> Search:
         np.geomspace(low, high, optimizer.n_tries) for low, high in np.clip(ranges, 1e-30, 1e30)
     ]
     alpha, beta, first_score, _ = _mixcobra.search_grid(
-        axes[0] if count == 2 else _NO_ALPHA, axes[1], objective.grid
+        axes[0] if count == 2 else _NO_ALPHA,
+        axes[1],
+        lambda alphas, betas, _: objective.grid(alphas, betas, _START_ROWS),
     )
     start = np.log([alpha, beta][-count:])
 
@@ -174,24 +179,30 @@ def _descend(optimizer: BaseGradientOptimizer, objective: Objective) -> Search:
         return score, gradient * natural(point)
 
     # A user's loss may be negative, which has no log.
-    logarithmic = objective.is_native and first_score > 0
+    logarithmic = objective.is_native
     unit = abs(first_score) or 1.0
 
     def value(point: Floats) -> float:
         if logarithmic:
-            return math.log(max(exact(*point)[0] / unit, 1e-300))
+            return math.log(max(exact(*point)[0] / unit, _TINY))
         return objective(natural(point)) / unit
+
+    def natural_score(value: float) -> float:
+        if logarithmic:
+            return unit * math.exp(value) if value > math.log(_TINY) else 0.0
+        return unit * value
 
     def slope(point: Floats) -> Floats:
         score, gradient = exact(*point)
-        return gradient / max(score, 1e-300)
+        # Dropping the last digits keeps rounding, and so the units of y, from steering the path.
+        return np.array([float(f"{rate:.5e}") for rate in gradient / max(score, _TINY)])
 
     result = optimizer.optimize(value, start, slope if logarithmic else None)
     steps = [result, *result.get("history", [])]
     restored = [
         {
             "x": natural(step["x"]),
-            "score": unit * (math.exp(step["score"]) if logarithmic else step["score"]),
+            "score": natural_score(step["score"]),
         }
         for step in steps
     ]

@@ -101,24 +101,24 @@ impl Packed {
             #[inline(always)]
             |index| &queries[index * self.width..][..self.width],
         );
-        for row in rows.step_by(2 * lanes(simd)) {
+        // Eight registers of totals keep the pipelines full.
+        let vectors = if register(simd) == LANES { 2 } else { 1 };
+        for row in rows.step_by(vectors * LANES) {
             let mut totals = [[splat(simd, 0.0); 2]; QUERIES];
-            let lane = row % WIDTH / (2 * lanes(simd)) * (2 * lanes(simd));
+            let lane = row / LANES % 2 * LANES * (2 - vectors);
             for (column, values) in (0..self.width).zip(self.group(row)) {
-                let (low, high) =
-                    (load(simd, values, lane), load(simd, values, lane + lanes(simd)));
-                for (query, total) in queries.iter().zip(&mut totals) {
-                    let value = splat(simd, query[column]);
-                    *total = [
-                        fold.add(simd, total[0], low - value),
-                        fold.add(simd, total[1], high - value),
-                    ];
+                for (query, totals) in queries.iter().zip(&mut totals) {
+                    for (vector, total) in totals[..vectors].iter_mut().enumerate() {
+                        let gap = load(simd, values, lane + vector * LANES) - query[column];
+                        *total = fold.add(simd, *total, gap);
+                    }
                 }
             }
-            for (index, [low, high]) in totals.into_iter().enumerate() {
+            for (index, totals) in totals.into_iter().enumerate() {
                 let out = &mut out[index * self.rows..][..self.rows];
-                store(simd, fold.finish(simd, low), out, row);
-                store(simd, fold.finish(simd, high), out, row + lanes(simd));
+                for (vector, &total) in totals[..vectors].iter().enumerate() {
+                    store(fold.finish(simd, total), out, row + vector * LANES);
+                }
             }
         }
     }
@@ -132,14 +132,14 @@ impl Packed {
     fn rescaled_powers(&self, level: Level, power: f64, queries: &[f64], out: &mut [f64]) {
         self.fold(level, LargestGap, queries, out);
         dispatch!(level, simd => for (query, out) in queries.chunks(self.width).zip(out.chunks_mut(self.rows)) {
-            for row in offsets(simd, self.rows) {
+            for row in offsets(self.rows) {
                 let largest = load_or(simd, out, row, 0.0);
                 let unit = largest.max(f64::MIN_POSITIVE).min(f64::MAX);
                 let mut total = splat(simd, 0.0);
                 for (values, &value) in self.group(row).iter().zip(query) {
                     total += pow(simd, (load(simd, values, row % WIDTH) - value).abs() / unit, power);
                 }
-                store(simd, (pow(simd, total, 1.0 / power) * unit).max(largest), out, row);
+                store((pow(simd, total, 1.0 / power) * unit).max(largest), out, row);
             }
         });
     }
@@ -151,7 +151,7 @@ impl Packed {
         dispatch!(level, simd => {
             let mut smallest = vec![splat(simd, 0.0); kept];
             for (query, out) in queries.chunks(self.width).zip(out.chunks_mut(self.rows)) {
-                for row in offsets(simd, self.rows) {
+                for row in offsets(self.rows) {
                     smallest.fill(splat(simd, f64::INFINITY));
                     for (values, &value) in self.group(row).iter().zip(query) {
                         let mut gap = (load(simd, values, row % WIDTH) - value).abs() * sign;
@@ -159,7 +159,7 @@ impl Packed {
                             (*held, gap) = (held.min(gap), held.max(gap));
                         }
                     }
-                    store(simd, smallest[kept - 1].abs(), out, row);
+                    store(smallest[kept - 1].abs(), out, row);
                 }
             }
         });

@@ -110,11 +110,20 @@ pub(super) fn input_scaling(
 
 #[pyfunction]
 pub(super) fn prediction_scaling(
-    name: &str, predictions: Matrix, outcomes: Outcomes, weights: Option<List>, constant: f64, models: usize,
+    name: &str,
+    predictions: Matrix,
+    outcomes: Outcomes,
+    weights: Option<List>,
+    constant: f64,
+    models: usize,
 ) -> PyResult<ScalingParts> {
     let weights = optional_floats(weights)?;
     Ok(scaling_parts(normalizer(name)?.for_predictions(
-        predictions.as_array(), &outcomes.targets()?, weights.as_deref(), constant, models,
+        predictions.as_array(),
+        &outcomes.targets()?,
+        weights.as_deref(),
+        constant,
+        models,
     )?))
 }
 

@@ -2,6 +2,7 @@
 //!
 //! A pool lives for one call: rayon's global pool would hang in a forked child.
 
+use std::hint::black_box;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -10,6 +11,7 @@ use std::time::Duration;
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
 use pyo3::prelude::*;
 
+use crate::limits::require_memory;
 use crate::{Control, Result};
 
 /// Jobs shorter than this many nanoseconds are not worth starting threads for.
@@ -55,13 +57,28 @@ pub(super) fn run<T: Send>(
     if useful_threads < 2 {
         return Ok(py.detach(|| job(&Control::serial()))?);
     }
-    let builder =
-        || rayon::ThreadPoolBuilder::new().num_threads(thread_count().min(useful_threads));
+    let threads = affordable(thread_count().min(useful_threads))?;
     let outcome = py.detach(|| {
-        builder()
-            .build_scoped(rayon::ThreadBuilder::run, |pool| watch(pool, progress.as_ref(), job))
+        rayon::ThreadPoolBuilder::new().num_threads(threads).build_scoped(
+            rayon::ThreadBuilder::run,
+            |pool| {
+                // Each thread claims its heap now, before the job checks how much memory is left.
+                pool.broadcast(|_| black_box(Box::new(0u8)));
+                watch(pool, progress.as_ref(), job)
+            },
+        )
     });
     outcome.map_err(|error| PyMemoryError::new_err(format!("cannot start threads: {error}")))?
+}
+
+/// Under a cap on address space, glibc aborts if a new thread finds none for its stack and heap.
+fn affordable(mut threads: usize) -> Result<usize> {
+    const MEBIBYTE: usize = (1 << 20) / size_of::<f64>();
+    while threads > 1 && require_memory(threads * 136 * MEBIBYTE).is_err() {
+        threads /= 2;
+    }
+    // A lone thread can do without a heap of its own.
+    require_memory(40 * MEBIBYTE).map(|()| threads)
 }
 
 /// Signals only reach the calling thread, so it waits here while the pool works.

@@ -41,6 +41,7 @@ pub(super) fn sum(
 ) -> Result<()> {
     let Scratch { neighbours, drops, fallback, sums } = scratch;
     let sweep = [sweep::<1>, sweep::<2>, sweep::<3>, sweep::<4>][support.degree];
+    let (weights, values) = ballot.mass_pair(0..ballot.len());
     ballot.tally_evenly(fallback);
     drops.resize(betas.len() * (support.degree + 1), [0.0; 2]);
     neighbours.resize_with(ballot.ends.len(), Vec::new);
@@ -49,7 +50,7 @@ pub(super) fn sum(
         neighbours.extend(ballot.segment(segment).filter_map(|voter| {
             let (u, v) = (ballot.u[voter], ballot.v[voter]);
             let reach = betas.partition_point(|beta| alphas[0] * u + beta * v < support.radius);
-            (reach > 0).then(|| Neighbour { u, v, masses: ballot.masses(voter), reach })
+            (reach > 0).then(|| Neighbour { u, v, masses: [weights[voter], values[voter]], reach })
         }));
     }
 

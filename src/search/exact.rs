@@ -1,5 +1,7 @@
 //! Exact sums at the nodes of one tile.
 
+use std::ops::Range;
+
 use super::axis::{NODES, Tile};
 use crate::ballot::{Ballot, Candidate};
 use crate::error::Result;
@@ -48,10 +50,10 @@ pub(super) fn prune<'a>(
     let [first, last] =
         [0, 1].map(|end| kernel.reach(alphas[end] * reference.u + betas[end] * reference.v, fall));
     let reach = first.max(last);
-    dispatch!(level, simd => for at in offsets(simd, ballot.len()) {
+    dispatch!(level, simd => for at in offsets(ballot.len()) {
         let du = load_or(simd, &ballot.u, at, 0.0) - reference.u;
         let dv = load_or(simd, &ballot.v, at, 0.0) - reference.v;
-        store(simd, (du * alphas[0]).min(du * alphas[1]) + (dv * betas[0]).min(dv * betas[1]), gaps, at);
+        store((du * alphas[0]).min(du * alphas[1]) + (dv * betas[0]).min(dv * betas[1]), gaps, at);
     });
     if extent(level, gaps).1 <= reach {
         return (ballot, reference);
@@ -94,24 +96,26 @@ pub(super) fn sum(
 ) -> Result<()> {
     sums.fill(0.0);
     let level = control.level;
-    let safe = |distances: &[f64], center: f64, [low, high]: [f64; 2]| {
-        let (least, greatest) = extent(level, distances);
-        (high - low) / 2.0 * (greatest - center).max(center - least) <= SAFE_EXPONENT
+    let safe = |power: f64| {
+        let axes = [
+            (&ballot.u, reference.u, tile.alpha.ends()),
+            (&ballot.v, reference.v, tile.beta.ends()),
+        ];
+        axes.into_iter().all(|(distances, center, [low, high])| {
+            let (least, greatest) = extent(level, distances);
+            power * (high - low) / 2.0 * (greatest - center).max(center - least) <= SAFE_EXPONENT
+        })
     };
-    if kernel.separates()
-        && safe(&ballot.u, reference.u, tile.alpha.ends())
-        && safe(&ballot.v, reference.v, tile.beta.ends())
-    {
-        sum_separated(level, tile, ballot, reference, scratch, sums);
-        return Ok(());
-    }
-    // Naming the kernel lets the compiler specialise the inner loop.
+    let mut factors = Factors { control, tile, ballot, reference, scratch };
     match kernel {
+        _ if kernel.separates() && safe(1.0) => factors.sum_products(sums),
+        // A small exponent would need the factors that underflow.
+        Kernel::ReverseCosh { exponent } if exponent >= 0.2 && safe(exponent.max(1.0)) => {
+            factors.sum_reverse_cosh(exponent, sums)
+        }
+        // Naming the kernel lets the compiler specialise the inner loop.
         Kernel::Cauchy => {
             dispatch!(level, simd => sum_directly(simd, control, Kernel::Cauchy, tile, ballot, reference, sums))
-        }
-        Kernel::ReverseCosh { exponent: 1.0 } => {
-            dispatch!(level, simd => sum_directly(simd, control, Kernel::ReverseCosh { exponent: 1.0 }, tile, ballot, reference, sums))
         }
         Kernel::Exponential { exponent } => {
             dispatch!(level, simd => sum_directly(simd, control, Kernel::Exponential { exponent }, tile, ballot, reference, sums))
@@ -122,51 +126,109 @@ pub(super) fn sum(
     }
 }
 
-/// `exp(-alpha u - beta v)` is one factor for each axis, so the sums are a matrix product.
-fn sum_separated(
-    level: Level,
-    tile: Tile,
-    ballot: &Ballot,
+/// `exp(-D)`, relative to the reference voter's, as one factor for each axis.
+struct Factors<'a> {
+    control: &'a Control,
+    tile: Tile<'a>,
+    ballot: &'a Ballot,
     reference: Reference,
-    scratch: &mut Scratch,
-    sums: &mut [f64],
-) {
-    let (rows, step) = (tile.alpha.node_count(), ballot.channels_per_segment() * NODES);
-    let (alpha_middle, beta_middle) = (tile.alpha.middle(), tile.beta.middle());
-    let beta_offsets = tile.beta.nodes.map(|beta| beta_middle - beta);
-    let (left, right) = (scratch.left.take(NODES * BATCH), scratch.right.take(BATCH * step));
-    for segment in 0..ballot.ends.len() {
-        let voters = ballot.segment(segment);
-        for start in voters.clone().step_by(BATCH) {
-            let batch = start..(start + BATCH).min(voters.end);
-            let (u, v) = (&ballot.u[batch.clone()], &ballot.v[batch.clone()]);
-            dispatch!(level, simd => {
-                for at in offsets(simd, batch.len()) {
-                    let du = load_or(simd, u, at, reference.u) - reference.u;
-                    let at_middle = (load_or(simd, v, at, reference.v) - reference.v) * -beta_middle - du * alpha_middle;
-                    for (row, alpha) in tile.alpha.nodes[..rows].iter().enumerate() {
-                        store(simd, exp(simd, du.mul_add(alpha_middle - alpha, at_middle)), left, row * BATCH + at);
-                    }
-                }
-                for (voter, right) in batch.clone().zip(right.chunks_exact_mut(step)) {
-                    let (dv, masses) = (ballot.v[voter] - reference.v, ballot.masses(voter));
-                    for at in offsets(simd, tile.beta.node_count()) {
-                        let factor = exp(simd, load(simd, &beta_offsets, at) * dv);
-                        for (right, mass) in right.chunks_exact_mut(NODES).zip(masses) {
-                            store(simd, factor * mass, right, at);
+    scratch: &'a mut Scratch,
+}
+
+impl Factors<'_> {
+    /// Calls `work` with a segment, a batch of its voters, `[alpha node][voter < BATCH]` factors
+    /// and `[voter][beta node]` factors.
+    fn for_each_batch(
+        &mut self,
+        mut work: impl FnMut(usize, Range<usize>, &mut [f64], &[f64]),
+    ) -> Result<()> {
+        let Self { control, tile, ballot, reference, .. } = *self;
+        let (alpha_middle, beta_middle) = (tile.alpha.middle(), tile.beta.middle());
+        let beta_offsets = tile.beta.nodes.map(|beta| beta_middle - beta);
+        let (left, right) =
+            (self.scratch.left.take(2 * NODES * BATCH), self.scratch.right.take(BATCH * NODES));
+        for segment in 0..ballot.ends.len() {
+            let voters = ballot.segment(segment);
+            for start in voters.clone().step_by(BATCH) {
+                control.check()?;
+                let batch = start..(start + BATCH).min(voters.end);
+                let (u, v) = (&ballot.u[batch.clone()], &ballot.v[batch.clone()]);
+                dispatch!(control.level, simd => {
+                    for at in offsets(batch.len()) {
+                        let du = load_or(simd, u, at, reference.u) - reference.u;
+                        let dv = load_or(simd, v, at, reference.v) - reference.v;
+                        let at_middle = dv * -beta_middle - du * alpha_middle;
+                        for (row, alpha) in tile.alpha.nodes[..tile.alpha.node_count()].iter().enumerate() {
+                            store(exp(simd, du.mul_add(alpha_middle - alpha, at_middle)), left, row * BATCH + at);
                         }
                     }
+                    for (v, right) in v.iter().zip(right.chunks_exact_mut(NODES)) {
+                        for at in offsets(tile.beta.node_count()) {
+                            store(exp(simd, load(simd, &beta_offsets, at) * (v - reference.v)), right, at);
+                        }
+                    }
+                });
+                work(segment, batch, left, right);
+            }
+        }
+        Ok(())
+    }
+
+    /// The radial kernel is the product of the factors, so its sums are a matrix product.
+    fn sum_products(&mut self, sums: &mut [f64]) -> Result<()> {
+        let (level, tile, ballot) = (self.control.level, self.tile, self.ballot);
+        let (rows, step) = (tile.alpha.node_count(), ballot.channels() * NODES);
+        self.for_each_batch(|segment, batch, left, right| {
+            let (factors, weighted) = left.split_at_mut(NODES * BATCH);
+            let (weights, values) = ballot.mass_pair(batch);
+ for (channel, masses) in [weights, values].into_iter().take(ballot.channels_per_segment()).enumerate() {
+                dispatch!(level, simd => for at in offsets(masses.len()) {
+                    let masses = load_or(simd, masses, at, 0.0);
+                    for row in 0..rows {
+                        store(load(simd, factors, row * BATCH + at) * masses, weighted, row * BATCH + at);
+                    }
+                });
+                let out = (&mut sums[(segment + channel) * NODES..], step);
+                add_product(level, Strided::by_rows(weighted, rows, masses.len(), BATCH), (right, NODES), out, tile.beta.node_count());
+            }
+        })
+    }
+
+    /// `1 / cosh D = 2 exp(-D) / (1 + exp(-2 D))` needs no exponential beyond the factors.
+    fn sum_reverse_cosh(&mut self, exponent: f64, sums: &mut [f64]) -> Result<()> {
+        let Self { control, tile, ballot, reference, .. } = *self;
+        self.for_each_batch(|segment, batch, left, right| {
+            let (weights, values) = ballot.mass_pair(batch);
+            let lines = sums.chunks_exact_mut(ballot.channels() * NODES).zip(left.chunks_exact(BATCH));
+            dispatch!(control.level, simd => for (&alpha, (sums, left)) in tile.alpha.nodes.iter().zip(lines) {
+                for at in offsets(tile.beta.node_count()) {
+                    let echo = exp(simd, load(simd, &tile.beta.nodes, at).mul_add(reference.v, alpha * reference.u) * -2.0);
+                    let mut totals = [splat(simd, 0.0); 2];
+                    for ((&left, right), (&weight, &value)) in left.iter().zip(right.chunks_exact(NODES)).zip(weights.iter().zip(values)) {
+                        let fall = load(simd, right, at) * left;
+                        let closeness = pow(simd, echo.mul_add(fall, fall) / (fall * echo).mul_add(fall, 1.0), exponent);
+                        totals = [closeness.mul_add(weight, totals[0]), closeness.mul_add(value, totals[1])];
+                    }
+                    add_totals(simd, totals, ballot, segment, sums, at);
                 }
             });
-            let out = (&mut sums[segment * step..], ballot.channels() * NODES);
-            add_product(
-                level,
-                Strided::by_rows(left, rows, batch.len(), BATCH),
-                (right, step),
-                out,
-                step,
-            );
-        }
+        })
+    }
+}
+
+/// Adds a segment's totals to its channels in one alpha node's `sums`.
+#[inline(always)]
+fn add_totals<S: Simd>(
+    simd: S,
+    totals: [Vector<S>; 2],
+    ballot: &Ballot,
+    segment: usize,
+    sums: &mut [f64],
+    at: usize,
+) {
+    for (channel, &total) in totals[..ballot.channels_per_segment()].iter().enumerate() {
+        let slot = (segment + channel) * NODES + at;
+        store(load(simd, sums, slot) + total, sums, slot);
     }
 }
 
@@ -180,11 +242,10 @@ fn sum_directly<S: Simd>(
     reference: Reference,
     sums: &mut [f64],
 ) -> Result<()> {
-    let step = ballot.channels_per_segment() * NODES;
     for (&alpha, sums) in
         tile.alpha.nodes.iter().zip(sums.chunks_exact_mut(ballot.channels() * NODES))
     {
-        for at in offsets(simd, tile.beta.node_count()) {
+        for at in offsets(tile.beta.node_count()) {
             let betas = load(simd, &tile.beta.nodes, at);
             // Interpolation needs a smooth scale. Where nothing is interpolated, each candidate
             // takes its own nearest voter, so that no weight can overflow.
@@ -194,16 +255,15 @@ fn sum_directly<S: Simd>(
                     nearest = nearest.min(betas.mul_add(v, alpha * u));
                 }
             }
-            let anchor = kernel.anchor(simd, nearest);
-            for (segment, sums) in sums.chunks_exact_mut(step).enumerate() {
+            let anchor = kernel.decay(simd, nearest);
+            for segment in 0..ballot.ends.len() {
                 let voters = ballot.segment(segment);
-                let mut totals = [splat(simd, 0.0); 2];
                 for start in voters.clone().step_by(STRETCH) {
                     control.check()?;
                     let stretch = start..(start + STRETCH).min(voters.end);
-                    let weights = &ballot.weights[stretch.clone()];
-                    let values = ballot.values.get(stretch.clone()).unwrap_or(weights);
+                    let (weights, values) = ballot.mass_pair(stretch.clone());
                     let distances = ballot.u[stretch.clone()].iter().zip(&ballot.v[stretch]);
+                    let mut totals = [splat(simd, 0.0); 2];
                     for ((&u, &v), (&weight, &value)) in distances.zip(weights.iter().zip(values)) {
                         let closeness = kernel.relative(simd, betas.mul_add(v, alpha * u), anchor);
                         totals = [
@@ -211,9 +271,7 @@ fn sum_directly<S: Simd>(
                             closeness.mul_add(value, totals[1]),
                         ];
                     }
-                }
-                for (sums, total) in sums.chunks_exact_mut(NODES).zip(totals) {
-                    store(simd, total, sums, at);
+                    add_totals(simd, totals, ballot, segment, sums, at);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! The exact gradient of the score.
 
 use super::Validation;
-use crate::ballot::{self, Ballot, Candidate, Tally};
+use crate::ballot::{self, Ballot, Candidate};
 use crate::control::Spares;
 use crate::error::{Error, Result};
 use crate::limits::require_memory;
@@ -11,9 +11,9 @@ use crate::{Control, Kernel, Loss};
 
 #[derive(Default)]
 struct Scratch {
-    tally: Tally,
-    slopes: Vec<f64>,
-    changes: Vec<f64>,
+    mixed: Vec<f64>,
+    /// The channels, and their derivatives in alpha and in beta.
+    sums: [Vec<f64>; 3],
     shares: Vec<f64>,
     rates: Vec<f64>,
 }
@@ -76,9 +76,9 @@ impl Scratch {
         ballot: &Ballot,
         own: usize,
     ) -> [f64; 3] {
-        let Self { tally, slopes, changes, shares, rates } = self;
+        self.sum(level, kernel, at, ballot);
+        let Self { sums: [sums, changes @ ..], shares, rates, .. } = self;
         let (regression, outputs) = (ballot.is_regression(), ballot.weight_channels());
-        let sums = ballot.vote(level, kernel, at, tally);
         let weight: f64 = sums[..outputs].iter().sum();
         shares.resize(outputs, 0.0);
         ballot::predict(regression, 0.0, |channel| sums[channel], shares);
@@ -86,25 +86,12 @@ impl Scratch {
             true => loss.of(simd, splat(simd, shares[0]))[0],
             false => loss.of_votes(simd, own, outputs, #[inline(always)] |class| splat(simd, shares[class]))[0],
         });
-
-        ballot.mix(level, at, slopes);
-        dispatch!(level, simd => for at in offsets(simd, ballot.len()) {
-            let slope = kernel.log_slope(simd, load_or(simd, slopes, at, 0.0)) * load_or(simd, &tally.closeness, at, 0.0);
-            store(simd, slope, slopes, at);
-        });
-        let [by_alpha, by_beta] = [&ballot.u, &ballot.v].map(|distances| {
-            changes.clear();
-            changes.extend(slopes.iter().zip(distances).map(|(slope, distance)| slope * distance));
-            ballot.tally(level, changes, &mut tally.sums);
-            let growth: f64 = tally.sums[..outputs].iter().sum();
+        let [by_alpha, by_beta] = changes.each_ref().map(|changes| {
             // The quotient rule.
+            let growth: f64 = changes[..outputs].iter().sum();
+            let numerators = changes[usize::from(regression)..].iter().zip(&*shares);
             rates.clear();
-            rates.extend(
-                tally.sums[usize::from(regression)..]
-                    .iter()
-                    .zip(&*shares)
-                    .map(|(change, share)| (change - share * growth) / weight),
-            );
+            rates.extend(numerators.map(|(change, share)| (change - share * growth) / weight));
             if regression {
                 loss.slope(shares[0]) * rates[0]
             } else {
@@ -112,5 +99,35 @@ impl Scratch {
             }
         });
         [value, by_alpha, by_beta]
+    }
+
+    fn sum(&mut self, level: Level, kernel: Kernel, at: Candidate, ballot: &Ballot) {
+        ballot.mix(level, at, &mut self.mixed);
+        let nearest = extent(level, &self.mixed).0;
+        self.sums.iter_mut().for_each(Vec::clear);
+        for segment in 0..ballot.ends.len() {
+            let voters = ballot.segment(segment);
+            let (weights, values) = ballot.mass_pair(voters.clone());
+            let [mixed, u, v] =
+                [&self.mixed, &ballot.u, &ballot.v].map(|column| &column[voters.clone()]);
+            dispatch!(level, simd => {
+                let anchor = kernel.decay(simd, splat(simd, nearest));
+                let mut totals = [[splat(simd, 0.0); 2]; 3];
+                for at in offsets(mixed.len()) {
+                    let distance = load_or(simd, mixed, at, nearest);
+                    let closeness = kernel.relative(simd, distance, anchor);
+                    let slope = kernel.log_slope(simd, distance) * closeness;
+                    let terms = [closeness, slope * load_or(simd, u, at, 0.0), slope * load_or(simd, v, at, 0.0)];
+                    let masses = [load_or(simd, weights, at, 0.0), load_or(simd, values, at, 0.0)];
+                    for (total, term) in totals.iter_mut().zip(terms) {
+                        *total = [term.mul_add(masses[0], total[0]), term.mul_add(masses[1], total[1])];
+                    }
+                }
+                for (sums, totals) in self.sums.iter_mut().zip(totals) {
+                    let totals = [totals[0].reduce_sum(), totals[1].reduce_sum()];
+                    sums.extend_from_slice(&totals[..ballot.channels_per_segment()]);
+                }
+            });
+        }
     }
 }

@@ -107,14 +107,14 @@ impl Scratch {
         dispatch!(level, simd => {
             let (mut lightest, mut magnitude) = (splat(simd, f64::INFINITY), splat(simd, 0.0));
             for (sums, alpha_factor) in sums.chunks_exact_mut(step).zip(alpha_factors) {
-                for at in offsets(simd, NODES) {
+                for at in offsets(NODES) {
                     // Lanes past a short panel's last node hold nothing of value.
                     let used = lanes_before(simd, at, columns);
                     let factor = load(simd, &beta_factors, at) * alpha_factor;
                     let mut total = splat(simd, 0.0);
                     for (channel, sums) in sums.chunks_exact_mut(NODES).enumerate() {
                         let scaled = used.select(load(simd, sums, at) * factor, splat(simd, 0.0));
-                        store(simd, scaled, sums, at);
+                        store(scaled, sums, at);
                         magnitude += scaled.abs();
                         if channel < ballot.weight_channels() {
                             total += scaled;
@@ -127,7 +127,7 @@ impl Scratch {
             for channel in 0..ballot.channels() {
                 let mut least = splat(simd, f64::INFINITY);
                 for sums in sums.chunks_exact(step) {
-                    for at in offsets(simd, columns) {
+                    for at in offsets(columns) {
                         least = least.min(load_or(simd, &sums[channel * NODES..][..columns], at, f64::INFINITY).abs());
                     }
                 }
@@ -144,10 +144,10 @@ impl Scratch {
         dispatch!(level, simd => for (row, alpha_size) in coefficients.chunks_exact(self.strictness.len() * NODES).zip(&mut alpha_sizes) {
             let mut largest = splat(simd, 0.0);
             for (line, &strictness) in row.chunks_exact(NODES).zip(&self.strictness) {
-                for at in offsets(simd, NODES) {
+                for at in offsets(NODES) {
                     let size = load(simd, line, at).abs() * strictness;
                     largest = largest.max(size);
-                    store(simd, size.max(load(simd, &beta_sizes, at)), &mut beta_sizes, at);
+                    store(size.max(load(simd, &beta_sizes, at)), &mut beta_sizes, at);
                 }
             }
             *alpha_size = largest.reduce_max();
@@ -215,8 +215,8 @@ fn levelling(level: Level, panel: &Panel, weight: impl Fn(usize) -> f64) -> [f64
     }
     let slope = (weight(0) / weight(NODES - 1)).ln() / 2.0;
     let mut factors = [0.0; NODES];
-    dispatch!(level, simd => for at in offsets(simd, NODES) {
-        store(simd, exp(simd, load(simd, &*UNIT_NODES, at) * slope), &mut factors, at);
+    dispatch!(level, simd => for at in offsets(NODES) {
+        store(exp(simd, load(simd, &*UNIT_NODES, at) * slope), &mut factors, at);
     });
     factors
 }

@@ -23,7 +23,7 @@ use crate::ballot::{Ballot, Candidate, Tally};
 use crate::control::Spares;
 use crate::error::Result;
 use crate::limits::{self, MAX_CANDIDATES, require_memory, require_parameters, require_within};
-use crate::simd::WIDTH;
+use crate::simd::{LANES, WIDTH};
 use crate::voters::Walk;
 use crate::{Control, Kernel, Loss, Normalizer};
 use sink::{Block, LossSink, PredictionSink, Sink};
@@ -293,7 +293,7 @@ struct Scratch {
 impl Method<'_> {
     /// The step between rows of totals, which leaves room for a last, partial vector.
     fn stride(&self) -> usize {
-        self.betas.len() + WIDTH / 2
+        self.betas.len() + LANES
     }
 
     fn approximates(&self) -> bool {

@@ -19,6 +19,9 @@ const MAX_PARTIAL_SUMS: usize = 1 << 20;
 /// Voters whose powers are held in cache at once.
 const BATCH: usize = 48;
 
+/// Counters for each cell in the sort: neighbouring voters then rarely wait for the same one.
+const QUEUES: usize = 4;
+
 /// A voter's two masses, and its place in its cell on each axis.
 type Record = [f64; 4];
 
@@ -103,7 +106,7 @@ impl Scratch {
             self.sort(level, cells, extents, ballot, segment);
             for cell in 0..counts[0] {
                 let span = self.accumulate(level, cell);
-                self.contract(level, &covers[1], segment, cell, span);
+                self.contract(level, &axes[1], &covers[1], segment, cell, span);
             }
         }
         true
@@ -131,13 +134,16 @@ impl Scratch {
             *key = row as u32 * columns + column as u32;
         });
         ends.clear();
-        ends.resize(self.shape.cells[0] * self.shape.cells[1], 0);
-        keys.iter().for_each(|&key| ends[key as usize] += 1);
+        ends.resize(self.shape.cells[0] * self.shape.cells[1] * QUEUES, 0);
+        for (voter, key) in keys.iter_mut().enumerate() {
+            *key = *key * QUEUES as u32 + (voter % QUEUES) as u32;
+            ends[*key as usize] += 1;
+        }
         let mut start = 0;
         ends.iter_mut().for_each(|end| (*end, start) = (start, start + *end));
         records.resize(count.max(records.len()), [0.0; 4]);
-        let weights = &ballot.weights[voters.clone()];
-        let masses = weights.iter().zip(ballot.values.get(voters).unwrap_or(weights));
+        let (weights, values) = ballot.mass_pair(voters);
+        let masses = weights.iter().zip(values);
         for ((&key, (&x, &y)), (&weight, &value)) in
             keys.iter().zip(xs.iter().zip(ys.iter())).zip(masses)
         {
@@ -152,9 +158,9 @@ impl Scratch {
         let Shape { cells: [_, columns], input_terms, channels, .. } = self.shape;
         let (rows, step) = (input_terms * channels, columns * NODES);
         let voters_of = |cell: usize| {
-            let key = input_cell * columns + cell;
+            let key = (input_cell * columns + cell) * QUEUES;
             key.checked_sub(1).map_or(0, |before| self.ends[before] as usize)
-                ..self.ends[key] as usize
+                ..self.ends[key + QUEUES - 1] as usize
         };
         let occupied = |cell: &usize| !voters_of(*cell).is_empty();
         let span = (0..columns).find(occupied).unwrap_or(0)
@@ -190,6 +196,7 @@ impl Scratch {
     fn contract(
         &mut self,
         level: Level,
+        axis: &Axis,
         betas: &[usize],
         segment: usize,
         input_cell: usize,
@@ -198,7 +205,7 @@ impl Scratch {
         let shape = self.shape;
         let Shape { cells: [_, columns], input_terms, channels, .. } = shape;
         for (column, &panel) in betas.iter().enumerate() {
-            let expansion = &self.expansions[1][panel];
+            let (expansion, nodes) = (&self.expansions[1][panel], axis.panels[panel].node_count());
             let live = span.end.min(expansion.live_cells).saturating_sub(span.start);
             let moments = Strided::by_rows(
                 &self.moments[span.start * NODES..],
@@ -213,7 +220,7 @@ impl Scratch {
                 moments,
                 (&expansion.coefficients[span.start * NODES * NODES..], NODES),
                 (out, NODES),
-                NODES,
+                nodes,
             );
 
             // Swapped, so that each meets the other bound of the alpha table.
@@ -227,7 +234,7 @@ impl Scratch {
                     masses,
                     (&expansion.bounds[(2 * span.start + bound) * NODES..], 2 * NODES),
                     (out, NODES),
-                    NODES,
+                    nodes,
                 );
             }
         }
@@ -268,7 +275,7 @@ impl Scratch {
             for channel in 0..step / NODES {
                 let floor = floor(channel);
                 for (sums, errors) in sums.chunks_exact(step).zip(errors.chunks_exact(step)) {
-                    for at in offsets(simd, tile.beta.node_count()) {
+                    for at in offsets(tile.beta.node_count()) {
                         let weight = total_weight(simd, sums, shape.segments, at);
                         let allowed = weight.mul_add(floor, load(simd, sums, channel * NODES + at).abs()) * TOLERANCE;
                         let over = (load(simd, errors, channel * NODES + at) - allowed).max(splat(simd, 1e-150) - weight);
@@ -297,7 +304,7 @@ fn is_quicker(
     alpha_nodes: usize,
     [alpha_panels, beta_panels]: [usize; 2],
 ) -> bool {
-    const EXPONENTIAL: usize = 20;
+    const EXPONENTIAL: usize = 25;
     const BOOKKEEPING: usize = 100;
     let line = shape.channels * NODES;
     let per_voter =

@@ -78,20 +78,17 @@ impl LossSink<'_> {
         loss: impl Fn(&[f64], usize) -> Vector<S>,
     ) {
         let share = splat(simd, self.share);
-        let whole = block.betas.len() / lanes(simd) * lanes(simd);
+        let whole = block.betas.len() / LANES * LANES;
         let spare = block.betas.len() - whole;
         let wanted = lanes_before(simd, 0, spare);
         for (alpha, sums) in block.alphas.clone().zip(block.sums.chunks(channels * block.width)) {
             let totals = &mut self.totals[alpha * self.stride + block.betas.start..];
-            for (index, totals) in totals[..whole].chunks_exact_mut(lanes(simd)).enumerate() {
-                loss(sums, index * lanes(simd))
-                    .mul_add(share, load(simd, totals, 0))
-                    .store_slice(totals);
+            for (index, totals) in totals[..whole].chunks_exact_mut(LANES).enumerate() {
+                loss(sums, index * LANES).mul_add(share, load(simd, totals, 0)).store_slice(totals);
             }
             if spare > 0 {
                 let before = load(simd, totals, whole);
                 store(
-                    simd,
                     wanted.select(loss(sums, whole).mul_add(share, before), before),
                     totals,
                     whole,

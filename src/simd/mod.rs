@@ -8,18 +8,16 @@ use std::ops::{Deref, DerefMut};
 use aligned_vec::{AVec, ConstAlign};
 pub(crate) use fearless_simd::{Level, dispatch, prelude::*};
 pub(crate) use math::{exp, ln, pow};
-pub(crate) use product::{Strided, add_product, granule, product};
+pub(crate) use product::{Strided, add_product, granule, product, register};
 
-/// The widest vector of floats that `S` has.
-pub(crate) type Vector<S> = <S as Simd>::f64s;
+/// Floats in a [`Vector`].
+pub(crate) const LANES: usize = 8;
 
-/// A width that every instruction set covers with an even number of vectors.
+/// One register with AVX-512. Elsewhere it is several, whose dependency chains then overlap.
+pub(crate) type Vector<S> = fearless_simd::f64x8<S>;
+
+/// Two vectors: the width that packed rows and tiles are padded to.
 pub(crate) const WIDTH: usize = 16;
-
-#[inline(always)]
-pub(crate) fn lanes<S: Simd>(_: S) -> usize {
-    Vector::<S>::LEN
-}
 
 #[inline(always)]
 pub(crate) fn splat<S: Simd>(simd: S, value: f64) -> Vector<S> {
@@ -28,25 +26,25 @@ pub(crate) fn splat<S: Simd>(simd: S, value: f64) -> Vector<S> {
 
 /// The offsets of the vectors that cover `len` values.
 #[inline(always)]
-pub(crate) fn offsets<S: Simd>(simd: S, len: usize) -> impl Iterator<Item = usize> {
-    (0..len.div_ceil(lanes(simd))).map(|index| index * Vector::<S>::LEN)
+pub(crate) fn offsets(len: usize) -> impl Iterator<Item = usize> {
+    (0..len.div_ceil(LANES)).map(|index| index * LANES)
 }
 
 /// Which lanes of the vector at offset `at` lie before `end`.
 #[inline(always)]
-pub(crate) fn lanes_before<S: Simd>(simd: S, at: usize, end: usize) -> S::mask64s {
+pub(crate) fn lanes_before<S: Simd>(simd: S, at: usize, end: usize) -> fearless_simd::mask64x8<S> {
     load(simd, &[0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0], 0).simd_lt(end as f64 - at as f64)
 }
 
 #[inline(always)]
 pub(crate) fn load<S: Simd>(simd: S, values: &[f64], at: usize) -> Vector<S> {
-    Vector::<S>::from_slice(simd, &values[at..at + lanes(simd)])
+    Vector::<S>::from_slice(simd, &values[at..at + LANES])
 }
 
 /// Like [`load`], with `fill` in the lanes past the end.
 #[inline(always)]
 pub(crate) fn load_or<S: Simd>(simd: S, values: &[f64], at: usize, fill: f64) -> Vector<S> {
-    match values.get(at..at + lanes(simd)) {
+    match values.get(at..at + LANES) {
         Some(whole) => Vector::<S>::from_slice(simd, whole),
         None => Vector::<S>::from_fn(
             simd,
@@ -58,12 +56,12 @@ pub(crate) fn load_or<S: Simd>(simd: S, values: &[f64], at: usize, fill: f64) ->
 
 /// Stores the lanes that fit in `values`.
 #[inline(always)]
-pub(crate) fn store<S: Simd>(simd: S, vector: Vector<S>, values: &mut [f64], at: usize) {
-    match values.get_mut(at..at + lanes(simd)) {
+pub(crate) fn store<S: Simd>(vector: Vector<S>, values: &mut [f64], at: usize) {
+    match values.get_mut(at..at + LANES) {
         Some(whole) => vector.store_slice(whole),
         None => {
             let spilled = vector;
-            for lane in 0..lanes(simd) {
+            for lane in 0..LANES {
                 if let Some(value) = values.get_mut(at + lane) {
                     *value = spilled[lane];
                 }
@@ -74,17 +72,17 @@ pub(crate) fn store<S: Simd>(simd: S, vector: Vector<S>, values: &mut [f64], at:
 
 pub(crate) fn dot(level: Level, left: &[f64], right: &[f64]) -> f64 {
     dispatch!(level, simd => {
-        let mut sums = [splat(simd, 0.0); 4];
-        let step = 4 * lanes(simd);
+        let mut sums = [splat(simd, 0.0); 2];
+        let step = 2 * LANES;
         for (left, right) in left.chunks_exact(step).zip(right.chunks_exact(step)) {
             for (index, sum) in sums.iter_mut().enumerate() {
-                let at = index * lanes(simd);
+                let at = index * LANES;
                 *sum = load(simd, left, at).mul_add(load(simd, right, at), *sum);
             }
         }
         let done = left.len() / step * step;
         let tail: f64 = left[done..].iter().zip(&right[done..]).map(|(a, b)| a * b).sum();
-        ((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum() + tail
+        (sums[0] + sums[1]).reduce_sum() + tail
     })
 }
 
@@ -93,7 +91,7 @@ pub(crate) fn extent(level: Level, values: &[f64]) -> (f64, f64) {
     let first = values.first().copied().unwrap_or(0.0);
     dispatch!(level, simd => {
         let (mut least, mut greatest) = (splat(simd, first), splat(simd, first));
-        for at in offsets(simd, values.len()) {
+        for at in offsets(values.len()) {
             let vector = load_or(simd, values, at, first);
             (least, greatest) = (least.min(vector), greatest.max(vector));
         }

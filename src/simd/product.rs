@@ -1,6 +1,6 @@
 //! Products of small matrices that already sit in cache, so nothing is packed.
 
-use super::{Level, Vector, dispatch, lanes, splat};
+use super::{LANES, Level, dispatch};
 use fearless_simd::prelude::*;
 
 /// The left factor: `rows` x `depth`, with a step between rows and one along the depth.
@@ -23,9 +23,15 @@ impl<'a> Strided<'a> {
     }
 }
 
-/// Products write columns in multiples of this.
+/// A number of columns that products and vectors both divide.
 pub(crate) fn granule(level: Level) -> usize {
-    dispatch!(level, simd => 2 * lanes(simd))
+    dispatch!(level, simd => 2 * register(simd)).max(LANES)
+}
+
+/// Floats in one register.
+#[inline(always)]
+pub(crate) fn register<S: Simd>(_: S) -> usize {
+    S::f64s::LEN
 }
 
 /// `out = left * right`. `right` and `out` are row-major, each given with its step between rows.
@@ -58,7 +64,7 @@ fn multiply<S: Simd, const ADD: bool>(
     (out, out_step): (&mut [f64], usize),
     columns: usize,
 ) {
-    for column in (0..columns).step_by(2 * lanes(simd)) {
+    for column in (0..columns).step_by(2 * register(simd)) {
         let right = (right.0.get(column..).unwrap_or_default(), right.1);
         let mut row = 0;
         while row < left.rows {
@@ -73,7 +79,7 @@ fn multiply<S: Simd, const ADD: bool>(
     }
 }
 
-/// `ROWS` x 2 vectors of the product, held in registers. Returns `ROWS`.
+/// `ROWS` x 2 registers of the product, held in registers. Returns `ROWS`.
 #[inline(always)]
 fn tile<S: Simd, const ADD: bool, const ROWS: usize>(
     simd: S,
@@ -82,8 +88,8 @@ fn tile<S: Simd, const ADD: bool, const ROWS: usize>(
     (right, right_step): (&[f64], usize),
     (out, out_step): (&mut [f64], usize),
 ) -> usize {
-    let width = lanes(simd);
-    let mut sums = [[splat(simd, 0.0); 2]; ROWS];
+    let width = register(simd);
+    let mut sums = [[S::f64s::splat(simd, 0.0); 2]; ROWS];
     if let Some(last) = left.depth.checked_sub(1) {
         let factors = &left.values[first_row * left.row_step..];
         assert!((ROWS - 1) * left.row_step + last * left.depth_step < factors.len());
@@ -91,8 +97,8 @@ fn tile<S: Simd, const ADD: bool, const ROWS: usize>(
         for k in 0..left.depth {
             // SAFETY: the second assertion covers the largest `k`.
             let pair = unsafe { right.get_unchecked(k * right_step..k * right_step + 2 * width) };
-            let low = Vector::<S>::from_slice(simd, &pair[..width]);
-            let high = Vector::<S>::from_slice(simd, &pair[width..]);
+            let low = S::f64s::from_slice(simd, &pair[..width]);
+            let high = S::f64s::from_slice(simd, &pair[width..]);
             for (row, sum) in sums.iter_mut().enumerate() {
                 // SAFETY: the first assertion covers the largest `row` and `k`.
                 let factor =
@@ -107,7 +113,7 @@ fn tile<S: Simd, const ADD: bool, const ROWS: usize>(
             let at = row * out_step + half * width;
             // SAFETY: the assertion above covers the largest `row` and `half`.
             let slot = unsafe { out.get_unchecked_mut(at..at + width) };
-            let sum = if ADD { sum + Vector::<S>::from_slice(simd, slot) } else { sum };
+            let sum = if ADD { sum + S::f64s::from_slice(simd, slot) } else { sum };
             sum.store_slice(slot);
         }
     }

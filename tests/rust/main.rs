@@ -1,6 +1,9 @@
 //! The crate's tests. Every fast path is compared with `oracle`.
 
 mod components;
+mod extremes;
+mod file;
+mod model;
 mod oracle;
 mod problems;
 mod search;

@@ -16,6 +16,10 @@ class Component:
     def __init__(self, **params: Any) -> None:
         vars(self).update(params)
 
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.get_params()
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name == name.strip("_")}
 
@@ -32,6 +36,15 @@ class Component:
     def __repr__(self) -> str:
         params = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
         return f"{type(self).__name__}({params})"
+
+
+class BuiltIn(Component):
+    """A misspelt parameter is an error here. Users' subclasses may still pass any they like."""
+
+    def __init__(self, **params: Any) -> None:
+        if params and type(self).__module__.startswith("mixcobra."):
+            raise TypeError(f"{type(self).__name__} has no parameter {next(iter(params))!r}")
+        super().__init__(**params)
 
 
 def overrides(component: object, base: type, *methods: str) -> bool:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from .. import _mixcobra
 from .._arrays import Floats, Labels, Outcomes, as_floats, code_labels
-from ._component import Component, overrides
+from ._component import BuiltIn, Component, overrides
 from .factory import BaseFactory
 
 __all__ = [
@@ -59,7 +59,7 @@ class AggregatorFactory(BaseFactory[BaseAggregator]):
 
 
 @AggregatorFactory.register("weighted_mean", "wm")
-class WeightedMeanAggregator(BaseAggregator):
+class WeightedMeanAggregator(BuiltIn, BaseAggregator):
     """`sum(w * y) / sum(w)`. Zero weights give `fallback`, or else the plain mean."""
 
     def aggregate(
@@ -92,7 +92,7 @@ class WeightedMeanAggregator(BaseAggregator):
 
 
 @AggregatorFactory.register("weighted_vote", "wv")
-class WeightedVoteAggregator(BaseAggregator):
+class WeightedVoteAggregator(BuiltIn, BaseAggregator):
     """The class with the most weight; the first in sorted order on a tie.
 
     Zero weights give `fallback`, or else an unweighted vote.

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import _mixcobra
 from .._arrays import Floats, Named, as_floats
-from ._component import Component, overrides
+from ._component import BuiltIn, Component, overrides
 from .factory import BaseFactory
 
 __all__ = [
@@ -47,7 +47,7 @@ class FunctionDistance(BaseDistance):
         return as_floats(self.function(x, y, **self.arguments), "the distance's result")
 
 
-class _RustDistance(BaseDistance):
+class _RustDistance(BuiltIn, BaseDistance):
     _name: str
 
     def _named(self) -> Named:

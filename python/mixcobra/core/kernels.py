@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .. import _mixcobra
 from .._arrays import Floats, Named, as_floats
-from ._component import Component, overrides
+from ._component import BuiltIn, Component, overrides
 from .factory import BaseFactory
 
 __all__ = [
@@ -60,7 +60,7 @@ class FunctionKernel(BaseKernel):
         return as_floats(self.function(D, **self.arguments), "the kernel's result")
 
 
-class _RustKernel(BaseKernel):
+class _RustKernel(BuiltIn, BaseKernel):
     _name: str
 
     def _named(self) -> Named:

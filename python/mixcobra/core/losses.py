@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from .. import _mixcobra
 from .._arrays import Floats, Named, as_floats, code_labels
-from ._component import Component, overrides
+from ._component import BuiltIn, Component, overrides
 from .factory import BaseFactory
 
 __all__ = [
@@ -51,7 +51,7 @@ class FunctionLoss(BaseLoss):
         return self.function(y_true, y_pred, **self.arguments)
 
 
-class _RustLoss(BaseLoss):
+class _RustLoss(BuiltIn, BaseLoss):
     response = "proba"
     _name: str
 

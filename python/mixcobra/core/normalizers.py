@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from .. import _mixcobra
 from .._arrays import Floats, as_floats
-from ._component import Component, overrides
+from ._component import BuiltIn, Component, overrides
 from .factory import BaseFactory
 
 __all__ = [
@@ -39,7 +39,7 @@ class NormalizerFactory(BaseFactory[BaseNormalizer]):
     """The registry of normalizers."""
 
 
-class _RustNormalizer(BaseNormalizer):
+class _RustNormalizer(BuiltIn, BaseNormalizer):
     """`(x - center_) / spread_`, and 0 in a constant column."""
 
     _name: str

@@ -28,13 +28,15 @@ _SPEEDS: dict[str, Callable[[int], float]] = {
     "exp": lambda step: math.exp(min(step - 1, 100)),
 }
 _GROWTH, _SHRINKAGE = 3.0, 0.25
+#: The steps over which a search that barely gains is given up.
+_PATIENCE = 15
 
 
 class BaseGradientOptimizer(BaseOptimizer):
     """Takes steps that lower the score, and retries the others with a smaller rate.
 
     The first step is `learning_rate` long. The rate grows after each success, times the `speed`
-    schedule. The search ends when a step changes the score by less than `tol`. Without
+    schedule. The search ends when steps change the score by less than `tol`. Without
     `init_param` it starts from the best of `n_tries` points in `init_range`.
     """
 
@@ -101,21 +103,24 @@ class BaseGradientOptimizer(BaseOptimizer):
         unit = float(np.linalg.norm(grad))
         history = [{"iter": 0, "x": x, "score": score, "grad": grad, "lr": 0.0}]
         state: State = {}
-        rate = float(self.learning_rate)
+        rate, change, quiet_steps, bests = float(self.learning_rate), 0.0, 0, [score]
         for step in range(1, self.max_iter + 1 if 0 < unit < math.inf else 0):
             lr = rate * _SPEEDS[self.speed](step)
             trial, state = self.step(x, lr, grad / unit, state)
             trial_score = float(objective(trial))
             history.append({"iter": step, "x": trial, "score": trial_score, "grad": grad, "lr": lr})
-            change = abs(trial_score - score)
+            previous, change = change, abs(trial_score - score)
             if trial_score < score:
                 x, score, rate = trial, trial_score, min(rate * _GROWTH, 1e30)
                 grad = self.gradient(objective, x, grad_fn)
             else:
                 state, rate = {}, rate * _SHRINKAGE
-            # A short first step changes little without being near the optimum.
-            settled = change <= self.tol and (step > 3 or change == 0)
-            if settled or not np.isfinite(grad).all():
+            # Small changes that still grow only show a small rate, and one small change may be a
+            # step across a valley.
+            quiet_steps = quiet_steps + 1 if change <= min(self.tol, previous) else 0
+            bests.append(score)
+            crawling = step > _PATIENCE and bests[-_PATIENCE] - score < _PATIENCE**2 * self.tol
+            if quiet_steps >= len(x) ** 2 or crawling or not np.isfinite(grad).all():
                 break
         return {"x": x, "score": score, "history": history}
 

@@ -1,0 +1,185 @@
+"""Life inside other people's programs: forks, signals, threads and memory caps."""
+
+import io
+import os
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from helpers import problem, quick, scores
+from mixcobra import _mixcobra, _progress
+from numpy.testing import assert_array_equal
+from sklearn.model_selection import cross_val_score
+from threadpoolctl import threadpool_info, threadpool_limits
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and /proc")
+PRELUDE = """
+import os, resource, signal, threading, time
+import numpy as np
+from helpers import *
+"""
+
+
+def run(script):
+    command = [sys.executable, "-W", "ignore", "-c", PRELUDE + textwrap.dedent(script)]
+    done = subprocess.run(
+        command, cwd=Path(__file__).parent, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@linux_only
+def test_a_forked_child_fits_the_same_numbers():
+    assert run("""
+        X, y, P = problem(1500)
+        expected = scores(quick().fit(X, y, pred_features=P))
+        if os.fork() == 0:
+            signal.alarm(60)
+            os._exit(0 if (scores(quick().fit(X, y, pred_features=P)) == expected).all() else 1)
+        print(os.wait()[1])
+    """) == ["0"]
+
+
+@linux_only
+def test_sigint_stops_a_search_and_a_prediction_and_later_fits_work():
+    # Each job would take minutes, so ending at all shows that the signal got through.
+    assert run("""
+        X, y, P = problem(300_000)
+        model = MIX(alpha_list=1, beta_list=1, cv=[(np.arange(1, len(y)), [0])]).fit(X, y, pred_features=P)
+        jobs = [lambda kernel=kernel: MIX(kernel=kernel).fit(X, y, pred_features=P) for kernel in ("rbf", "cauchy", "biweight")]
+        for job in [*jobs, lambda: model.predict(np.tile(X, (8, 1)), np.tile(P, (8, 1)))]:
+            threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            try:
+                job()
+            except KeyboardInterrupt:
+                print("stopped")
+        print(quick().fit(X[:200], y[:200]).score(X[:200], y[:200]) > 0.5)
+    """) == ["stopped"] * 4 + ["True"]
+
+
+@linux_only
+def test_a_memory_cap_ends_in_an_exception_never_an_abort():
+    outcomes = run("""
+        X, y, P = problem(400_000)
+        few = [(np.arange(16, len(y)), np.arange(16))]
+        grid = np.linspace(0, 1, 3000)
+        jobs = [
+            lambda: MIX(cv=few, max_iter=40).fit(X, y, pred_features=P).predict(X[:40], P[:40]),
+            lambda: MIX(alpha_list=grid, beta_list=grid).fit(X[:10], y[:10], pred_features=P[:10]),
+            lambda: mixcobra.core.EuclideanDistance().matrix(X[:6000], X[:6000]),
+        ]
+        quick().fit(X[:500], y[:500], pred_features=P[:500])
+        for spare in [*range(0, 200, 8), *range(200, 1000, 100)]:
+            for job in jobs:
+                used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+                resource.setrlimit(resource.RLIMIT_AS, (used + (spare + 2) * 2**20, -1))
+                try:
+                    outcome = job() is not None
+                except MemoryError:
+                    outcome = False
+                resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+                print(outcome)
+    """)
+    assert set(outcomes) == {"True", "False"}
+
+
+def threads_seen(work):
+    """The most threads that this process had, beyond its usual ones, while `work` ran."""
+    counts, done = [], threading.Event()
+
+    def watch():
+        while not done.wait(0.002):
+            counts.append(len(os.listdir("/proc/self/task")))
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    usual = len(os.listdir("/proc/self/task"))
+    work()
+    done.set()
+    watcher.join()
+    return max(counts) - usual
+
+
+@linux_only
+def test_a_threadpoolctl_limit_holds_and_changes_no_bit():
+    X, y, P = problem(2500)
+    usual, models = _mixcobra.thread_count(), {}
+    for limit in (1, 5):
+        models[limit] = quick(max_iter=100)
+        with threadpool_limits(limit, "mixcobra"):
+            assert (
+                threads_seen(lambda limit=limit: models[limit].fit(X, y, pred_features=P)) == limit
+            )
+    assert_array_equal(scores(models[1]), scores(models[5]))
+    with threadpool_limits(1):
+        assert [
+            pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "mixcobra"
+        ] == [1]
+    assert _mixcobra.thread_count() == usual
+
+
+def test_workers_and_environment_variables_cap_the_threads(monkeypatch):
+    monkeypatch.delenv("RAYON_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+
+    def threads(*_):
+        from mixcobra import _mixcobra
+
+        return _mixcobra.thread_count()
+
+    counts = cross_val_score(quick(), *problem(60)[:2], scoring=threads, cv=2, n_jobs=2)
+    assert (counts <= max(os.cpu_count() // 2, 1)).all()
+    if sys.platform != "win32":
+        monkeypatch.setenv("OMP_NUM_THREADS", "3")
+        assert threads() == 3
+        monkeypatch.setenv("RAYON_NUM_THREADS", "7")
+        assert threads() == 7
+
+
+def test_overrides_from_four_threads_do_not_race():
+    X, y, P = problem(800)
+    model = quick().fit(X, y, pred_features=P)
+    alphas = [0.1, 1, 3, 9] * 4
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda alpha: model.predict(X, P, alpha=alpha), alphas))
+    assert_array_equal(found, [model.predict(X, P, alpha=alpha) for alpha in alphas])
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.mark.parametrize(
+    ("stream", "delay", "show", "expected"),
+    [
+        (Terminal, 0, True, True),
+        (Terminal, 0, False, False),
+        (Terminal, 600, True, False),
+        (io.StringIO, 0, True, False),
+    ],
+)
+def test_the_bar_shows_only_on_a_terminal_after_a_while(stream, delay, show, expected, monkeypatch):
+    def slow(x, y):
+        time.sleep(0.002)
+        return abs(x[:, :1] - y[:, 0])
+
+    monkeypatch.setattr(_progress, "_DELAY_SECONDS", delay)
+    monkeypatch.setattr(sys, "stderr", stream())
+    X, y, P = problem(300)
+    settings = {
+        "alpha_list": [1, 2, 3],
+        "beta_list": [1, 2],
+        "optimizer_params": {"show_process": show},
+    }
+    quick(distance=slow, **settings).fit(X, y, pred_features=P).predict(X, P)
+    written = sys.stderr.getvalue()
+    assert bool(written) == expected
+    for phrase in ("Scoring 6 candidates", "Predicting 300 rows", "left"):
+        assert (phrase in written) == expected
