@@ -51,6 +51,17 @@ pub(super) struct Panel {
 }
 
 impl Panel {
+    /// At most [`NODES`] candidates, which are their own nodes.
+    pub(super) fn short(values: &[f64], first: usize) -> Self {
+        let nodes = std::array::from_fn(|node| values[node.min(values.len() - 1)]);
+        Self {
+            points: first..first + values.len(),
+            nodes,
+            synthesis: Buffer::default(),
+            halves: None,
+        }
+    }
+
     /// Whether the nodes are the candidates, so that nothing is interpolated.
     pub(super) fn is_short(&self) -> bool {
         self.halves.is_none()
@@ -92,8 +103,7 @@ impl Axis {
         let own = &values[points.clone()];
         let (low, high) = (own[0], own[own.len() - 1]);
         let panel = if own.len() <= NODES {
-            let nodes = std::array::from_fn(|node| own.get(node).copied().unwrap_or(high));
-            Panel { points, nodes, synthesis: Buffer::default(), halves: None }
+            Panel::short(own, points.start)
         } else {
             // Sums vary on the scale of alpha itself, so panels narrow by octaves towards zero.
             let cut = if high > 2.0 * low { high / 2.0 } else { f64::midpoint(low, high) };
@@ -132,6 +142,9 @@ impl Axis {
     }
 }
 
+/// Some of a tile's nodes: for each alpha node, one bit for each beta node.
+pub(super) type Nodes = [u16; NODES];
+
 /// An alpha panel by a beta panel. Its sums are laid out `[alpha node][channel][beta node]`.
 #[derive(Clone, Copy)]
 pub(super) struct Tile<'a> {
@@ -147,4 +160,10 @@ impl Tile<'_> {
     pub(super) fn is_short(self) -> bool {
         self.alpha.is_short() && self.beta.is_short()
     }
+}
+
+/// The part of `range` from the first index that is `wanted` to the last.
+pub(super) fn trim(range: Range<usize>, wanted: impl Fn(usize) -> bool) -> Range<usize> {
+    let first = range.clone().find(|&index| wanted(index));
+    first.map_or(0..0, |first| first..range.rev().find(|&index| wanted(index)).unwrap_or(first) + 1)
 }

@@ -39,7 +39,7 @@ pub(super) fn prune<'a>(
     ballot: &'a Ballot,
     near: &'a mut Ballot,
     Scratch { gaps, kept, .. }: &mut Scratch,
-) -> (&'a Ballot, Reference) {
+) -> Result<(&'a Ballot, Reference)> {
     ballot.mix(level, Candidate { alpha: tile.alpha.middle(), beta: tile.beta.middle() }, gaps);
     let least = extent(level, gaps).0;
     let nearest = gaps.iter().position(|&distance| distance == least).unwrap_or(0);
@@ -56,7 +56,7 @@ pub(super) fn prune<'a>(
         store((du * alphas[0]).min(du * alphas[1]) + (dv * betas[0]).min(dv * betas[1]), gaps, at);
     });
     if extent(level, gaps).1 <= reach {
-        return (ballot, reference);
+        return Ok((ballot, reference));
     }
 
     kept.resize(ballot.len(), 0);
@@ -68,6 +68,10 @@ pub(super) fn prune<'a>(
             count += usize::from(gaps[voter] <= reach);
         }
         near.ends.push(count);
+    }
+    if count > near.v.capacity() {
+        // Each level of refinement holds a ballot, so their number is not known beforehand.
+        crate::limits::require_memory(8 * count)?;
     }
     let columns = [
         (&ballot.u, &mut near.u),
@@ -81,7 +85,7 @@ pub(super) fn prune<'a>(
             to.extend(kept[..count].iter().map(|&voter| from[voter]));
         }
     }
-    (near, reference)
+    Ok((near, reference))
 }
 
 /// Fills `sums` with the tile's channels.
@@ -96,16 +100,7 @@ pub(super) fn sum(
 ) -> Result<()> {
     sums.fill(0.0);
     let level = control.level;
-    let safe = |power: f64| {
-        let axes = [
-            (&ballot.u, reference.u, tile.alpha.ends()),
-            (&ballot.v, reference.v, tile.beta.ends()),
-        ];
-        axes.into_iter().all(|(distances, center, [low, high])| {
-            let (least, greatest) = extent(level, distances);
-            power * (high - low) / 2.0 * (greatest - center).max(center - least) <= SAFE_EXPONENT
-        })
-    };
+    let safe = |power| factors_are_safe(level, tile, ballot, reference, power);
     let mut factors = Factors { control, tile, ballot, reference, scratch };
     match kernel {
         _ if kernel.separates() && safe(1.0) => factors.sum_products(sums),
@@ -124,6 +119,22 @@ pub(super) fn sum(
             dispatch!(level, simd => sum_directly(simd, control, kernel, tile, ballot, reference, sums))
         }
     }
+}
+
+/// Whether the [`Factors`] of a tile, raised to `power`, stay far from overflow.
+pub(super) fn factors_are_safe(
+    level: Level,
+    tile: Tile,
+    ballot: &Ballot,
+    reference: Reference,
+    power: f64,
+) -> bool {
+    let axes =
+        [(&ballot.u, reference.u, tile.alpha.ends()), (&ballot.v, reference.v, tile.beta.ends())];
+    axes.into_iter().all(|(distances, center, [low, high])| {
+        let (least, greatest) = extent(level, distances);
+        power * (high - low) / 2.0 * (greatest - center).max(center - least) <= SAFE_EXPONENT
+    })
 }
 
 /// `exp(-D)`, relative to the reference voter's, as one factor for each axis.

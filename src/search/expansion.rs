@@ -10,7 +10,7 @@ const MAX_TERMS: usize = 16;
 /// A weight below `exp(-120)` on a whole cell is replaced by zero, and counted as error.
 const VANISHED: f64 = 120.0;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Cells {
     /// Monomials on each cell.
     pub(super) terms: usize,

@@ -268,7 +268,7 @@ impl Grid {
         let method = Method { kernel: self.kernel, alphas, betas, smooth };
         // A thread holds one sum of losses for each level of the tree of blocks.
         let totals = alphas.len() * method.stride() * (validation.len().ilog2() as usize + 1);
-        let scratch = 3 * voters.walk_memory() + 4096 * voters.targets.outputs() + (2 << 20);
+        let scratch = 3 * voters.walk_memory() + 4096 * voters.targets.outputs() + (5 << 20);
         require_memory((totals + scratch) * control.workers(validation.len()))?;
         Ok(method)
     }

@@ -4,9 +4,11 @@
 //! does not depend on the grid. Two products with the [`Expansion`] tables then give every node,
 //! and two far smaller ones give a bound on each node's error.
 
+use std::ops::Range;
+
 use fearless_simd::f64x4;
 
-use super::axis::{Axis, NODES, Tile};
+use super::axis::{Axis, NODES, Nodes, Panel, Tile, trim};
 use super::expansion::{Cells, Expansion};
 use super::interpolate::TOLERANCE;
 use crate::ballot::Ballot;
@@ -14,8 +16,8 @@ use crate::simd::*;
 
 /// Rows that span more cells than this on an axis are summed exactly instead.
 const MAX_CELLS: usize = 128;
-/// The most floats of half-finished sums that a thread holds.
-const MAX_PARTIAL_SUMS: usize = 1 << 20;
+/// The most floats of moments that a thread holds.
+const MAX_MOMENTS: usize = 1 << 21;
 /// Voters whose powers are held in cache at once.
 const BATCH: usize = 48;
 
@@ -37,36 +39,47 @@ pub(super) struct Scratch {
     records: Vec<Record>,
     input_powers: Buffer,
     prediction_powers: Buffer,
-    /// For one input cell: `[input power][channel][prediction cell][prediction power]`
+    /// `[segment][input cell]`: the prediction cells from the first to the last that holds a voter.
+    spans: Vec<Range<usize>>,
+    /// `[segment][input cell][input power][channel][cell in the span][prediction power]`
     moments: Buffer,
-    /// For one input cell: `[channel][prediction cell]`, the summed size of the masses.
+    /// `[segment][input cell][channel][cell in the span]`: the summed size of the masses.
     masses: Buffer,
-    /// `[beta panel][segment][input cell][input power][channel][beta node]`
-    partial_sums: Buffer,
-    /// `[beta panel][segment][input cell][size, error][channel][beta node]`
-    partial_bounds: Buffer,
+    /// One for each beta panel.
+    partials: Vec<Partial>,
     errors: Buffer,
+}
+
+/// The moments, summed over the prediction cells at one beta panel's nodes.
+#[derive(Default)]
+struct Partial {
+    /// Whether it belongs to the current row.
+    current: bool,
+    /// `[segment][input cell][input power][channel][beta node]`
+    sums: Buffer,
+    /// `[segment][input cell][size, error][channel][beta node]`
+    bounds: Buffer,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Shape {
-    /// Cells on each axis.
-    cells: [usize; 2],
-    input_terms: usize,
+    cells: [Cells; 2],
+    /// The cells that the row's distances span on each axis.
+    counts: [usize; 2],
     segments: usize,
     /// Channels in a segment.
     channels: usize,
 }
 
 impl Shape {
-    /// Where the `lines` lines of an input cell start in the partial sums or bounds.
-    fn offset(self, column: usize, segment: usize, cell: usize, lines: usize) -> usize {
-        ((column * self.segments + segment) * self.cells[0] + cell) * lines * self.channels * NODES
+    /// Lines of moments in one input cell.
+    fn lines(self) -> usize {
+        self.cells[0].terms * self.channels
     }
 }
 
 impl Scratch {
-    /// Does the work that all tiles of a row share, unless exact sums would be quicker.
+    /// Computes a row's moments, unless exact sums on the `covers` would be quicker.
     pub(super) fn expand(
         &mut self,
         level: Level,
@@ -78,15 +91,16 @@ impl Scratch {
         let cells = [Cells::of_inputs(axes[0].largest), Cells::of_predictions(axes[1].largest)];
         let counts = [0, 1].map(|axis| cells[axis].locate(extents[axis].1 - extents[axis].0).0 + 1);
         let shape = Shape {
-            cells: counts,
-            input_terms: cells[0].terms,
+            cells,
+            counts,
             segments: ballot.ends.len(),
             channels: ballot.channels_per_segment(),
         };
-        let partial_size = shape.offset(covers[1].len(), 0, 0, shape.input_terms);
+        let size =
+            shape.segments * counts[0] * shape.lines() * NODES * counts[1].max(2 * covers[1].len());
         let alpha_nodes = covers[0].iter().map(|&panel| axes[0].panels[panel].node_count()).sum();
         let usable = counts[0].max(counts[1]) <= MAX_CELLS
-            && partial_size <= MAX_PARTIAL_SUMS
+            && size <= MAX_MOMENTS
             && ballot.len() <= u32::MAX as usize
             && axes.iter().all(|axis| axis.largest == 0.0 || axis.largest.is_normal());
         if !usable || !is_quicker(shape, ballot.len(), alpha_nodes, covers.each_ref().map(Vec::len))
@@ -94,35 +108,29 @@ impl Scratch {
             return false;
         }
         self.shape = shape;
-        for (axis, expansions) in self.expansions.iter_mut().enumerate() {
-            expansions.resize_with(axes[axis].panels.len(), Expansion::default);
-            for &panel in &covers[axis] {
-                expansions[panel].extend(cells[axis], &axes[axis].panels[panel], counts[axis]);
-            }
+        for (expansions, axis) in self.expansions.iter_mut().zip(axes) {
+            expansions.resize_with(axis.panels.len(), Expansion::default);
         }
-        self.partial_sums.take(partial_size);
-        self.partial_bounds.take(shape.offset(covers[1].len(), 0, 0, 2));
+        self.partials.resize_with(axes[1].panels.len(), Partial::default);
+        self.partials.iter_mut().for_each(|partial| partial.current = false);
+        self.spans.clear();
+        let mut cells_before = 0;
         for segment in 0..shape.segments {
-            self.sort(level, cells, extents, ballot, segment);
+            self.sort(level, extents, ballot, segment);
             for cell in 0..counts[0] {
-                let span = self.accumulate(level, cell);
-                self.contract(level, &axes[1], &covers[1], segment, cell, span);
+                let span = self.accumulate(level, cell, cells_before);
+                cells_before += span.len();
+                self.spans.push(span);
             }
         }
         true
     }
 
     /// A counting sort of one segment's voters by cell.
-    fn sort(
-        &mut self,
-        level: Level,
-        cells: [Cells; 2],
-        extents: [(f64, f64); 2],
-        ballot: &Ballot,
-        segment: usize,
-    ) {
+    fn sort(&mut self, level: Level, extents: [(f64, f64); 2], ballot: &Ballot, segment: usize) {
+        let cells = self.shape.cells;
         let voters = ballot.segment(segment);
-        let (count, columns) = (voters.len(), self.shape.cells[1] as u32);
+        let (count, columns) = (voters.len(), self.shape.counts[1] as u32);
         let Self { keys, places: [xs, ys], ends, records, .. } = self;
         keys.resize(count, 0);
         xs.resize(count, 0.0);
@@ -134,7 +142,7 @@ impl Scratch {
             *key = row as u32 * columns + column as u32;
         });
         ends.clear();
-        ends.resize(self.shape.cells[0] * self.shape.cells[1] * QUEUES, 0);
+        ends.resize(self.shape.counts[0] * self.shape.counts[1] * QUEUES, 0);
         for (voter, key) in keys.iter_mut().enumerate() {
             *key = *key * QUEUES as u32 + (voter % QUEUES) as u32;
             ends[*key as usize] += 1;
@@ -153,37 +161,40 @@ impl Scratch {
         }
     }
 
-    /// The moments of one input cell. Returns the span of prediction cells that hold voters.
-    fn accumulate(&mut self, level: Level, input_cell: usize) -> std::ops::Range<usize> {
-        let Shape { cells: [_, columns], input_terms, channels, .. } = self.shape;
-        let (rows, step) = (input_terms * channels, columns * NODES);
+    /// Appends the moments of one input cell. Returns its span of prediction cells.
+    fn accumulate(&mut self, level: Level, input_cell: usize, cells_before: usize) -> Range<usize> {
+        let Shape { counts: [_, columns], cells: [Cells { terms, .. }, _], channels, .. } =
+            self.shape;
         let voters_of = |cell: usize| {
             let key = (input_cell * columns + cell) * QUEUES;
             key.checked_sub(1).map_or(0, |before| self.ends[before] as usize)
                 ..self.ends[key + QUEUES - 1] as usize
         };
-        let occupied = |cell: &usize| !voters_of(*cell).is_empty();
-        let span = (0..columns).find(occupied).unwrap_or(0)
-            ..(0..columns).rfind(occupied).map_or(0, |last| last + 1);
-        let (moments, masses) = (self.moments.take(rows * step), self.masses.zeroed(2 * columns));
+        let span = trim(0..columns, |cell| !voters_of(cell).is_empty());
+        let (lines, step, cells_after) =
+            (self.shape.lines(), span.len() * NODES, cells_before + span.len());
+        let moments =
+            &mut self.moments.take(cells_after * lines * NODES)[cells_before * lines * NODES..];
+        let masses = &mut self.masses.take(2 * cells_after)[2 * cells_before..];
+        masses.fill(0.0);
         let (left, right) =
-            (self.input_powers.take(BATCH * rows), self.prediction_powers.take(BATCH * NODES));
-        for cell in span.clone() {
-            let (records, out) = (&self.records[voters_of(cell)], &mut moments[cell * NODES..]);
+            (self.input_powers.take(BATCH * lines), self.prediction_powers.take(BATCH * NODES));
+        for (place, cell) in span.clone().enumerate() {
+            let (records, out) = (&self.records[voters_of(cell)], &mut moments[place * NODES..]);
             if records.is_empty() {
                 out.chunks_mut(step).for_each(|line| line[..NODES].fill(0.0));
             }
             for (index, records) in records.chunks(BATCH).enumerate() {
-                let sizes = dispatch!(level, simd => match (input_terms, channels) {
+                let sizes = dispatch!(level, simd => match (terms, channels) {
                     (1, _) => powers::<_, 0>(simd, records, left, right),
                     (_, 1) => powers::<_, 1>(simd, records, left, right),
                     _ => powers::<_, 2>(simd, records, left, right),
                 });
-                masses[cell] += sizes[0];
-                masses[columns + cell] += sizes[1];
-                let left = match input_terms {
-                    1 => Strided::by_columns(records.as_flattened(), rows, records.len(), 4),
-                    _ => Strided::by_columns(left, rows, records.len(), rows),
+                masses[place] += sizes[0];
+                masses[span.len() + place] += sizes[1];
+                let left = match terms {
+                    1 => Strided::by_columns(records.as_flattened(), lines, records.len(), 4),
+                    _ => Strided::by_columns(left, lines, records.len(), lines),
                 };
                 let multiply = if index == 0 { product } else { add_product };
                 multiply(level, left, (right, NODES), (out, step), NODES);
@@ -192,43 +203,42 @@ impl Scratch {
         span
     }
 
-    /// Sums one input cell's moments over the prediction cells, at every beta node.
-    fn contract(
-        &mut self,
-        level: Level,
-        axis: &Axis,
-        betas: &[usize],
-        segment: usize,
-        input_cell: usize,
-        span: std::ops::Range<usize>,
-    ) {
-        let shape = self.shape;
-        let Shape { cells: [_, columns], input_terms, channels, .. } = shape;
-        for (column, &panel) in betas.iter().enumerate() {
-            let (expansion, nodes) = (&self.expansions[1][panel], axis.panels[panel].node_count());
+    /// Makes a beta panel's [`Partial`] current.
+    fn contract(&mut self, level: Level, panel: &Panel, index: usize) {
+        let (shape, partial, expansion) =
+            (self.shape, &mut self.partials[index], &mut self.expansions[1][index]);
+        if std::mem::replace(&mut partial.current, true) {
+            return;
+        }
+        expansion.extend(shape.cells[1], panel, shape.counts[1]);
+        let (lines, width, nodes) = (shape.lines(), shape.channels * NODES, panel.node_count());
+        let sums =
+            partial.sums.take(self.spans.len() * lines * NODES).chunks_exact_mut(lines * NODES);
+        let bounds = partial.bounds.take(self.spans.len() * 2 * width).chunks_exact_mut(2 * width);
+        let mut cells_before = 0;
+        for (span, (sums, bounds)) in self.spans.iter().zip(sums.zip(bounds)) {
             let live = span.end.min(expansion.live_cells).saturating_sub(span.start);
             let moments = Strided::by_rows(
-                &self.moments[span.start * NODES..],
-                input_terms * channels,
+                &self.moments[cells_before * lines * NODES..],
+                lines,
                 live * NODES,
-                columns * NODES,
+                span.len() * NODES,
             );
-            let out =
-                &mut self.partial_sums[shape.offset(column, segment, input_cell, input_terms)..];
             product(
                 level,
                 moments,
                 (&expansion.coefficients[span.start * NODES * NODES..], NODES),
-                (out, NODES),
+                (sums, NODES),
                 nodes,
             );
-
             // Swapped, so that each meets the other bound of the alpha table.
-            let masses =
-                Strided::by_rows(&self.masses[span.start..], channels, span.len(), columns);
-            for (slot, bound) in [1, 0].into_iter().enumerate() {
-                let out = &mut self.partial_bounds
-                    [shape.offset(column, segment, input_cell, 2) + slot * channels * NODES..];
+            let masses = Strided::by_rows(
+                &self.masses[2 * cells_before..],
+                shape.channels,
+                span.len(),
+                span.len(),
+            );
+            for (out, bound) in bounds.chunks_exact_mut(width).zip([1, 0]) {
                 product(
                     level,
                     masses,
@@ -237,54 +247,59 @@ impl Scratch {
                     nodes,
                 );
             }
+            cells_before += span.len();
         }
     }
 
-    /// Fills `sums` for the tile of an alpha panel and the `column`-th beta panel of the cover.
-    /// False if the error bound is too large at some node.
+    /// Fills `sums` for the tile of two `panels`. Returns the nodes whose error bound is too large.
     pub(super) fn sum(
         &mut self,
         level: Level,
         tile: Tile,
-        [alpha, column]: [usize; 2],
+        panels: [usize; 2],
         floor: &dyn Fn(usize) -> f64,
         sums: &mut [f64],
-    ) -> bool {
-        let shape = self.shape;
-        let expansion = &self.expansions[0][alpha];
+    ) -> Nodes {
+        self.contract(level, tile.beta, panels[1]);
+        let (shape, partial, expansion) =
+            (self.shape, &self.partials[panels[1]], &mut self.expansions[0][panels[0]]);
+        expansion.extend(shape.cells[0], tile.alpha, shape.counts[0]);
         let (rows, width) = (tile.alpha.node_count(), shape.channels * NODES);
         let step = shape.segments * width;
         let errors = self.errors.take(sums.len());
-        let depth = shape.cells[0].min(expansion.live_cells) * shape.input_terms;
+        let depth = shape.counts[0].min(expansion.live_cells) * shape.cells[0].terms;
         for segment in 0..shape.segments {
-            let partial = &self.partial_sums[shape.offset(column, segment, 0, shape.input_terms)..];
+            let first_cell = segment * shape.counts[0];
             let coefficients = Strided::by_columns(&expansion.coefficients, rows, depth, NODES);
             product(
                 level,
                 coefficients,
-                (partial, width),
+                (&partial.sums[first_cell * shape.lines() * NODES..], width),
                 (&mut sums[segment * width..], step),
                 width,
             );
-            let partial = &self.partial_bounds[shape.offset(column, segment, 0, 2)..];
-            let bounds = Strided::by_columns(&expansion.bounds, rows, 2 * shape.cells[0], NODES);
-            product(level, bounds, (partial, width), (&mut errors[segment * width..], step), width);
+            let bounds = Strided::by_columns(&expansion.bounds, rows, 2 * shape.counts[0], NODES);
+            product(
+                level,
+                bounds,
+                (&partial.bounds[first_cell * 2 * width..], width),
+                (&mut errors[segment * width..], step),
+                width,
+            );
         }
-        dispatch!(level, simd => {
-            let mut excess = splat(simd, f64::MIN);
-            for channel in 0..step / NODES {
-                let floor = floor(channel);
-                for (sums, errors) in sums.chunks_exact(step).zip(errors.chunks_exact(step)) {
-                    for at in offsets(tile.beta.node_count()) {
-                        let weight = total_weight(simd, sums, shape.segments, at);
-                        let allowed = weight.mul_add(floor, load(simd, sums, channel * NODES + at).abs()) * TOLERANCE;
-                        let over = (load(simd, errors, channel * NODES + at) - allowed).max(splat(simd, 1e-150) - weight);
-                        excess = excess.max(lanes_before(simd, at, tile.beta.node_count()).select(over, excess));
-                    }
+        let mut doubtful = Nodes::default();
+        dispatch!(level, simd => for ((sums, errors), doubtful) in sums.chunks_exact(step).zip(errors.chunks_exact(step)).zip(&mut doubtful) {
+            for at in offsets(tile.beta.node_count()) {
+                let weight = total_weight(simd, sums, shape.segments, at);
+                let mut excess = splat(simd, 1e-150) - weight;
+                for channel in 0..step / NODES {
+                    let allowed = weight.mul_add(floor(channel), load(simd, sums, channel * NODES + at).abs()) * TOLERANCE;
+                    excess = excess.max(load(simd, errors, channel * NODES + at) - allowed);
                 }
+                *doubtful |= ((excess.simd_gt(0.0) & lanes_before(simd, at, tile.beta.node_count())).to_bitmask() as u16) << at;
             }
-            excess.reduce_max() <= 0.0
-        })
+        });
+        doubtful
     }
 }
 
@@ -310,10 +325,10 @@ fn is_quicker(
     let per_voter =
         alpha_nodes * (line + EXPONENTIAL) + alpha_panels * (NODES * EXPONENTIAL + BOOKKEEPING);
     let exact = voters * beta_panels * per_voter;
-    let per_cell = shape.cells[1] * NODES + alpha_nodes;
-    let transform =
-        shape.segments * shape.cells[0] * beta_panels * per_cell * (shape.input_terms + 2) * line;
-    voters * (shape.input_terms * line + 2 * BOOKKEEPING) + transform < exact
+    let (terms, [input_cells, prediction_cells]) = (shape.cells[0].terms, shape.counts);
+    let per_cell = (prediction_cells * NODES + alpha_nodes) * (terms + 2) * line;
+    let transform = shape.segments * input_cells * beta_panels * per_cell;
+    voters * (terms * line + 2 * BOOKKEEPING) + transform < exact
 }
 
 /// Writes each voter's `[power][channel]` masses to `left`, unless `CHANNELS` is 0, and its

@@ -1,6 +1,9 @@
 //! Smooth kernels: sum at the nodes of each tile, interpolate, and refine the tiles that fail.
 
-use super::axis::{Axis, Tile};
+use std::ops::Range;
+
+use super::axis::{Axis, NODES, Nodes, Panel, Tile, trim};
+use super::exact::Reference;
 use super::interpolate::{self, Verdict};
 use super::sink::Sink;
 use super::{exact, moments};
@@ -11,6 +14,8 @@ use crate::{Control, Kernel, Voters};
 
 /// A voter is dropped from a tile where its weight stays `exp(-50)` below another's.
 const NEGLIGIBLE_FALL: f64 = 50.0;
+
+const FEW_VOTERS: usize = 24;
 
 pub(super) struct Smooth {
     kernel: Kernel,
@@ -23,6 +28,7 @@ pub(super) struct Smooth {
 pub(super) struct Scratch {
     covers: [Vec<usize>; 2],
     sums: Buffer,
+    patch: Buffer,
     moments: moments::Scratch,
     exact: exact::Scratch,
     interpolate: interpolate::Scratch,
@@ -72,23 +78,9 @@ impl Smooth {
         let expanded = self.kernel.separates()
             && scratch.moments.expand(self.level, &self.axes, &covers, extents, ballot);
         let mut row = Row { smooth: self, floor, scratch, sink, control };
-        for (column, &beta) in covers[1].iter().enumerate() {
+        for &beta in &covers[1] {
             for &alpha in &covers[0] {
-                let tile = self.tile([alpha, beta]);
-                let Scratch { moments, sums, .. } = &mut *row.scratch;
-                if expanded
-                    && moments.sum(
-                        self.level,
-                        tile,
-                        [alpha, column],
-                        floor,
-                        sums.take(tile.size(ballot.channels())),
-                    )
-                {
-                    row.finish([alpha, beta], ballot)?;
-                } else {
-                    row.refine([alpha, beta], ballot)?;
-                }
+                row.solve([alpha, beta], ballot, expanded)?;
             }
         }
         scratch.covers = covers;
@@ -101,23 +93,44 @@ impl Smooth {
 }
 
 impl Row<'_> {
-    /// Sums a tile's nodes exactly, over the voters that matter there.
-    fn refine(&mut self, panels: [usize; 2], ballot: &Ballot) -> Result<()> {
-        self.control.check()?;
-        let Smooth { kernel, fall, level, .. } = *self.smooth;
+    /// Takes one tile to the sink. `expanded` says that the moments of `ballot` are at hand.
+    fn solve(&mut self, panels: [usize; 2], ballot: &Ballot, expanded: bool) -> Result<()> {
         let tile = self.smooth.tile(panels);
-        let mut spare = self.scratch.ballots.pop().unwrap_or_default();
-        let (near, reference) =
-            exact::prune(level, kernel, fall, tile, ballot, &mut spare, &mut self.scratch.exact);
-        let sums = self.scratch.sums.take(tile.size(ballot.channels()));
-        exact::sum(self.control, kernel, tile, near, reference, &mut self.scratch.exact, sums)?;
-        self.finish(panels, near)?;
-        self.scratch.ballots.push(spare);
-        Ok(())
+        let Scratch { moments, sums, .. } = &mut *self.scratch;
+        let sums = sums.take(tile.size(ballot.channels()));
+        let missing = match expanded {
+            true => moments.sum(self.smooth.level, tile, panels, self.floor, sums),
+            false => [u16::MAX; NODES],
+        };
+        if tile.is_short() {
+            self.patch(
+                tile,
+                [0..tile.alpha.node_count(), 0..tile.beta.node_count()],
+                &missing,
+                ballot,
+            )?;
+            self.finish(panels, ballot, false)
+        } else if missing == Nodes::default() {
+            self.finish(panels, ballot, true)
+        } else {
+            self.pruned(tile, ballot, |row, near, reference| {
+                let Scratch { sums, exact, .. } = &mut *row.scratch;
+                exact::sum(
+                    row.control,
+                    row.smooth.kernel,
+                    tile,
+                    near,
+                    reference,
+                    exact,
+                    sums.take(tile.size(near.channels())),
+                )?;
+                row.finish(panels, near, false)
+            })
+        }
     }
 
     /// Takes the node sums in `scratch.sums` to the sink, or halves the tile.
-    fn finish(&mut self, panels: [usize; 2], ballot: &Ballot) -> Result<()> {
+    fn finish(&mut self, panels: [usize; 2], ballot: &Ballot, expanded: bool) -> Result<()> {
         let tile = self.smooth.tile(panels);
         let Scratch { sums, interpolate, .. } = &mut *self.scratch;
         let sums = sums.take(tile.size(ballot.channels()));
@@ -130,9 +143,72 @@ impl Row<'_> {
         let betas = tile.beta.halves.filter(|_| rough[1]);
         for &alpha in alphas.as_ref().map_or(&panels[..1], |halves| halves) {
             for &beta in betas.as_ref().map_or(&panels[1..], |halves| halves) {
-                self.refine([alpha, beta], ballot)?;
+                self.solve([alpha, beta], ballot, expanded)?;
             }
         }
+        Ok(())
+    }
+
+    /// Sums exactly the `missing` nodes within a rectangle of a short tile. Nothing is
+    /// interpolated there, so each node may have a scale of its own.
+    fn patch(
+        &mut self,
+        whole: Tile,
+        [rows, columns]: [Range<usize>; 2],
+        missing: &Nodes,
+        ballot: &Ballot,
+    ) -> Result<()> {
+        let is_missing = |row: usize, column: usize| missing[row] >> column & 1 == 1;
+        let rows = trim(rows, |row| columns.clone().any(|column| is_missing(row, column)));
+        let columns = trim(columns, |column| rows.clone().any(|row| is_missing(row, column)));
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let alpha = Panel::short(&whole.alpha.nodes[rows.clone()], 0);
+        let beta = Panel::short(&whole.beta.nodes[columns.clone()], 0);
+        let tile = Tile { alpha: &alpha, beta: &beta };
+        let Smooth { kernel, level, .. } = *self.smooth;
+        self.pruned(tile, ballot, |row, near, reference| {
+            // A patch that spans decades is quicker in quarters, most of which have few voters.
+            let crowded = near.len() > FEW_VOTERS && kernel != Kernel::Cauchy;
+            if crowded && !exact::factors_are_safe(level, tile, near, reference, 1.0) {
+                let halves = |range: &Range<usize>| {
+                    [
+                        range.start..range.start + range.len() / 2,
+                        range.start + range.len() / 2..range.end,
+                    ]
+                };
+                return halves(&rows).into_iter().try_for_each(|rows| {
+                    halves(&columns).into_iter().try_for_each(|columns| {
+                        row.patch(whole, [rows.clone(), columns], missing, near)
+                    })
+                });
+            }
+            let Scratch { sums, patch, exact, .. } = &mut *row.scratch;
+            let patch = patch.take(tile.size(near.channels()));
+            exact::sum(row.control, kernel, tile, near, reference, exact, patch)?;
+            let lines = sums[rows.start * near.channels() * NODES..].chunks_exact_mut(NODES);
+            lines.zip(patch.chunks_exact(NODES)).for_each(|(line, patch)| {
+                line[columns.clone()].copy_from_slice(&patch[..columns.len()])
+            });
+            Ok(())
+        })
+    }
+
+    /// Calls `work` with the voters that matter on `tile`.
+    fn pruned(
+        &mut self,
+        tile: Tile,
+        ballot: &Ballot,
+        work: impl FnOnce(&mut Self, &Ballot, Reference) -> Result<()>,
+    ) -> Result<()> {
+        self.control.check()?;
+        let Smooth { kernel, fall, level, .. } = *self.smooth;
+        let mut spare = self.scratch.ballots.pop().unwrap_or_default();
+        let (near, reference) =
+            exact::prune(level, kernel, fall, tile, ballot, &mut spare, &mut self.scratch.exact)?;
+        work(self, near, reference)?;
+        self.scratch.ballots.push(spare);
         Ok(())
     }
 }

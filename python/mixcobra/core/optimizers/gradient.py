@@ -28,8 +28,6 @@ _SPEEDS: dict[str, Callable[[int], float]] = {
     "exp": lambda step: math.exp(min(step - 1, 100)),
 }
 _GROWTH, _SHRINKAGE = 3.0, 0.25
-#: The steps over which a search that barely gains is given up.
-_PATIENCE = 15
 
 
 class BaseGradientOptimizer(BaseOptimizer):
@@ -103,7 +101,7 @@ class BaseGradientOptimizer(BaseOptimizer):
         unit = float(np.linalg.norm(grad))
         history = [{"iter": 0, "x": x, "score": score, "grad": grad, "lr": 0.0}]
         state: State = {}
-        rate, change, quiet_steps, bests = float(self.learning_rate), 0.0, 0, [score]
+        rate, change, quiet_steps = float(self.learning_rate), 0.0, 0
         for step in range(1, self.max_iter + 1 if 0 < unit < math.inf else 0):
             lr = rate * _SPEEDS[self.speed](step)
             trial, state = self.step(x, lr, grad / unit, state)
@@ -118,9 +116,7 @@ class BaseGradientOptimizer(BaseOptimizer):
             # Small changes that still grow only show a small rate, and one small change may be a
             # step across a valley.
             quiet_steps = quiet_steps + 1 if change <= min(self.tol, previous) else 0
-            bests.append(score)
-            crawling = step > _PATIENCE and bests[-_PATIENCE] - score < _PATIENCE**2 * self.tol
-            if quiet_steps >= len(x) ** 2 or crawling or not np.isfinite(grad).all():
+            if quiet_steps >= len(x) ** 2 or not np.isfinite(grad).all():
                 break
         return {"x": x, "score": score, "history": history}
 
