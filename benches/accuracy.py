@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import mixcobra
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
@@ -19,6 +18,8 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.tree import DecisionTreeRegressor
 from tables import CLASSIFICATION, OTHER_REGRESSION, REGRESSION, Table
+
+import mixcobra
 
 Rows = Iterator[Sequence[str]]
 SEEDS = range(5)

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import kfc_procedure.cobra as kfc
-import mixcobra
 import numpy as np
 from sklearn.datasets import load_diabetes
+
+import mixcobra
 
 RECORD = Path(__file__).parents[1] / "tests" / "fixtures" / "kfc_procedure.json"
 COMMON = {

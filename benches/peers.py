@@ -1,4 +1,4 @@
-"""Other packages, timed through their public calls. Slow searches are scaled up from a few candidates."""
+"""Other packages, timed through their public calls. Slow searches are scaled up from a sample."""
 
 import contextlib
 import io

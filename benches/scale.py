@@ -10,10 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
-from mixcobra import MixCOBRARegressor
 from report import duration, main, rounded
 from sklearn.datasets import make_friedman1
 from workloads import GRID, QUIET, Problem, dense_seconds, search
+
+from mixcobra import MixCOBRARegressor
 
 
 def large_problem(rows: int) -> Problem:

@@ -8,16 +8,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import kfc_procedure.cobra.core as kfc_core
-import mixcobra
 import numpy as np
 import peers
-from mixcobra import core
 from report import duration, main, rounded, seconds
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import pairwise_distances
 from threadpoolctl import threadpool_limits
 from workloads import CORES, GRID, Floats, Problem, dense_seconds, friedman, real_table, search
+
+import mixcobra
+from mixcobra import core
 
 Rows = Iterator[Sequence[str]]
 HEADER = "Work", "mixcobra", "Against", "Its time", "Ratio", "Target"
@@ -252,7 +253,7 @@ def machine() -> Rows:
     yield "One pair of rows in that search, one core", duration(pair)
     yield "The same, in dgemm multiply-adds", rounded(pair / multiply_add)
     code = (
-        "import time, narwhals.stable.v2, sklearn.model_selection, sklearn.pipeline, sklearn.preprocessing;"
+        "import time, narwhals.stable.v2, sklearn.model_selection, sklearn.pipeline;"
         "start = time.perf_counter(); import mixcobra; print(time.perf_counter() - start)"
     )
     imports = [float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3)]

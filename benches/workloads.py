@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-from mixcobra import MixCOBRARegressor
 from numpy.typing import NDArray
 from report import seconds
 from scipy.spatial.distance import cdist
@@ -16,6 +15,8 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVR
 from tables import REGRESSION
 from threadpoolctl import threadpool_limits
+
+from mixcobra import MixCOBRARegressor
 
 Floats = NDArray[np.float64]
 CORES = os.cpu_count() or 1

@@ -127,7 +127,8 @@ impl<'a> LocalRidge<'a> {
         for (weights, &at) in weights.iter_mut().zip(self.candidates) {
             ballot.closeness(level, Kernel::Radial, at, weights);
         }
-        let grams = grams.zeroed(self.candidates.len() * step * step);
+        let grams = grams.take(self.candidates.len() * step * step);
+        grams.fill(0.0);
         let (terms, weighted) = (terms.take(BATCH * step), weighted.take(BATCH * step));
         for (batch, rows) in ballot.rows.chunks(BATCH).enumerate() {
             for (&row, terms) in rows.iter().zip(terms.chunks_exact_mut(step)) {

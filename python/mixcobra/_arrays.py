@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ._mixcobra import MAX_MATRIX_ENTRIES
+
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Labels = NDArray[Any]
@@ -24,12 +26,16 @@ class Rows(NamedTuple):
         return Rows(None if self.inputs is None else self.inputs[rows], self.predictions[rows])
 
 
-def as_floats(values: ArrayLike, name: str, ndim: int | None = None) -> Floats:
-    """Aligned float64 values, copied only if they are not that already."""
+def as_array(values: ArrayLike, name: str) -> Labels:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries: fill or drop them")
+    return np.asarray(values)
+
+
+def as_floats(values: ArrayLike, name: str, ndim: int | None = None) -> Floats:
+    """Aligned float64 values, copied only if they are not that already."""
     try:
-        array = np.asarray(values)
+        array = as_array(values, name)
         if array.dtype.kind in "cmM":
             raise TypeError(f"got dtype {array.dtype}")
         array = array.astype(np.float64, copy=not array.flags.aligned)
@@ -44,6 +50,13 @@ def require_finite(values: Floats, name: str) -> Floats:
     if not np.isfinite(values).all():
         raise ValueError(f"{name} contains NaN or infinity")
     return values
+
+
+def require_entries(count: int, what: str) -> None:
+    if count > MAX_MATRIX_ENTRIES:
+        raise ValueError(
+            f"{what} would have {count:,} entries, above the limit of {MAX_MATRIX_ENTRIES:,}"
+        )
 
 
 def code_labels(labels: ArrayLike, classes: Labels) -> Indices:

@@ -2,11 +2,10 @@
 
 rows -> base models -> normalise -> distances -> kernel sums -> loss -> choice -> predict
 
-A subclass declares what it compares and how it is tuned; `_tasks` adds what differs between
-regression and classification.
+This module fits. `_predicting` and `_inspection` build on it, `_tasks` adds what differs between
+regression and classification, and each estimator declares what it compares and how it is tuned.
 """
 
-from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,27 +14,23 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import validate_data
 
-from . import _mixcobra, _pool
-from ._arrays import Floats, Labels, Rows, batches
-from ._cluster import active_cluster
+from . import _pool
+from ._arrays import Floats, Labels, Rows
 from ._data import (
     Sample,
     Table,
     as_groups,
+    as_predictions_matrix,
     as_table,
     as_weights,
     column_names,
-    is_frame,
-    require_columns,
-    take,
 )
 from ._encoder import TableEncoder
-from ._engine import Candidate, Engine, as_candidate, outcomes_of
+from ._engine import Engine, outcomes_of
 from ._fitted import PICKLE_FORMAT, Fitted
 from ._objective import Objective
 from ._params import PoolParams
 from ._partition import Partition, Partitioner
-from ._progress import Progress, Report, portion
 from ._search import Search
 from ._settings import as_seed, require_integer
 from ._spaces import Spaces
@@ -45,8 +40,6 @@ from .core.kernels import BaseKernel
 from .core.losses import BaseLoss
 from .core.normalizers import BaseNormalizer, built_in_normalizer
 
-#: Queries handled at a time, so that memory does not grow with their number.
-_BATCH = 2**15
 _DERIVED = ("_fitted", "_engine", "_cache")
 
 
@@ -248,7 +241,7 @@ class Consensus(PoolParams):
             self.estimators_ = []
             self.named_estimators_ = Bunch()
             self.pred_l_ = np.array(
-                _read_predictions(given, "pred_features", len(voters)), order="C"
+                as_predictions_matrix(given, "pred_features", len(voters)), order="C"
             )
             names = column_names(given) or [
                 f"model_{number}" for number in range(self.pred_l_.shape[1])
@@ -354,83 +347,12 @@ class Consensus(PoolParams):
     def _classes(self) -> Labels | None:
         return getattr(self, "classes_", None)
 
-    # Predicting.
-
-    def _candidate(self) -> Candidate:
-        return as_candidate(self._state().search.params)
-
     def _state(self) -> Fitted:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet: call fit first"
             )
         return self._fitted
-
-    def _queries(self, X: Table, pred_X: Table | None) -> tuple[int, Iterator[tuple[slice, Rows]]]:
-        """The number of queries, and batches of them as the engine compares them."""
-        fitted = self._state()
-        table = self._read_table(X, "X")
-        count = table.shape[0]
-        if pred_X is None and self.as_predictions_:
-            pred_X = table
-        if pred_X is not None:
-            require_columns(pred_X, fitted.model_names if fitted.named_columns else [], "pred_X")
-            pred_X = _read_predictions(pred_X, "pred_X", count)
-            if pred_X.shape[1] != self.pred_l_.shape[1]:
-                raise ValueError(
-                    f"pred_X has {pred_X.shape[1]} columns, but fit had {self.pred_l_.shape[1]}"
-                )
-        elif not self.estimators_:
-            raise ValueError(
-                "this model was fitted with pred_features and has no base models: pass pred_X"
-            )
-
-        def normalised(batch: slice) -> Rows:
-            rows, spaces = (
-                table if count <= _BATCH and is_frame(table) else take(table, batch),
-                fitted.spaces,
-            )
-            inputs = spaces.encode(rows, allow_missing=pred_X is None)
-            if pred_X is None:
-                predictions = spaces.code(
-                    _pool.predict(dict(self.named_estimators_), rows, self._reader(), self.n_jobs)
-                )
-            else:
-                predictions = spaces.code(pred_X[batch])
-            if self._compares_inputs and self.as_predictions_:
-                inputs = predictions
-            return self._arrange(inputs, predictions)
-
-        return count, ((batch, normalised(batch)) for batch in batches(count, _BATCH))
-
-    def _arrange(self, inputs: Floats | None, predictions: Floats) -> Rows:
-        spaces = self._fitted.spaces
-        return spaces.arrange(spaces.normalise(inputs, predictions))
-
-    def _evaluate(
-        self, X: Table, pred_X: Table | None, engine: Engine, at: Candidate, hard: bool = False
-    ) -> Floats:
-        """One column of means, or the class shares."""
-        count, queries = self._queries(X, pred_X)
-        out = np.empty((count, engine.outputs))
-        cluster = active_cluster(self.n_jobs, engine) if count > 1 else None
-        with Progress(f"Predicting {count:,} rows", self._shows_progress()) as progress:
-            for batch, rows in queries:
-                report = portion(progress, batch, count)
-                if cluster is None:
-                    out[batch] = self._predict_rows(engine, rows, at, hard, report)
-                else:
-                    jobs = [
-                        (rows.take(block), at, hard)
-                        for block in cluster.blocks(len(rows.predictions))
-                    ]
-                    out[batch] = np.concatenate(cluster.map(Engine.predict, jobs, report))
-        return out
-
-    def _predict_rows(
-        self, engine: Engine, rows: Rows, at: Candidate, hard: bool, report: Report | None
-    ) -> Floats:
-        return engine.predict(rows, at, hard, report)
 
     # scikit-learn's protocols.
 
@@ -454,7 +376,7 @@ class Consensus(PoolParams):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > PICKLE_FORMAT:
             raise ValueError(
-                f"this pickle has format {state['format']}, newer than mixcobra {_mixcobra.VERSION} reads: upgrade it"
+                f"pickle format {state['format']} is newer than {PICKLE_FORMAT}: upgrade mixcobra"
             )
         self.__dict__ = dict(state["attributes"])
         if state["fitted"] is not None:
@@ -464,15 +386,3 @@ class Consensus(PoolParams):
 
 def _is_fitted_state(name: str) -> bool:
     return name in _DERIVED or (name.endswith("_") and not name.startswith("__"))
-
-
-def _read_predictions(given: Table, name: str, rows: int) -> Labels:
-    if np.ma.is_masked(given):
-        raise ValueError(f"{name} has masked entries: fill or drop them")
-    predictions = np.asarray(given)
-    if predictions.ndim == 0 or len(predictions) != rows or predictions.size == 0:
-        raise ValueError(
-            f"{name} must have one row for each of the {rows} rows of X, got shape {predictions.shape}"
-        )
-    # A vector is one model, and rows by models by classes is flattened.
-    return predictions.reshape(rows, -1)

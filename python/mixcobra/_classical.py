@@ -5,7 +5,7 @@ engine searches it, once for each `min_agree`.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ from .core.optimizers import AdaptiveOptimizer, GridSearchOptimizer
 _INCLUSIVE = 1 - 1e-9
 #: With more models than this, the default candidates for `min_agree` are spread evenly.
 _MAX_COUNTS = 20
+_NAMES = ["epsilon", "min_agree"]
 
 
 class COBRARegressor(Regression, Tunable):
@@ -150,7 +151,7 @@ class COBRARegressor(Regression, Tunable):
 
     def _epsilons(self) -> Floats:
         if self.epsilon is not None:
-            return as_floats(self.epsilon, "epsilon").ravel()
+            return candidate_list(self.epsilon, "epsilon", _mixcobra.MAX_VALUE)
         predictions = as_floats(self.pred_l_, "the predictions")[self._engine.eligible()]
         gaps = np.diff(np.sort(predictions, axis=0), axis=0)
         widest = np.ptp(predictions, axis=0).max()
@@ -161,60 +162,41 @@ class COBRARegressor(Regression, Tunable):
         return np.geomspace(narrowest, widest, self.max_iter)
 
     def _tune(self) -> Search:
-        counts, surfaces, winners = self._counts(self.Y_l_norm_.shape[1]), [], []
+        counts, shared = self._counts(self.Y_l_norm_.shape[1]), self._objective()
+        objectives = (shared.measuring(AgreementDistance(count)) for count in counts)
         adaptive = isinstance(self.optimizer_, AdaptiveOptimizer) and self.epsilon is None
-        epsilons = self._epsilons()
-        for count in counts:
-            objective = Objective(
-                self._agreeing(count),
-                self._fitted.folds,
-                self.loss_,
-                self.n_jobs,
-                self._shows_progress(),
-            )
-            if adaptive:
-                found = Tuner(self.optimizer_, {}).tune(objective)
-                winners.append(
-                    (
-                        self._reciprocal(np.array(found.params)).item(),
-                        count,
-                        found.score,
-                        found.standard_error,
-                    )
-                )
-                surfaces += [
-                    (self._reciprocal(betas), np.array([float(count)]), scores.T, rows)
-                    for _, betas, scores, rows in found.surfaces
-                ]
-            else:
-                scores = objective.grid(np.zeros(1), self._reciprocal(epsilons))
-                surfaces.append((epsilons, np.array([float(count)]), scores.T, None))
-        if adaptive:
-            epsilon, count, score, error = winners[
-                _mixcobra.choose(np.array([winner[2] for winner in winners]))
-            ]
-        else:
-            table = np.hstack([surface[2] for surface in surfaces])
-            surfaces = [(epsilons, np.array(counts, dtype=np.float64), table, None)]
-            row, column = divmod(_mixcobra.choose(table.ravel()), len(counts))
-            epsilon, count, score, error = (
-                float(epsilons[row]),
-                counts[column],
-                float(table[row, column]),
-                None,
-            )
-        self.epsilon_, self.min_agree_ = epsilon, count
-        self._engine = self._agreeing(count)
+        search = (self._search_adaptively if adaptive else self._search_grid)(counts, objectives)
+        self.epsilon_, self.min_agree_ = search.params[0], int(search.params[1])
+        self._engine = self._agreeing(self.min_agree_)
         self.distance_ = self._engine.distance
-        self.adapter_ = OneParameterKernelAdapter(self._reciprocal(np.array(epsilon)).item())
+        self.adapter_ = OneParameterKernelAdapter(self._reciprocal(np.array(self.epsilon_)).item())
+        return search
+
+    def _search_grid(self, counts: list[int], objectives: Iterable[Objective]) -> Search:
+        epsilons = self._epsilons()
+        _mixcobra.grid_axes(len(epsilons), len(counts))
+        bandwidths = self._reciprocal(epsilons)
+        table = np.vstack([objective.grid(np.zeros(1), bandwidths) for objective in objectives]).T
+        row, column = divmod(_mixcobra.choose(table.ravel()), len(counts))
+        surface = epsilons, np.array(counts, dtype=np.float64), table, None
         return Search(
-            self.optimizer_.method,
-            ["epsilon", "min_agree"],
-            [epsilon, count],
-            score,
-            surfaces,
-            standard_error=error,
+            "grid",
+            _NAMES,
+            [float(epsilons[row]), counts[column]],
+            float(table[row, column]),
+            [surface],
         )
+
+    def _search_adaptively(self, counts: list[int], objectives: Iterable[Objective]) -> Search:
+        searches = [Tuner(self.optimizer_, {}).tune(objective) for objective in objectives]
+        surfaces = [
+            (self._reciprocal(bandwidths), np.array([float(count)]), scores.T, sample)
+            for count, search in zip(counts, searches, strict=True)
+            for _, bandwidths, scores, sample in search.surfaces
+        ]
+        best = _mixcobra.choose(np.array([search.score for search in searches]))
+        params = [self._reciprocal(np.array(searches[best].params)).item(), counts[best]]
+        return dataclasses.replace(searches[best], names=_NAMES, params=params, surfaces=surfaces)
 
     def _agreeing(self, count: int) -> Engine:
         distance = AgreementDistance(

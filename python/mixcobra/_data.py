@@ -10,7 +10,7 @@ from sklearn.utils import _safe_indexing, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from . import _mixcobra
-from ._arrays import Floats, Indices, Labels, as_floats, require_finite
+from ._arrays import Floats, Indices, Labels, as_array, as_floats, require_finite
 
 #: A pandas or polars DataFrame, a CSR matrix, or an array.
 Table = Any
@@ -31,13 +31,11 @@ def as_table(X: Any, name: str, accept_sparse: bool) -> Table:
     if sparse.issparse(X):
         if not accept_sparse:
             raise TypeError(
-                f"{name} is sparse, but this estimator compares dense inputs: pass {name}.toarray(), "
+                f"{name} is sparse, but this estimator needs dense rows: pass {name}.toarray(), "
                 "or use an estimator that compares only predictions"
             )
         return check_array(X, "csr", dtype=None, ensure_all_finite=False, input_name=name)
-    if np.ma.is_masked(X):
-        raise ValueError(f"{name} has masked entries: fill or drop them")
-    array = np.asarray(X)
+    array = as_array(X, name)
     if accept_sparse and array.ndim == 1 and len(array) > 0 and isinstance(array[0], str):
         return array
     return check_array(array, dtype=None, ensure_all_finite=False, input_name=name)
@@ -63,12 +61,20 @@ def require_columns(X: Table, names: list[str], what: str) -> None:
         )
 
 
+def as_predictions_matrix(given: Table, name: str, rows: int) -> Labels:
+    predictions = as_array(given, name)
+    if predictions.ndim == 0 or len(predictions) != rows or predictions.size == 0:
+        raise ValueError(
+            f"{name} must have one row for each of X's {rows}, got shape {predictions.shape}"
+        )
+    # A vector is one model, and rows by models by classes is flattened.
+    return predictions.reshape(rows, -1)
+
+
 def as_vector(y: Any, name: str) -> Labels:
     if y is None:
         raise ValueError(f"this estimator requires y to be passed, but the target {name} is None")
-    if np.ma.is_masked(y):
-        raise ValueError(f"{name} has masked entries: fill or drop them")
-    vector = np.asarray(y)
+    vector = as_array(y, name)
     return vector if vector.ndim == 1 else column_or_1d(vector, warn=True)
 
 

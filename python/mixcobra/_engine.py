@@ -76,7 +76,7 @@ class Engine:
     def predict(
         self, queries: Rows, at: Candidate, hard: bool = False, report: Report | None = None
     ) -> Floats:
-        """One column of means, or the class shares. `hard` asks for the aggregator's own decision."""
+        """One column of means, or the class shares. `hard` asks for an aggregator's own choice."""
         if self.native is not None:
             return self.voters.predict(queries, self.native, at, report)
         count, voters = len(queries.predictions), self.eligible()

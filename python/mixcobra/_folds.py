@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.model_selection import LeaveOneOut
 
 from . import _mixcobra
-from ._arrays import Indices
+from ._arrays import Indices, require_entries
 from ._data import Sample
 from .core._component import accepted, overrides
 from .core.cv import CVFactory, KFoldCV, StratifiedKFoldCV, TimeSeriesCV
@@ -134,10 +134,7 @@ def make_folds(splitter: Any, sample: Sample, scored: NDArray[np.bool_] | None) 
             if (np.bincount(np.concatenate([train, validation]), minlength=rows) != 1).any():
                 voters[fold] = train
             listed += len(validation) + len(voters.get(fold, ())) + 100
-            if listed > _mixcobra.MAX_MATRIX_ENTRIES:
-                raise ValueError(
-                    f"cv lists more than the limit of {_mixcobra.MAX_MATRIX_ENTRIES:,} rows"
-                )
+            require_entries(listed, "the folds of cv")
         if not held_out:
             raise ValueError("cv gave no folds")
     ends = np.cumsum([len(validation) for validation in held_out])

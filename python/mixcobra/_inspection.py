@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _mixcobra
-from ._arrays import Floats, Indices, Labels, Rows, batches
-from ._base import Consensus
+from ._arrays import Floats, Indices, Labels, Rows, batches, require_entries
 from ._data import Table
 from ._objective import Objective
+from ._predicting import Predicting
 from ._settings import require_integer
 from .core.types import SplitIndices
 
@@ -64,7 +63,7 @@ class Explanation:
         )
 
 
-class Inspectable(Consensus):
+class Inspectable(Predicting):
     def _model_predictions(self, rows: Indices) -> dict[str, Floats]:
         """Each base model's values or probabilities for some voters."""
         raise NotImplementedError
@@ -98,10 +97,7 @@ class Inspectable(Consensus):
         count, queries = self._queries(X, pred_X)
         fitted, voters = self._fitted, len(self._engine)
         kept = min(require_integer(n_neighbors, "n_neighbors", 1), voters)
-        if count * kept > _mixcobra.MAX_MATRIX_ENTRIES:
-            raise ValueError(
-                f"{count:,} queries by {kept:,} neighbours is above the limit of {_mixcobra.MAX_MATRIX_ENTRIES:,} entries"
-            )
+        require_entries(count * kept, "the explanation")
         rows, weights = np.empty((count, kept), np.intp), np.empty((count, kept))
         effective, fallback = np.empty(count), np.empty(count, bool)
         even = np.ones(voters) if fitted.weights is None else fitted.weights
@@ -169,8 +165,5 @@ class Inspectable(Consensus):
     def _distances(self, rows: Floats | None, otherwise: str) -> Floats:
         if rows is None:
             raise AttributeError(f"this {type(self).__name__} {otherwise}")
-        if len(rows) ** 2 > _mixcobra.MAX_MATRIX_ENTRIES:
-            raise ValueError(
-                f"the distances between {len(rows):,} rows are above the limit of {_mixcobra.MAX_MATRIX_ENTRIES:,} entries"
-            )
+        require_entries(len(rows) ** 2, "the distance matrix")
         return self.distance_.matrix(rows, rows)

@@ -69,8 +69,8 @@ class Calibration:
     def multipliers(self, quantiles: Floats) -> Floats:
         if quantiles.min() < self.levels[0] - 1e-12 or quantiles.max() > self.levels[-1] + 1e-12:
             warnings.warn(
-                f"{len(self.scores)} held-out rows only calibrate quantiles from {self.levels[0]:.3g} "
-                f"to {self.levels[-1]:.3g}; the most extreme residuals stand in for the others",
+                f"{len(self.scores)} held-out rows only calibrate quantiles from "
+                f"{self.levels[0]:.3g} to {self.levels[-1]:.3g}; the extremes stand in for others",
                 UserWarning,
                 stacklevel=3,
             )

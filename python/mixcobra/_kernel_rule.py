@@ -53,7 +53,7 @@ class Tunable(Inspectable):
             self.aggregator_, WeightedMeanAggregator if classifying else WeightedVoteAggregator
         ):
             raise ValueError(
-                "weighted_mean averages numbers and weighted_vote counts labels: use the other aggregator"
+                "the aggregator weighted_mean is for regressors, and weighted_vote for classifiers"
             )
         self.loss_ = resolve(
             "loss", self.loss, self.loss_params, LossFactory, "__call__", FunctionLoss
@@ -155,7 +155,7 @@ class KernelRule(Tunable):
                 target = "bandwidth" if name == "alpha" and self._fitted.spaces.joined else name
                 if target not in values or np.ndim(value) != 0:
                     raise ValueError(
-                        f"this model takes one number for {' and '.join(values)}, got {name}={value!r}"
+                        f"expected one number for {' or '.join(values)}, got {name}={value!r}"
                     )
                 values[target] = float(candidate_list(value, name)[0])
         return as_candidate(list(values.values()))

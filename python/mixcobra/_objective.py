@@ -1,5 +1,7 @@
 """The cross-validated score, as the function that optimizers minimise."""
 
+import copy
+import dataclasses
 from functools import reduce
 from typing import Any
 
@@ -13,6 +15,7 @@ from ._engine import Candidate, Engine, as_candidate
 from ._folds import Folds
 from ._progress import Progress, Report, portion
 from ._scoring import Scorer
+from .core.distances import BaseDistance
 from .core.losses import BaseLoss, built_in_loss
 
 #: The most held-out predictions that are kept at once for a loss or kernel in Python.
@@ -37,6 +40,14 @@ class Objective:
         self._job = _Job(engine, folds)
         self._cluster = active_cluster(n_jobs, self._job)
         self._show = show
+        self._distance: BaseDistance | None = None
+
+    def measuring(self, distance: BaseDistance) -> "Objective":
+        """The objective under another distance. A cluster keeps the data that it already has."""
+        other = copy.copy(self)
+        other._job, other._distance = self._job.measuring(distance), distance
+        other.engine = other._job.engine
+        return other
 
     def candidate(self, params: ArrayLike) -> Candidate:
         """Optimizers may step outside the range; such a point counts as the nearest inside."""
@@ -115,10 +126,10 @@ class Objective:
         self, task: str, sample: int | None, report: Report | None, *arguments: Any
     ) -> list[Floats]:
         if self._cluster is None:
-            return [_work(self._job, task, sample, None, arguments, report)]
+            return [_work(self._job, None, task, sample, None, arguments, report)]
         blocks = self._cluster.blocks(len(self.scored_rows(sample)[0]))
         return self._cluster.map(
-            _work, [(task, sample, block, arguments) for block in blocks], report
+            _work, [(self._distance, task, sample, block, arguments) for block in blocks], report
         )
 
 
@@ -133,6 +144,9 @@ class _Job:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Job, (self.engine, self._folds)
+
+    def measuring(self, distance: BaseDistance) -> "_Job":
+        return _Job(dataclasses.replace(self.engine, distance=distance), self._folds)
 
     def validation(self, sample: int | None, block: slice | None = None) -> _mixcobra.Validation:
         if sample is None and block is None:
@@ -166,11 +180,13 @@ class _Job:
 
 def _work(
     job: _Job,
+    distance: BaseDistance | None,
     task: str,
     sample: int | None,
     block: slice | None,
     arguments: tuple[Any, ...],
     report: Report | None = None,
 ) -> Floats:
+    job = job if distance is None else job.measuring(distance)
     result: Floats = getattr(job, task)(job.validation(sample, block), *arguments, report)
     return result

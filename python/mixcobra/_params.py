@@ -52,7 +52,7 @@ class PoolParams(BaseEstimator):
         if label not in labels:
             known = [*self.get_params(deep=False), *labels]
             raise ValueError(
-                f"Invalid parameter {label!r} for {type(self).__name__}. Valid parameters are: {known}"
+                f"Invalid parameter {label!r} for {type(self).__name__}. Valid ones: {known}"
             )
         position = labels.index(label)
         _, source, overrides = members[position]

@@ -42,7 +42,7 @@ class Partitioner:
         train, voters = cutter.split(sample.X, sample.y, groups=sample.groups)
         if len(train) == 0:
             raise ValueError(
-                f"split_ratio={split_ratio} of {len(sample)} sample(s) leaves no rows for the base models"
+                f"split_ratio={split_ratio} of {len(sample)} sample(s) leaves base models no rows"
             )
         unseen = ~np.isin(voters, train)
         return self._finish(
@@ -83,9 +83,7 @@ class Partitioner:
     def _folds(self, splitter: Any, voters: Sample, unseen: Any, share: float = 1.0) -> Folds:
         _require_rows(splitter, len(voters), "cross-validation", share)
         if not np.any(unseen):
-            raise ValueError(
-                "no aggregation row can be scored: the base models see each of them, or its group"
-            )
+            raise ValueError("no aggregation row can be scored: base models see each or its group")
         return make_folds(splitter, voters, None if np.all(unseen) else unseen)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sklearn
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
@@ -114,7 +115,7 @@ def warn_if_slow(members: list[Member], rows: int, fits: int) -> None:
     if slow and rows**2 * fits > _SVM_ROWS**2:
         warnings.warn(
             f"fitting {slow[0]} on {rows:,} rows takes many minutes, as its time grows with their "
-            "square: pass estimators= without it, for example with hist_gradient_boosting in its place",
+            "square: pass estimators= without it, for example with histogram boosting instead",
             UserWarning,
             stacklevel=5,
         )
@@ -188,12 +189,11 @@ def _weight_keywords(model: Any, routing: bool) -> list[str]:
     if isinstance(model, Pipeline):
         name, last = model.steps[-1]
         return [f"{name}__{keyword}" for keyword in _weight_keywords(last, routing)]
-    if hasattr(model, "regressor"):  # TransformedTargetRegressor forwards its keywords
-        return (
-            _weight_keywords(model.regressor, routing)
-            if model.regressor is not None
-            else ["sample_weight"]
-        )
+    # These wrappers forward any keyword to the model inside.
+    if getattr(model, "regressor", None) is not None:
+        return _weight_keywords(model.regressor, routing)
+    if isinstance(model, GridSearchCV | RandomizedSearchCV):
+        return _weight_keywords(model.estimator, routing)
     if not has_fit_parameter(model, "sample_weight"):
         return []
     requests = (
@@ -240,7 +240,7 @@ def _codes(labels: Labels, classes: Labels, label: str) -> Indices:
     codes = code_labels(labels, classes)
     if (codes < 0).any():
         raise ValueError(
-            f"the base model {label} gives {np.asarray(labels)[codes < 0][0]!r}, which is not a class of y"
+            f"the base model {label} gives {np.asarray(labels)[codes < 0][0]!r}, not a class of y"
         )
     return codes
 

@@ -31,7 +31,7 @@ COBRA_MODELS = [
 
 
 class GradientCOBRA(KernelRegressor):
-    """A mean of observed targets, weighted by `K(bandwidth * D_R)` (Has, 2023).
+    """A mean of observed targets, weighted by `K(bandwidth * D_R)` (Has).
 
     Only the base models see the inputs, so these may be sparse, or any DataFrame. The candidates
     are `bandwidth_list`, and `norm_constant` (30) multiplies the normalised predictions. The other

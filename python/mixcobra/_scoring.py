@@ -9,7 +9,7 @@ from .core.losses import BaseLoss, built_in_loss
 
 
 class Scorer:
-    """`truth` holds values or class codes, and predictions have one column or one for each class."""
+    """`truth` holds values or class codes, and predictions have a column for each output."""
 
     def __init__(self, loss: BaseLoss, classes: Labels | None) -> None:
         self._loss = loss
@@ -31,7 +31,7 @@ class Scorer:
             losses = self.of_rows(np.repeat(truth, candidates), predictions.reshape(-1, outputs))
             weighted: Floats = np.einsum("r,rc->c", shares, losses.reshape(-1, candidates))
             return weighted
-        # A user's loss sees a whole fold at once; or, with sample weights, its rows of equal weight.
+        # A user's loss sees a whole fold at once; with sample weights, its rows of equal weight.
         order = np.lexsort((shares, folds))
         borders = np.flatnonzero((np.diff(folds[order]) != 0) | (np.diff(shares[order]) != 0)) + 1
         total = np.zeros(candidates)

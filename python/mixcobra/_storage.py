@@ -7,9 +7,9 @@ import numpy as np
 
 from . import _mixcobra
 from ._arrays import Floats, Labels, Rows, as_floats, code_labels
-from ._base import Consensus
 from ._data import Table, require_columns
 from ._kernel_rule import Tunable
+from ._predicting import Predicting
 from .core.distances import built_in_distance
 
 Path = str | os.PathLike[str]
@@ -61,7 +61,7 @@ class StoredModel:
         return self._model.evaluate(Rows(inputs, as_floats(pred_X, "pred_X", 2)))
 
 
-def save_model(estimator: Consensus | StoredModel, path: Path) -> None:
+def save_model(estimator: Predicting | StoredModel, path: Path) -> None:
     """Writes a fitted estimator's aggregation, without its base models, atomically.
 
     Raises ValueError, with the reason, for a model that the file cannot express.
@@ -77,7 +77,7 @@ def load_model(path: Path) -> StoredModel:
     return stored
 
 
-def _export(estimator: Consensus) -> _mixcobra.Model:
+def _export(estimator: Predicting) -> _mixcobra.Model:
     if not isinstance(estimator, Tunable):
         raise _refusal(f"{type(estimator).__name__}, which is not a weighted mean or vote")
     fitted, engine = estimator._state(), estimator._engine

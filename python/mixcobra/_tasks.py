@@ -69,7 +69,7 @@ class Regression(RegressorMixin, Inspectable):
     def predict_interval(
         self, X: Table, coverage: float = 0.9, *, pred_X: Table | None = None
     ) -> Floats:
-        """Lower and upper bounds, shape (queries, 2), that hold a share `coverage` of new targets."""
+        """Bounds, shape (queries, 2), that hold a share `coverage` of new targets."""
         if not 0 < require_number(coverage, "coverage") < 1:
             raise ValueError(f"coverage must lie strictly between 0 and 1, got {coverage}")
         return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2], pred_X=pred_X)

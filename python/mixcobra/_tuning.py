@@ -103,7 +103,8 @@ class Tuner:
         for (name, axis), best in zip(self.axes.items(), search.params, strict=True):
             if not isinstance(axis, int) and best == axis.max() and best > axis.min():
                 warnings.warn(
-                    f"the best {name}, {best:g}, lies on the upper edge of its grid: larger values may be better",
+                    f"the best {name}, {best:g}, lies on the upper edge of its grid: "
+                    "larger values may be better",
                     UserWarning,
                     stacklevel=6,
                 )

@@ -116,12 +116,6 @@ impl Buffer {
         }
         &mut self.0[..len]
     }
-
-    pub(crate) fn zeroed(&mut self, len: usize) -> &mut [f64] {
-        let values = self.take(len);
-        values.fill(0.0);
-        values
-    }
 }
 
 impl Deref for Buffer {

@@ -1,8 +1,9 @@
 """Quick versions of the estimators, and small problems with ready-made predictions."""
 
-import mixcobra
 import numpy as np
 from sklearn.base import is_classifier
+
+import mixcobra
 
 MIX = mixcobra.MixCOBRARegressor
 REGRESSORS = [MIX, mixcobra.GradientCOBRA, mixcobra.COBRARegressor, mixcobra.LocalStackingRegressor]

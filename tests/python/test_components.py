@@ -4,18 +4,21 @@ import numpy as np
 import oracle
 import pytest
 from helpers import problem
-from mixcobra import core
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import cross_val_score
 
+from mixcobra import core
+
 NAMES = {
     core.DistanceFactory: "euclidean l2 sqeuclidean manhattan l1 minkowski lp cosine hamming",
-    core.KernelFactory: "radial gaussian rbf exponential reverse_cosh cauchy epanechnikov triangular biweight triweight naive cobra",
+    core.KernelFactory: "radial gaussian rbf exponential reverse_cosh cauchy "
+    "epanechnikov triangular biweight triweight naive cobra",
     core.KernelAdapterFactory: "one_parameter two_parameter",
     core.AggregatorFactory: "weighted_mean wm weighted_vote wv",
-    core.LossFactory: "mse l2 squared_error mae l1 huber quantile log_loss cross_entropy hinge zero_one",
+    core.LossFactory: "mse l2 squared_error mae l1 huber quantile "
+    "log_loss cross_entropy hinge zero_one",
     core.OptimizerFactory: "grid adaptive gd grad momentum adam",
     core.CVFactory: "kfold stratified_kfold time_series tscv",
     core.SplitterFactory: "split_overlap holdout random_holdout",

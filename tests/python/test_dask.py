@@ -4,14 +4,15 @@ import os
 import signal
 
 import joblib
-import mixcobra
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from helpers import MIX, outputs, problem, quick, scores, target_for
-from mixcobra import core
 from numpy.testing import assert_allclose
 from sklearn.model_selection import cross_val_score
+
+import mixcobra
+from mixcobra import core
 
 X, Y, P = problem(400)
 

@@ -3,17 +3,18 @@
 import contextlib
 import warnings
 
-import mixcobra
 import numpy as np
 import pytest
 from helpers import ESTIMATORS, MIX, outputs, problem, quick, target_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
-from mixcobra import core
 from numpy.testing import assert_array_equal
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+
+import mixcobra
+from mixcobra import core
 
 X, Y, P = problem(60)
 
@@ -143,7 +144,7 @@ def test_a_square_matrix_above_the_limit_is_refused():
 def test_a_slow_default_model_warns_before_it_is_fitted():
     big_X, big_y, _ = problem(120_000)
     with (
-        pytest.raises(UserWarning, match="svr on 60,000 rows.*pass estimators="),
+        pytest.raises(UserWarning, match=r"svr on 60,000 rows.*pass estimators="),
         warnings.catch_warnings(action="error"),
     ):
         MIX().fit(big_X, big_y)

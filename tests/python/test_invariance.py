@@ -1,6 +1,5 @@
 """Changes to the data that must not change the answer, and data at the extremes."""
 
-import mixcobra
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -13,6 +12,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
+
+import mixcobra
 
 FOLLOWERS = ["linear_regression", "ridge", "k_neighbors_regressor"]
 
@@ -277,6 +278,6 @@ def test_batches_of_queries_do_not_matter(kind, friedman, monkeypatch):
     model = quick(kind)
     frame, new = (pd.DataFrame(table, columns=list("abcde")) for table in (X, X_new))
     expected = outputs(model.fit(frame, target_for(model, y)), new), model.explain(new).weights
-    monkeypatch.setattr(mixcobra._base, "_BATCH", 7)
+    monkeypatch.setattr(mixcobra._predicting, "_BATCH", 7)
     assert_allclose(outputs(model, new), expected[0])
     assert_allclose(model.explain(new).weights, expected[1])

@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
-import mixcobra
 import numpy as np
 import pytest
 from helpers import MIX, scores
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
+
+import mixcobra
 
 RECORDS = json.loads((Path(__file__).parents[1] / "fixtures" / "kfc_procedure.json").read_text())
 

@@ -1,10 +1,11 @@
-import mixcobra
 import numpy as np
 import oracle
 import pytest
 from helpers import MIX, problem, quick, scores
-from mixcobra.core import GridSearchOptimizer, OptimizerFactory
 from numpy.testing import assert_allclose, assert_array_equal
+
+import mixcobra
+from mixcobra.core import GridSearchOptimizer, OptimizerFactory
 
 X, Y, P = problem(150)
 

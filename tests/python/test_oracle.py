@@ -2,18 +2,19 @@
 
 import itertools
 
-import mixcobra
 import numpy as np
 import oracle
 import pytest
 from helpers import MIX, problem, quick, scores, target_for
 from hypothesis import given
 from hypothesis import strategies as st
-from mixcobra import _mixcobra
-from mixcobra._arrays import Rows
 from numpy.testing import assert_allclose
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import RepeatedKFold, ShuffleSplit, TimeSeriesSplit
+
+import mixcobra
+from mixcobra import _mixcobra
+from mixcobra._arrays import Rows
 
 GRID = [0.07, 0.31, 0.93, 1.7, 2.9]
 KINDS = {

@@ -2,16 +2,17 @@
 
 import tracemalloc
 
-import mixcobra
 import numpy as np
 import pytest
 from helpers import CLASSIFIERS, MIX, outputs, problem, quick, scores, target_for
-from mixcobra import core
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from sklearn.metrics import zero_one_loss
 from sklearn.preprocessing import StandardScaler
+
+import mixcobra
+from mixcobra import core
 
 X, Y, P = problem(90)
 GRID = np.linspace(0.1, 4, 5)

@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 from helpers import problem, quick, scores
-from mixcobra import _mixcobra, _progress
 from numpy.testing import assert_array_equal
 from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_info, threadpool_limits
+
+from mixcobra import _mixcobra, _progress
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and /proc")
 PRELUDE = """
@@ -51,9 +52,11 @@ def test_sigint_stops_a_search_and_a_prediction_and_later_fits_work():
     # Each job would take minutes, so ending at all shows that the signal got through.
     assert run("""
         X, y, P = problem(300_000)
-        model = MIX(alpha_list=1, beta_list=1, cv=[(np.arange(1, len(y)), [0])]).fit(X, y, pred_features=P)
-        jobs = [lambda kernel=kernel: MIX(kernel=kernel).fit(X, y, pred_features=P) for kernel in ("rbf", "cauchy", "biweight")]
-        for job in [*jobs, lambda: model.predict(np.tile(X, (8, 1)), np.tile(P, (8, 1)))]:
+        one_fold = [(np.arange(1, len(y)), [0])]
+        model = MIX(alpha_list=1, beta_list=1, cv=one_fold).fit(X, y, pred_features=P)
+        fit = lambda kernel: lambda: MIX(kernel=kernel).fit(X, y, pred_features=P)
+        predict = lambda: model.predict(np.tile(X, (8, 1)), np.tile(P, (8, 1)))
+        for job in [fit("rbf"), fit("cauchy"), fit("biweight"), predict]:
             threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
             try:
                 job()

@@ -1,13 +1,11 @@
 """What a scikit-learn user expects."""
 
-import mixcobra
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import sklearn
 from helpers import CLASSIFIERS, ESTIMATORS, MIX, outputs, problem, quick, target_for
-from mixcobra.core import ExponentialKernel
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
@@ -19,6 +17,9 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import mixcobra
+from mixcobra.core import ExponentialKernel
 
 RANDOM_SPLIT = dict.fromkeys(
     [

@@ -1,6 +1,5 @@
 """Who trains, who votes and who is scored: the recipe, and no leaks."""
 
-import mixcobra
 import numpy as np
 import pytest
 from helpers import ESTIMATORS, MIX, REGRESSORS, problem, quick, scores, target_for
@@ -15,11 +14,13 @@ from sklearn.model_selection import (
     cross_val_predict,
 )
 
+import mixcobra
+
 NEAREST = [("k_neighbors_regressor", {"n_neighbors": 1})]
 
 
 class Witness(BaseEstimator):
-    """Predicts whether it was trained on a row with the query's value in column 0, or a later one."""
+    """Predicts whether training held the query's value in column 0, or (`later`) a larger one."""
 
     def __init__(self, later=False):
         self.later = later

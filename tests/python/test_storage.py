@@ -6,13 +6,14 @@ import pickletools
 from pathlib import Path
 
 import joblib
-import mixcobra
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import CLASSIFIERS, ESTIMATORS, MIX, outputs, problem, quick, scores, target_for
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import StandardScaler
+
+import mixcobra
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 X, Y, P = problem(80)

@@ -1,7 +1,6 @@
 """Intervals, explanations, the table of errors, local stacking, and the plots."""
 
 import matplotlib.pyplot as plt
-import mixcobra
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import StackingRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
+
+import mixcobra
 
 
 def fanning(rows, seed):

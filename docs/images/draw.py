@@ -1,0 +1,24 @@
+"""Redraws the manual's pictures."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from sklearn.datasets import load_diabetes, make_friedman1
+
+import mixcobra
+
+FOLDER = Path(__file__).parent
+
+X, y = make_friedman1(1001, noise=1, random_state=0)
+model = mixcobra.MixCOBRARegressor(cross_fit=5, random_state=0).fit(X[:-1], y[:-1])
+figure, axes = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
+mixcobra.SearchDisplay.from_estimator(model, ax=axes[0])
+mixcobra.HeldOutErrorDisplay.from_estimator(model, ax=axes[1])
+figure.savefig(FOLDER / "search.png", dpi=90)
+
+frame, target = load_diabetes(return_X_y=True, as_frame=True)
+curve = mixcobra.GradientCOBRA(random_state=0).fit(frame[1:], target[1:])
+figure, axes = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
+mixcobra.SearchDisplay.from_estimator(curve, ax=axes[0])
+mixcobra.NeighborsDisplay.from_estimator(curve, frame, ax=axes[1])
+figure.savefig(FOLDER / "neighbors.png", dpi=90)
