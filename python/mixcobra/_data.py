@@ -17,7 +17,7 @@ Table = Any
 
 
 def is_frame(X: Table) -> bool:
-    return hasattr(X, "columns")
+    return hasattr(X, "shape") and hasattr(X, "columns")
 
 
 def as_table(X: Any, name: str, accept_sparse: bool) -> Table:
@@ -36,6 +36,8 @@ def as_table(X: Any, name: str, accept_sparse: bool) -> Table:
             )
         return check_array(X, "csr", dtype=None, ensure_all_finite=False, input_name=name)
     array = as_array(X, name)
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} is an array of dates or durations: put them in a DataFrame")
     if accept_sparse and array.ndim == 1 and len(array) > 0 and isinstance(array[0], str):
         return array
     return check_array(array, dtype=None, ensure_all_finite=False, input_name=name)

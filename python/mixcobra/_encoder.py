@@ -1,5 +1,7 @@
 """From a table of mixed columns to numbers."""
 
+import datetime
+import re
 from collections import Counter
 from typing import Any, Self
 
@@ -12,6 +14,8 @@ from ._data import Table, is_frame
 
 _MAX_CATEGORIES = 32
 _DAY = 86_400e6
+_YEAR = 365.25 * _DAY
+_NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
@@ -19,7 +23,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     Booleans, dates (in years) and durations (in days) become numbers; a missing one, the mean.
     Text and categories become one indicator for each of the 32 most frequent values that occur
-    more than once.
+    more than once, so free text and identifiers count for nothing.
 
     Attributes
     ----------
@@ -34,7 +38,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.only_numbers_ = has_only_numbers(X)
         if not self.only_numbers_:
             for position, column in enumerate(_columns(X)):
-                if _numbers(column) is None:
+                if _is_categorical(column):
                     counts = Counter(_categories(column)).most_common(_MAX_CATEGORIES)
                     self.categories_[position] = [value for value, count in counts if count > 1]
         numbers = self._read(X)
@@ -76,12 +80,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         numbers = np.zeros(X.shape)
         for position, column in enumerate(_columns(X)):
             if position not in self.categories_:
-                values = _numbers(column)
-                if values is None:
-                    raise ValueError(
-                        f"column {column.name!r} of X held numbers in fit, but not now"
-                    )
-                numbers[:, position] = values
+                numbers[:, position] = _numbers(column)
         return numbers
 
 
@@ -101,23 +100,40 @@ def _columns(X: Table) -> list[nw.Series[Any]]:
     return list(nw.from_native(X, eager_only=True).iter_columns())
 
 
-def _numbers(column: nw.Series[Any]) -> Floats | None:
-    """None for a column of text or categories."""
+def _is_categorical(column: nw.Series[Any]) -> bool:
+    if column.dtype in (nw.Categorical, nw.Enum):
+        return True
+    if column.dtype.is_numeric() or column.dtype.is_temporal():
+        return False
+    distinct = set(_categories(column)) - {None}
+    # Many different numerals are numbers that were read as text.
+    if len(distinct) > _MAX_CATEGORIES and all(
+        _NUMERAL.fullmatch(str(value)) for value in distinct
+    ):
+        return False
+    return any(isinstance(value, str | bytes) for value in distinct)
+
+
+def _numbers(column: nw.Series[Any]) -> Floats:
     dtype = column.dtype
     if dtype == nw.Duration:
         column = column.dt.total_microseconds() / _DAY
     elif dtype in (nw.Datetime, nw.Date):
-        column = column.dt.timestamp("us") / (365.25 * _DAY)
+        column = column.dt.timestamp("us") / _YEAR
     elif not (dtype.is_numeric() or dtype == nw.Boolean):
-        values = _categories(column)
-        declared = dtype in (nw.Categorical, nw.Enum)
-        if declared or not all(
-            value is None or isinstance(value, int | float | np.number | np.bool_)
-            for value in values
-        ):
-            return None
-        return np.array(values, dtype=np.float64)
+        try:
+            return np.array([_number(value) for value in _categories(column)], dtype=np.float64)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"column {column.name!r} of X cannot be read as numbers ({error}): convert or drop it"
+            ) from error
     return np.asarray(column.cast(nw.Float64).to_numpy(), dtype=np.float64)
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, datetime.date):
+        return float(np.datetime64(value, "us").astype(np.int64) / _YEAR)
+    return np.nan if value is None else float(value)
 
 
 def _categories(column: nw.Series[Any]) -> list[Any]:

@@ -93,8 +93,8 @@ def _require_rows(splitter: Any, rows: int, purpose: str, share: float) -> None:
         needed = splitter.get_n_splits() + isinstance(splitter, TimeSeriesCV)
         if rows < needed:
             raise ValueError(
-                f"{splitter.n_splits}-fold {purpose} needs {needed} aggregation rows but has {rows} "
-                f"sample(s): pass at least {int(np.ceil(needed / share))} rows, or lower n_cv"
+                f"{splitter.n_splits}-fold {purpose} needs {needed} aggregation rows but has "
+                f"{rows} sample(s): pass at least {int(np.ceil(needed / share))} rows, or lower n_cv"
             )
 
 

@@ -1,5 +1,7 @@
 """Changes to the data that must not change the answer, and data at the extremes."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -190,6 +192,20 @@ def test_polars_and_pandas_encode_alike():
     encoded = mixcobra.TableEncoder().fit_transform(frame)
     assert encoded.shape == (240, 4 + 4 + 2)
     assert_allclose(mixcobra.TableEncoder().fit_transform(other), encoded)
+
+
+def test_numbers_and_dates_held_as_objects_are_read_and_other_objects_refused():
+    days = pd.date_range("2020-01-01", periods=50)
+    clean = pd.DataFrame({"price": np.arange(50) / 4, "text": np.arange(50) / 8, "day": days})
+    held = pd.DataFrame(
+        {"price": map(Decimal, clean["price"]), "text": map(str, clean["text"]), "day": days.date}
+    )
+    assert_allclose(
+        mixcobra.TableEncoder().fit_transform(held), mixcobra.TableEncoder().fit_transform(clean)
+    )
+    for column in (days.to_period("D"), np.arange(50) + 1j, [[1]] * 50):
+        with pytest.raises(ValueError, match="column 'odd'"):
+            mixcobra.TableEncoder().fit(clean.assign(odd=column))
 
 
 def test_a_gap_that_no_base_model_can_vouch_for_names_its_column():

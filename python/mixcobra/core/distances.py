@@ -94,7 +94,7 @@ class MinkowskiDistance(_RustDistance):
         self.p = p
 
     def _named(self) -> Named:
-        return "minkowski", float(self.p)
+        return "minkowski", float(as_floats(self.p, "p", 0))
 
 
 @DistanceFactory.register("cosine")

@@ -82,7 +82,7 @@ class _ExponentKernel(_RustKernel):
         self.exponent = exponent
 
     def _named(self) -> Named:
-        return self._name, float(self.exponent)
+        return self._name, float(as_floats(self.exponent, "exponent", 0))
 
 
 def built_in_kernel(kernel: BaseKernel) -> Named | None:
@@ -166,4 +166,4 @@ class COBRAKernel(_CompactKernel):
         self.threshold = threshold
 
     def _named(self) -> Named:
-        return "window", float(self.threshold)
+        return "window", float(as_floats(self.threshold, "threshold", 0))

@@ -124,7 +124,7 @@ class HuberLoss(_RustLoss):
         self.delta = delta
 
     def _named(self) -> Named:
-        return "huber", float(self.delta)
+        return "huber", float(as_floats(self.delta, "delta", 0))
 
 
 @LossFactory.register("quantile")
@@ -135,7 +135,7 @@ class QuantileLoss(_RustLoss):
         self.tau = tau
 
     def _named(self) -> Named:
-        return "quantile", float(self.tau)
+        return "quantile", float(as_floats(self.tau, "tau", 0))
 
 
 @LossFactory.register("log_loss", "cross_entropy")
