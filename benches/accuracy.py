@@ -22,7 +22,9 @@ from tables import CLASSIFICATION, OTHER_REGRESSION, REGRESSION, Table
 import mixcobra
 
 Rows = Iterator[Sequence[str]]
-SEEDS = range(5)
+SEEDS = tuple(range(5))
+#: Brier scores on small tables are noisy. The recipes were developed on the seeds 10 to 19.
+MORE_SEEDS = (*range(10), *range(20, 30))
 COVERAGE = 0.9
 
 
@@ -117,10 +119,14 @@ def classification_run(table: Table, seed: int) -> dict[str, float]:
 
 
 @functools.cache
-def runs(run: Callable[[Table, int], dict[str, float]], tables: tuple[Table, ...]) -> pd.DataFrame:
+def runs(
+    run: Callable[[Table, int], dict[str, float]],
+    tables: tuple[Table, ...],
+    seeds: tuple[int, ...] = SEEDS,
+) -> pd.DataFrame:
     """One line for each table and seed. Each runs on one core."""
-    results = Parallel(-1)(delayed(run)(table, seed) for table in tables for seed in SEEDS)
-    return pd.DataFrame(results, index=np.repeat([table.name for table in tables], len(SEEDS)))
+    results = Parallel(-1)(delayed(run)(table, seed) for table in tables for seed in seeds)
+    return pd.DataFrame(results, index=np.repeat([table.name for table in tables], len(seeds)))
 
 
 def geometric_mean(values: Any) -> Any:
@@ -143,7 +149,7 @@ def other_tables() -> Rows:
 
 
 def classification() -> Rows:
-    return by_table(runs(classification_run, tuple(CLASSIFICATION)))
+    return by_table(runs(classification_run, tuple(CLASSIFICATION), MORE_SEEDS))
 
 
 def intervals() -> Rows:

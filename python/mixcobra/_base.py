@@ -94,6 +94,9 @@ class Consensus(PoolParams):
     def _tune(self) -> Search:
         raise NotImplementedError
 
+    def _members_for(self, rows: int) -> list[_pool.Member]:
+        return self._members()
+
     def _joins_spaces(self) -> bool:
         return False
 
@@ -278,8 +281,9 @@ class Consensus(PoolParams):
 
     def _fit_models(self, partition: Partition, seed: int) -> Labels:
         """Returns the voters' predictions."""
-        train, members = partition.train, self._members()
+        train = partition.train
         assert train is not None
+        members = self._members_for(len(train))
         models = _pool.build(
             members, train.X, seed, self.estimators is None, self._classes is not None
         )

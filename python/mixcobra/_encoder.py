@@ -125,7 +125,7 @@ def _numbers(column: nw.Series[Any]) -> Floats:
             return np.array([_number(value) for value in _categories(column)], dtype=np.float64)
         except (TypeError, ValueError) as error:
             raise ValueError(
-                f"column {column.name!r} of X cannot be read as numbers ({error}): convert or drop it"
+                f"column {column.name!r} of X is not numeric ({error}): convert or drop it"
             ) from error
     return np.asarray(column.cast(nw.Float64).to_numpy(), dtype=np.float64)
 

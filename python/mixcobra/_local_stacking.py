@@ -14,6 +14,7 @@ from ._engine import Candidate
 from ._inspection import HELD_OUT_ROWS
 from ._landmarks import LandmarkRidge
 from ._objective import Objective
+from ._pool import Member
 from ._progress import Progress, Report, portion
 from ._search import Search
 from ._settings import RandomSource
@@ -39,6 +40,8 @@ _LEAST_SHARE = 0.02
 #: The input columns in the local fit, and their scale against the predictions.
 _LOCAL_COLUMNS, _INPUT_SCALE = 12, 4.0
 _TUNING_ROWS, _FOREST_ROWS = 1500, 5000
+#: The rows that each of the default extra trees sees, which keeps them quick on large tables.
+_TREE_ROWS = 20_000
 
 
 class LocalStackingRegressor(Regression):
@@ -117,6 +120,13 @@ class LocalStackingRegressor(Regression):
             ("boosting", boosting()),
             ("shallow_boosting", boosting(max_depth=3, max_iter=200, min_samples_leaf=10)),
         ]
+
+    def _members_for(self, rows: int) -> list[Member]:
+        members = self._members()
+        if self.estimators is None and rows > _TREE_ROWS:
+            params = next(member.params for member in members if member.label == "extra_trees")
+            params |= {"bootstrap": True, "max_samples": _TREE_ROWS / rows} | params
+        return members
 
     def _prepare(self) -> None:
         self.distance_, self.kernel_ = EuclideanDistance(), RadialKernel()

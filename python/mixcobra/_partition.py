@@ -94,7 +94,7 @@ def _require_rows(splitter: Any, rows: int, purpose: str, share: float) -> None:
         if rows < needed:
             raise ValueError(
                 f"{splitter.n_splits}-fold {purpose} needs {needed} aggregation rows but has "
-                f"{rows} sample(s): pass at least {int(np.ceil(needed / share))} rows, or lower n_cv"
+                f"{rows} sample(s): pass at least {int(np.ceil(needed / share))} rows or lower n_cv"
             )
 
 

@@ -79,7 +79,7 @@ class SearchDisplay(_Display):
             zorder=5,
         )
         ax.set_xlabel(self.names[0])
-        ax.legend(loc="upper right")
+        ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
 
     def _draw_curve(self, ax: "Axes") -> None:
         curves = [np.column_stack([values, scores[0]]) for _, values, scores, _ in self.surfaces]
@@ -125,6 +125,7 @@ class SearchDisplay(_Display):
         if self.path is not None:
             colours = ax.scatter(self.path[:, 0], self.path[:, 1], c=self.path[:, 2], **style)
         ax.set(xscale=scales[0], yscale=scales[1], ylabel=self.names[1])
+        ax.set(xlim=(max(ax.get_xlim()[0], 0), None), ylim=(max(ax.get_ylim()[0], 0), None))
         if self.names[1] == "min_agree":
             ax.yaxis.set_major_locator(MaxNLocator(integer=True))
         ax.figure.colorbar(colours, ax=ax, label="cross-validated loss", extend="max")

@@ -30,6 +30,8 @@ impl PyVoters {
 }
 
 pub(super) fn cost(voters: &Voters, queries: usize) -> f64 {
+    // One query cannot be shared among threads.
+    let queries = if queries > 1 { queries } else { 0 };
     let rows = voters.table.view();
     queries as f64
         * rows.len() as f64

@@ -242,14 +242,14 @@ impl Grid {
     /// Rectangles that are searched one after another, so that scratch memory stays bounded.
     fn slabs(&self, outputs: usize) -> Vec<(Range<usize>, Range<usize>)> {
         let side = ((1 << 21) / outputs).isqrt().clamp(WIDTH, 512);
-        let cut = |len: usize| {
-            let step = len.div_ceil(len.div_ceil(side));
+        let cut = |len: usize, across: usize| {
+            let longest = (side * side / across.min(side)).min(32 * side);
+            let step = len.div_ceil(len.div_ceil(longest));
             (0..len).step_by(step).map(move |start| start..(start + step).min(len))
         };
-        cut(self.alphas.sorted.len())
-            .flat_map(|rows| {
-                cut(self.betas.sorted.len()).map(move |columns| (rows.clone(), columns))
-            })
+        let (height, width) = (self.alphas.sorted.len(), self.betas.sorted.len());
+        cut(height, width)
+            .flat_map(|rows| cut(width, height).map(move |columns| (rows.clone(), columns)))
             .collect()
     }
 
