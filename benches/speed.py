@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import kfc_procedure.cobra.core as kfc_core
 import numpy as np
 import peers
-from report import duration, main, rounded, seconds
+from report import DOCS, duration, main, rounded, seconds
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_friedman1
 from sklearn.metrics import pairwise_distances
@@ -69,7 +70,9 @@ def components() -> Rows:
     yield HEADER
     problem = friedman(2000)
     peer = functools.cache(
-        lambda kernel: peers.scaled(partial(peers.gradientcobra_mix, problem, kernel=kernel), 2)
+        lambda kernel, exponent=2.0: peers.scaled(
+            partial(peers.gradientcobra_mix, problem, kernel=kernel, kernel_exponent=exponent), 2
+        )
     )
     cases: list[dict[str, Any]] = [
         *(
@@ -93,7 +96,7 @@ def components() -> Rows:
             name,
             seconds(partial(search, problem, **case)),
             "gradientcobra",
-            peer(case.get("kernel", "radial")),
+            peer(case.get("kernel", "radial"), *case.get("kernel_params", {}).values()),
             200,
         )
     ours = seconds(partial(search, problem, np.logspace(-3, 4, 300)))
@@ -105,7 +108,7 @@ def components() -> Rows:
             kernel, seconds(partial(search, problem, kernel=kernel)), "our default", default, 0.25
         )
     ours = seconds(partial(search, problem, GRID / 10, kernel="triweight"))
-    yield row("triweight, grid up to 1", ours, "our default", default, 0.25)
+    yield row("triweight, grid up to 1, so most rows in reach", ours, "our default", default, None)
     labels = problem.classes(3)
     centers = np.array([problem.y[labels == label].mean() for label in range(3)])
     odds = np.exp(-((problem.P[:, :, None] - centers) ** 2) / 10)
@@ -238,6 +241,24 @@ def own_components() -> Rows:
             yield row(f"Python {role}, 6 x 6, {rows:,} rows", ours, "kfc-procedure", theirs, 2)
 
 
+def rust_api() -> Rows:
+    yield "Work", "Rust", "Python", "Ratio"
+    for rows, points in ((100, 10), (400, 300), (2000, 300)):
+        problem = friedman(rows)
+        with tempfile.TemporaryDirectory() as folder:
+            path = f"{folder}/table"
+            np.column_stack([problem.X, problem.P, problem.y]).astype("<f8").tofile(path)
+            command = ["cargo", "bench", "--quiet", "--bench", "same_data", "--", path, str(points)]
+            rust = float(subprocess.check_output(command, cwd=DOCS.parent))
+        python = seconds(partial(search, problem, np.linspace(0.001, 10, points)), 4)
+        yield (
+            f"{points} x {points}, {rows:,} rows",
+            duration(rust),
+            duration(python),
+            f"{python / rust:.2f}x",
+        )
+
+
 def machine() -> Rows:
     yield "Measure", "Value"
     problem, square = friedman(10_000), np.ones((2500, 2500))
@@ -272,5 +293,6 @@ if __name__ == "__main__":
         distances,
         own_components,
         machine,
+        rust_api,
     ]
     main("performance.md", {section.__name__: section for section in sections}, __doc__)

@@ -107,13 +107,24 @@ impl Kernel {
             }
             return distance.simd_lt(radius).select(weight, splat(simd, 0.0));
         }
+        self.after_decay(simd, self.decay(simd, distance), anchor)
+    }
+
+    /// The second half of [`Kernel::relative`], for the kernels without a [`Support`].
+    #[inline(always)]
+    pub(crate) fn after_decay<S: Simd>(
+        self,
+        simd: S,
+        decay: Vector<S>,
+        anchor: Vector<S>,
+    ) -> Vector<S> {
         match self {
-            Self::Cauchy => splat(simd, 1.0) / (distance + 1.0),
-            _ => exp(simd, anchor - self.decay(simd, distance)),
+            Self::Cauchy => splat(simd, 1.0) / (decay + 1.0),
+            _ => exp(simd, anchor - decay),
         }
     }
 
-    /// `-ln K`, for the kernels that fall exponentially.
+    /// `-ln K` for the kernels that fall exponentially, and otherwise the distance itself.
     #[inline(always)]
     pub(crate) fn decay<S: Simd>(self, simd: S, distance: Vector<S>) -> Vector<S> {
         match self {

@@ -295,7 +295,7 @@ impl Voters {
 
     /// How many queries have their distances computed together.
     fn batch(&self) -> usize {
-        ((1 << 19) / self.len() / 4 * 4).clamp(4, MAX_BLOCK)
+        ((1 << 19) / self.len() / 4 * 4).clamp(8, MAX_BLOCK)
     }
 
     /// Floats that one thread's [`Walk`] needs, with room for the direct sums.

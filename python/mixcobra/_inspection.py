@@ -136,7 +136,8 @@ class Inspectable(Predicting):
         """The search's `method`, `params`, `score`, `evaluations` and `history`."""
         search = self._state().search
         if "outputs" not in self._cache:
-            self._cache["outputs"] = search.outputs()
+            chosen = getattr(self, "optimizer", None)
+            self._cache["outputs"] = search.outputs() | {"optimizer": chosen}
         outputs: dict[str, Any] = self._cache["outputs"]
         return outputs
 

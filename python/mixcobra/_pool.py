@@ -16,6 +16,7 @@ from sklearn.utils.validation import has_fit_parameter
 from ._arrays import Floats, Indices, Labels, as_floats, code_labels, one_hot
 from ._data import Sample, Table
 from ._encoder import TableEncoder, has_only_numbers
+from ._threads import fork_safe
 from .core.estimators import EstimatorFactory, snake_case
 
 #: Fitting a support vector machine on more rows than this takes many minutes.
@@ -121,11 +122,13 @@ def warn_if_slow(members: list[Member], rows: int, fits: int) -> None:
         )
 
 
+@fork_safe()
 def fit_models(models: dict[str, Any], sample: Sample, n_jobs: int | None) -> dict[str, Any]:
     jobs = (delayed(_fit)(model, sample) for model in models.values())
     return dict(zip(models, Parallel(n_jobs, prefer="threads")(jobs), strict=True))
 
 
+@fork_safe()
 def cross_predict(
     models: dict[str, Any],
     sample: Sample,
@@ -149,6 +152,7 @@ def cross_predict(
     return predictions
 
 
+@fork_safe()
 def predict(models: Mapping[str, Any], X: Table, reader: "Reader", n_jobs: int | None) -> Labels:
     if X.shape[0] < _PARALLEL_QUERIES:
         return np.hstack([reader(label, model, X) for label, model in models.items()])

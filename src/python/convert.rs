@@ -81,21 +81,13 @@ pub(super) fn scaling_parts(Scaling { center, spread, factor }: Scaling) -> Scal
 
 /// `(values, None)`, or `(class codes, number of classes)`.
 #[derive(FromPyObject)]
-pub(super) enum Outcomes<'py> {
-    Classes(Indices<'py>, usize),
-    Values(List<'py>, Option<usize>),
-}
+pub(super) struct Outcomes<'py>(Bound<'py, PyAny>, Option<usize>);
 
 impl Outcomes<'_> {
-    pub(super) fn targets(&self) -> Result<Targets> {
-        Ok(match self {
-            Self::Classes(codes, count) => {
-                Targets::Classes { codes: indices(codes)?, count: *count }
-            }
-            Self::Values(values, None) => Targets::Values(floats(values)?),
-            Self::Values(..) => {
-                return Err(Error::Unsupported("class codes must be integers".into()));
-            }
+    pub(super) fn targets(&self) -> PyResult<Targets> {
+        Ok(match self.1 {
+            Some(count) => Targets::Classes { codes: indices(&self.0.extract()?)?, count },
+            None => Targets::Values(floats(&self.0.extract()?)?),
         })
     }
 }

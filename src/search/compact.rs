@@ -11,13 +11,25 @@ use crate::error::Result;
 use crate::kernel::Support;
 use crate::simd::{Buffer, WIDTH};
 
+/// Bins in the table that finds a beta by its value.
+const BINS: u64 = 1 << 13;
+
+pub(super) struct Compact<'a> {
+    support: Support,
+    alphas: &'a [f64],
+    betas: &'a [f64],
+    /// For each bin of a float's bits, how many betas lie in it or below.
+    counts: Vec<u16>,
+    first_bits: u64,
+    shift: u32,
+}
+
 #[derive(Clone, Copy)]
 struct Neighbour {
     u: f64,
     v: f64,
+    inverse_v: f64,
     masses: [f64; 2],
-    /// How many betas it reached at the previous alpha.
-    reach: usize,
 }
 
 #[derive(Default)]
@@ -30,96 +42,146 @@ pub(super) struct Scratch {
     sums: Buffer,
 }
 
-pub(super) fn sum(
-    support: Support,
-    alphas: &[f64],
-    betas: &[f64],
-    ballot: &Ballot,
-    scratch: &mut Scratch,
-    sink: &mut dyn Sink,
-    control: &Control,
-) -> Result<()> {
-    let Scratch { neighbours, drops, fallback, sums } = scratch;
-    let sweep = [sweep::<1>, sweep::<2>, sweep::<3>, sweep::<4>][support.degree];
-    let (weights, values) = ballot.mass_pair(0..ballot.len());
-    ballot.tally_evenly(fallback);
-    drops.resize(betas.len() * (support.degree + 1), [0.0; 2]);
-    neighbours.resize_with(ballot.ends.len(), Vec::new);
-    for (segment, neighbours) in neighbours.iter_mut().enumerate() {
-        neighbours.clear();
-        neighbours.extend(ballot.segment(segment).filter_map(|voter| {
-            let (u, v) = (ballot.u[voter], ballot.v[voter]);
-            let reach = betas.partition_point(|beta| alphas[0] * u + beta * v < support.radius);
-            (reach > 0).then(|| Neighbour { u, v, masses: [weights[voter], values[voter]], reach })
-        }));
-    }
-
-    let width = betas.len().next_multiple_of(WIDTH);
-    let sums = sums.take(ballot.channels() * width);
-    // Past `stale`, the sums hold the fallback.
-    let mut stale = width;
-    for (row, &alpha) in alphas.iter().enumerate() {
-        control.check()?;
-        sums.chunks_mut(width).for_each(|line| line[..stale].fill(0.0));
-        let lines = sums.chunks_mut(ballot.channels_per_segment() * width);
-        let reaches = neighbours.iter_mut().zip(lines).map(|(neighbours, lines)| {
-            sweep(support.radius, alpha, betas, neighbours, drops, lines, width)
-        });
-        let reached = reaches.max().unwrap_or(0);
-        sums.chunks_mut(width)
-            .zip(&*fallback)
-            .for_each(|(line, &mass)| line[reached..stale].fill(mass));
-        stale = reached;
-        sink.take(Block { sums, width, alphas: row..row + 1, betas: 0..betas.len() });
-    }
-    Ok(())
-}
-
-/// One segment's sums at one alpha, for a kernel of degree `TERMS - 1`. Returns how many betas
-/// any voter reaches.
-fn sweep<const TERMS: usize>(
-    radius: f64,
-    alpha: f64,
-    betas: &[f64],
-    neighbours: &mut Vec<Neighbour>,
-    drops: &mut [[f64; 2]],
-    lines: &mut [f64],
-    width: usize,
-) -> usize {
-    let drops = drops.as_chunks_mut::<TERMS>().0;
-    let mut reached = 0;
-    neighbours.retain_mut(|neighbour| {
-        let Neighbour { u, v, masses, reach } = *neighbour;
-        let slack = |last: usize| radius - (alpha * u + betas[last] * v);
-        let Some(last) = (0..reach).rfind(|&last| slack(last) > 0.0) else { return false };
-        neighbour.reach = last + 1;
-        reached = reached.max(last + 1);
-        for (power, drop) in drops[last].iter_mut().enumerate() {
-            let term = slack(last).powi(power as i32) * v.powi((TERMS - 1 - power) as i32);
-            *drop = [drop[0] + term * masses[0], drop[1] + term * masses[1]];
+impl<'a> Compact<'a> {
+    /// Both lists rise strictly, and a slab has fewer betas than `u16::MAX`.
+    pub(super) fn new(support: Support, alphas: &'a [f64], betas: &'a [f64]) -> Self {
+        let last_bits = betas[betas.len() - 1].abs().to_bits();
+        let first_bits = betas.iter().find(|&&beta| beta > 0.0).map_or(0, |beta| beta.to_bits());
+        let shift = ((last_bits - first_bits) / BINS + 1).next_power_of_two().ilog2();
+        let counts = vec![0; ((last_bits - first_bits) >> shift) as usize + 1];
+        let mut compact = Self { support, alphas, betas, counts, first_bits, shift };
+        for beta in betas {
+            let bin = compact.bin(beta.abs());
+            compact.counts[bin] += 1;
         }
-        true
-    });
+        (1..compact.counts.len()).for_each(|bin| compact.counts[bin] += compact.counts[bin - 1]);
+        compact
+    }
 
-    // carried[k] sums mass * slack^k * v^(degree - k).
-    let mut carried = [[0.0; 2]; TERMS];
-    for index in (0..reached).rev() {
-        let step = betas[(index + 1).min(reached - 1)] - betas[index];
-        // Taylor's shift: every slack grows by step * v.
-        for start in 1..TERMS {
-            for power in (start..TERMS).rev() {
-                carried[power] = [0, 1]
-                    .map(|channel| carried[power][channel] + step * carried[power - 1][channel]);
+    #[inline(always)]
+    fn bin(&self, value: f64) -> usize {
+        ((value.to_bits().saturating_sub(self.first_bits) >> self.shift) as usize)
+            .min(self.counts.len() - 1)
+    }
+
+    /// The last beta at which a voter is inside the support, and its slack there.
+    #[inline(always)]
+    fn last_reached(
+        &self,
+        alpha: f64,
+        &Neighbour { u, v, inverse_v, .. }: &Neighbour,
+    ) -> Option<(usize, f64)> {
+        let radius = self.support.radius;
+        // The table gives a first guess that is never too low. The test itself is the exact one.
+        let bound = (radius * (1.0 + 8.0 * f64::EPSILON) - alpha * u).abs() * inverse_v;
+        let slack = |last: usize| radius - (alpha * u + self.betas[last] * v);
+        let guess = usize::from(self.counts[self.bin(bound)]) - 1;
+        let guess = guess.saturating_sub(usize::from(slack(guess) <= 0.0));
+        match slack(guess) {
+            inside if inside > 0.0 => Some((guess, inside)),
+            _ => {
+                let last = self.betas[..guess]
+                    .partition_point(|beta| alpha * u + beta * v < radius)
+                    .checked_sub(1)?;
+                Some((last, slack(last)))
             }
         }
-        for (carried, drop) in carried.iter_mut().zip(&mut drops[index]) {
-            let drop = std::mem::take(drop);
-            *carried = [carried[0] + drop[0], carried[1] + drop[1]];
-        }
-        lines[index] = carried[TERMS - 1][0];
-        if let Some(slot) = lines.get_mut(width + index) {
-            *slot = carried[TERMS - 1][1];
-        }
     }
-    reached
+
+    pub(super) fn sum(
+        &self,
+        ballot: &Ballot,
+        scratch: &mut Scratch,
+        sink: &mut dyn Sink,
+        control: &Control,
+    ) -> Result<()> {
+        let Self { support, alphas, betas, .. } = *self;
+        let Scratch { neighbours, drops, fallback, sums } = scratch;
+        let sweep = [Self::sweep::<1>, Self::sweep::<2>, Self::sweep::<3>, Self::sweep::<4>]
+            [support.degree];
+        let (weights, values) = ballot.mass_pair(0..ballot.len());
+        ballot.tally_evenly(fallback);
+        drops.resize(betas.len() * (support.degree + 1), [0.0; 2]);
+        neighbours.resize_with(ballot.ends.len(), Vec::new);
+        for (segment, neighbours) in neighbours.iter_mut().enumerate() {
+            neighbours.clear();
+            neighbours.extend(ballot.segment(segment).filter_map(|voter| {
+                let (u, v, masses) =
+                    (ballot.u[voter], ballot.v[voter], [weights[voter], values[voter]]);
+                let inside = alphas[0] * u + betas[0] * v < support.radius;
+                inside.then(|| Neighbour { u, v, inverse_v: 1.0 / v.abs(), masses })
+            }));
+        }
+
+        let width = betas.len().next_multiple_of(WIDTH);
+        let sums = sums.take(ballot.channels() * width);
+        // Past `stale`, the sums hold the fallback.
+        let mut stale = width;
+        for (row, &alpha) in alphas.iter().enumerate() {
+            control.check()?;
+            sums.chunks_mut(width).for_each(|line| line[..stale].fill(0.0));
+            let lines = sums.chunks_mut(ballot.channels_per_segment() * width);
+            let reaches = neighbours
+                .iter_mut()
+                .zip(lines)
+                .map(|(neighbours, lines)| sweep(self, alpha, neighbours, drops, lines, width));
+            let reached = reaches.max().unwrap_or(0);
+            sums.chunks_mut(width)
+                .zip(&*fallback)
+                .for_each(|(line, &mass)| line[reached..stale].fill(mass));
+            stale = reached;
+            sink.take(Block { sums, width, alphas: row..row + 1, betas: 0..betas.len() });
+        }
+        Ok(())
+    }
+
+    /// One segment's sums at one alpha, for a kernel of degree `TERMS - 1`. Returns how many betas
+    /// any voter reaches.
+    fn sweep<const TERMS: usize>(
+        &self,
+        alpha: f64,
+        neighbours: &mut Vec<Neighbour>,
+        drops: &mut [[f64; 2]],
+        lines: &mut [f64],
+        width: usize,
+    ) -> usize {
+        let (betas, drops) = (self.betas, drops.as_chunks_mut::<TERMS>().0);
+        let (mut reached, mut index) = (0, 0);
+        while let Some(neighbour) = neighbours.get(index) {
+            let Some((last, slack)) = self.last_reached(alpha, neighbour) else {
+                neighbours.swap_remove(index);
+                continue;
+            };
+            let Neighbour { v, masses, .. } = *neighbour;
+            let powers = |x: f64| [1.0, x, x * x, x * x * x];
+            for (power, drop) in drops[last].iter_mut().enumerate() {
+                let term = powers(slack)[power] * powers(v)[TERMS - 1 - power];
+                *drop = [drop[0] + term * masses[0], drop[1] + term * masses[1]];
+            }
+            (reached, index) = (reached.max(last + 1), index + 1);
+        }
+
+        // carried[k] sums mass * slack^k * v^(degree - k).
+        let mut carried = [[0.0; 2]; TERMS];
+        for index in (0..reached).rev() {
+            let step = betas[(index + 1).min(reached - 1)] - betas[index];
+            // Taylor's shift: every slack grows by step * v.
+            for start in 1..TERMS {
+                for power in (start..TERMS).rev() {
+                    carried[power] = [0, 1].map(|channel| {
+                        carried[power][channel] + step * carried[power - 1][channel]
+                    });
+                }
+            }
+            for (carried, drop) in carried.iter_mut().zip(&mut drops[index]) {
+                let drop = std::mem::take(drop);
+                *carried = [carried[0] + drop[0], carried[1] + drop[1]];
+            }
+            lines[index] = carried[TERMS - 1][0];
+            if let Some(slot) = lines.get_mut(width + index) {
+                *slot = carried[TERMS - 1][1];
+            }
+        }
+        reached
+    }
 }

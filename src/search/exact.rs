@@ -11,7 +11,7 @@ use crate::{Control, Kernel};
 /// Voters whose factors are held in cache at once.
 const BATCH: usize = 64;
 /// Voters summed between two looks at the cancel flag.
-const STRETCH: usize = 1024;
+const STRETCH: usize = 128;
 /// The largest exponent allowed in one factor of a separated weight.
 const SAFE_EXPONENT: f64 = 150.0;
 
@@ -253,6 +253,7 @@ fn sum_directly<S: Simd>(
     reference: Reference,
     sums: &mut [f64],
 ) -> Result<()> {
+    let mut decays = [splat(simd, 0.0); STRETCH];
     for (&alpha, sums) in
         tile.alpha.nodes.iter().zip(sums.chunks_exact_mut(ballot.channels() * NODES))
     {
@@ -275,8 +276,13 @@ fn sum_directly<S: Simd>(
                     let (weights, values) = ballot.mass_pair(stretch.clone());
                     let distances = ballot.u[stretch.clone()].iter().zip(&ballot.v[stretch]);
                     let mut totals = [splat(simd, 0.0); 2];
-                    for ((&u, &v), (&weight, &value)) in distances.zip(weights.iter().zip(values)) {
-                        let closeness = kernel.relative(simd, betas.mul_add(v, alpha * u), anchor);
+                    // Two passes keep each dependency chain short enough to overlap with the next.
+                    for ((&u, &v), decay) in distances.zip(&mut decays) {
+                        *decay = kernel.decay(simd, betas.mul_add(v, alpha * u));
+                    }
+                    for (&decay, (&weight, &value)) in decays.iter().zip(weights.iter().zip(values))
+                    {
+                        let closeness = kernel.after_decay(simd, decay, anchor);
                         totals = [
                             closeness.mul_add(weight, totals[0]),
                             closeness.mul_add(value, totals[1]),

@@ -21,9 +21,11 @@ pub(super) struct Cells {
 }
 
 impl Cells {
-    /// Cells for the input axis: `2 / largest` wide at first, then quarter octaves.
-    pub(super) fn of_inputs(largest: f64) -> Self {
-        Self { terms: if largest > 0.0 { 12 } else { 1 }, bits: 2, scale: largest / 8.0 }
+    /// Cells for the input axis: `2 / largest` wide at first, then quarter octaves. With many
+    /// voters, it pays to halve the first cells and give each voter fewer terms.
+    pub(super) fn of_inputs(largest: f64, voters: usize) -> Self {
+        let (terms, reach) = if voters < 20_000 { (12, 8.0) } else { (10, 4.0) };
+        Self { terms: if largest > 0.0 { terms } else { 1 }, bits: 2, scale: largest / reach }
     }
 
     /// Cells for the prediction axis: `4 / largest` wide at first, then half octaves.

@@ -18,6 +18,8 @@ use crate::simd::*;
 const MAX_CELLS: usize = 128;
 /// The most floats of moments that a thread holds.
 const MAX_MOMENTS: usize = 1 << 21;
+/// Voters that are sorted at once, which keeps the sort in the second-level cache.
+const CHUNK: usize = 4096;
 /// Voters whose powers are held in cache at once.
 const BATCH: usize = 48;
 
@@ -84,11 +86,11 @@ impl Scratch {
         &mut self,
         level: Level,
         axes: &[Axis; 2],
+        cells: [Cells; 2],
         covers: &[Vec<usize>; 2],
         extents: [(f64, f64); 2],
         ballot: &Ballot,
     ) -> bool {
-        let cells = [Cells::of_inputs(axes[0].largest), Cells::of_predictions(axes[1].largest)];
         let counts = [0, 1].map(|axis| cells[axis].locate(extents[axis].1 - extents[axis].0).0 + 1);
         let shape = Shape {
             cells,
@@ -101,7 +103,6 @@ impl Scratch {
         let alpha_nodes = covers[0].iter().map(|&panel| axes[0].panels[panel].node_count()).sum();
         let usable = counts[0].max(counts[1]) <= MAX_CELLS
             && size <= MAX_MOMENTS
-            && ballot.len() <= u32::MAX as usize
             && axes.iter().all(|axis| axis.largest == 0.0 || axis.largest.is_normal());
         if !usable || !is_quicker(shape, ballot.len(), alpha_nodes, covers.each_ref().map(Vec::len))
         {
@@ -116,20 +117,45 @@ impl Scratch {
         self.spans.clear();
         let mut cells_before = 0;
         for segment in 0..shape.segments {
-            self.sort(level, extents, ballot, segment);
-            for cell in 0..counts[0] {
-                let span = self.accumulate(level, cell, cells_before);
-                cells_before += span.len();
-                self.spans.push(span);
+            let voters = ballot.segment(segment);
+            let (chunks, first_cell) = (voters.len().div_ceil(CHUNK).max(1), cells_before);
+            for chunk in 0..chunks {
+                let [start, end] =
+                    [chunk, chunk + 1].map(|chunk| voters.start + voters.len() * chunk / chunks);
+                self.sort(level, extents, ballot, start..end);
+                cells_before = first_cell;
+                for cell in 0..counts[0] {
+                    // Later chunks may reach any cell.
+                    let span = trim(0..counts[1], |column| {
+                        chunks > 1 || !self.voters_of(cell, column).is_empty()
+                    });
+                    self.accumulate(level, cell, span.clone(), cells_before, chunk == 0);
+                    cells_before += span.len();
+                    if chunk == 0 {
+                        self.spans.push(span);
+                    }
+                }
             }
         }
         true
     }
 
-    /// A counting sort of one segment's voters by cell.
-    fn sort(&mut self, level: Level, extents: [(f64, f64); 2], ballot: &Ballot, segment: usize) {
+    /// Where a cell's voters are in the records.
+    fn voters_of(&self, input_cell: usize, prediction_cell: usize) -> Range<usize> {
+        let key = (input_cell * self.shape.counts[1] + prediction_cell) * QUEUES;
+        key.checked_sub(1).map_or(0, |before| self.ends[before] as usize)
+            ..self.ends[key + QUEUES - 1] as usize
+    }
+
+    /// A counting sort of some voters by cell.
+    fn sort(
+        &mut self,
+        level: Level,
+        extents: [(f64, f64); 2],
+        ballot: &Ballot,
+        voters: Range<usize>,
+    ) {
         let cells = self.shape.cells;
-        let voters = ballot.segment(segment);
         let (count, columns) = (voters.len(), self.shape.counts[1] as u32);
         let Self { keys, places: [xs, ys], ends, records, .. } = self;
         keys.resize(count, 0);
@@ -161,46 +187,51 @@ impl Scratch {
         }
     }
 
-    /// Appends the moments of one input cell. Returns its span of prediction cells.
-    fn accumulate(&mut self, level: Level, input_cell: usize, cells_before: usize) -> Range<usize> {
-        let Shape { counts: [_, columns], cells: [Cells { terms, .. }, _], channels, .. } =
-            self.shape;
-        let voters_of = |cell: usize| {
-            let key = (input_cell * columns + cell) * QUEUES;
-            key.checked_sub(1).map_or(0, |before| self.ends[before] as usize)
-                ..self.ends[key + QUEUES - 1] as usize
-        };
-        let span = trim(0..columns, |cell| !voters_of(cell).is_empty());
+    /// Adds the sorted voters of one input cell to its moments; `fresh` ones start from zero.
+    fn accumulate(
+        &mut self,
+        level: Level,
+        input_cell: usize,
+        span: Range<usize>,
+        cells_before: usize,
+        fresh: bool,
+    ) {
+        let Shape { cells: [Cells { terms, .. }, _], channels, .. } = self.shape;
         let (lines, step, cells_after) =
             (self.shape.lines(), span.len() * NODES, cells_before + span.len());
-        let moments =
-            &mut self.moments.take(cells_after * lines * NODES)[cells_before * lines * NODES..];
+        self.moments.take(cells_after * lines * NODES);
         let masses = &mut self.masses.take(2 * cells_after)[2 * cells_before..];
-        masses.fill(0.0);
-        let (left, right) =
-            (self.input_powers.take(BATCH * lines), self.prediction_powers.take(BATCH * NODES));
+        if fresh {
+            masses.fill(0.0);
+        }
         for (place, cell) in span.clone().enumerate() {
-            let (records, out) = (&self.records[voters_of(cell)], &mut moments[place * NODES..]);
-            if records.is_empty() {
+            let records = &self.records[self.voters_of(input_cell, cell)];
+            let out = &mut self.moments
+                [(cells_before * lines + place) * NODES..cells_after * lines * NODES];
+            if fresh && records.is_empty() {
                 out.chunks_mut(step).for_each(|line| line[..NODES].fill(0.0));
             }
+            let (left, right) = (
+                self.input_powers.take(BATCH * lines.next_multiple_of(4)),
+                self.prediction_powers.take(BATCH * NODES),
+            );
             for (index, records) in records.chunks(BATCH).enumerate() {
                 let sizes = dispatch!(level, simd => match (terms, channels) {
-                    (1, _) => powers::<_, 0>(simd, records, left, right),
-                    (_, 1) => powers::<_, 1>(simd, records, left, right),
-                    _ => powers::<_, 2>(simd, records, left, right),
+                    (1, _) => powers::<_, 0, 1>(simd, records, left, right),
+                    (_, 1) => powers::<_, 1, 12>(simd, records, left, right),
+                    (10, _) => powers::<_, 2, 20>(simd, records, left, right),
+                    _ => powers::<_, 2, 24>(simd, records, left, right),
                 });
-                masses[place] += sizes[0];
-                masses[span.len() + place] += sizes[1];
+                self.masses[2 * cells_before + place] += sizes[0];
+                self.masses[2 * cells_before + span.len() + place] += sizes[1];
                 let left = match terms {
                     1 => Strided::by_columns(records.as_flattened(), lines, records.len(), 4),
-                    _ => Strided::by_columns(left, lines, records.len(), lines),
+                    _ => Strided::by_columns(left, lines, records.len(), lines.next_multiple_of(4)),
                 };
-                let multiply = if index == 0 { product } else { add_product };
+                let multiply = if fresh && index == 0 { product } else { add_product };
                 multiply(level, left, (right, NODES), (out, step), NODES);
             }
         }
-        span
     }
 
     /// Makes a beta panel's [`Partial`] current.
@@ -331,10 +362,10 @@ fn is_quicker(
     voters * (terms * line + 2 * BOOKKEEPING) + transform < exact
 }
 
-/// Writes each voter's `[power][channel]` masses to `left`, unless `CHANNELS` is 0, and its
-/// powers in the prediction cell to `right`. Returns the summed sizes of the two masses.
+/// Writes each voter's `[power][channel]` masses to `STEP` floats of `left`, unless `CHANNELS` is
+/// 0, and its powers in the prediction cell to `right`. Returns the summed sizes of the masses.
 #[inline(always)]
-fn powers<S: Simd, const CHANNELS: usize>(
+fn powers<S: Simd, const CHANNELS: usize, const STEP: usize>(
     simd: S,
     records: &[Record],
     left: &mut [f64],
@@ -353,9 +384,7 @@ fn powers<S: Simd, const CHANNELS: usize>(
         sizes += quad(*record).abs();
     }
     if CHANNELS > 0 {
-        for (&[weight, value, x, _], left) in
-            records.iter().zip(left.chunks_exact_mut(12 * CHANNELS))
-        {
+        for (&[weight, value, x, _], left) in records.iter().zip(left.chunks_exact_mut(STEP)) {
             let square = x * x;
             match CHANNELS {
                 1 => geometric(

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::axis::{Axis, NODES, Nodes, Panel, Tile, trim};
 use super::exact::Reference;
+use super::expansion::Cells;
 use super::interpolate::{self, Verdict};
 use super::sink::Sink;
 use super::{exact, moments};
@@ -20,6 +21,7 @@ const FEW_VOTERS: usize = 24;
 pub(super) struct Smooth {
     kernel: Kernel,
     axes: [Axis; 2],
+    cells: [Cells; 2],
     fall: f64,
     level: Level,
 }
@@ -54,12 +56,12 @@ impl Smooth {
         level: Level,
     ) -> Self {
         let lightest = voters.eligible.iter().map(|&row| voters.weights[row]).fold(1.0, f64::min);
-        Self {
-            kernel,
-            axes: [Axis::new(alphas), Axis::new(betas)],
-            fall: NEGLIGIBLE_FALL - lightest.ln(),
-            level,
-        }
+        let axes = [Axis::new(alphas), Axis::new(betas)];
+        let cells = [
+            Cells::of_inputs(axes[0].largest, voters.len()),
+            Cells::of_predictions(axes[1].largest),
+        ];
+        Self { kernel, axes, cells, fall: NEGLIGIBLE_FALL - lightest.ln(), level }
     }
 
     pub(super) fn sum(
@@ -76,7 +78,7 @@ impl Smooth {
             axis.cover(greatest - least, cover);
         }
         let expanded = self.kernel.separates()
-            && scratch.moments.expand(self.level, &self.axes, &covers, extents, ballot);
+            && scratch.moments.expand(self.level, &self.axes, self.cells, &covers, extents, ballot);
         let mut row = Row { smooth: self, floor, scratch, sink, control };
         for &beta in &covers[1] {
             for &alpha in &covers[0] {

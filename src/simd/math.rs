@@ -50,10 +50,13 @@ pub(crate) fn ln<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     // ln m = 2 atanh s, with |s| < 0.172.
     let s = (mantissa - 1.0) / (mantissa + 1.0);
     let square = s * s;
-    let mut series = splat(simd, 2.0 / 19.0);
-    for k in (0..9).rev() {
-        series = series.mul_add(square, 2.0 / f64::from(2 * k + 1));
+    let fourth = square * square;
+    let (mut even, mut odd) = (splat(simd, 2.0 / 17.0), splat(simd, 2.0 / 19.0));
+    for k in [13.0, 9.0, 5.0, 1.0] {
+        even = even.mul_add(fourth, 2.0 / k);
+        odd = odd.mul_add(fourth, 2.0 / (k + 2.0));
     }
+    let series = odd.mul_add(square, even);
     twos.mul_add(LN_2, series * s)
 }
 

@@ -38,11 +38,12 @@ def run(script):
 @linux_only
 def test_a_forked_child_fits_the_same_numbers():
     assert run("""
-        X, y, P = problem(1500)
-        expected = scores(quick().fit(X, y, pred_features=P))
+        X, y, _ = problem(3000)
+        fit = lambda: scores(quick(estimators=["hist_gradient_boosting_regressor"]).fit(X, y))
+        expected = fit()
         if os.fork() == 0:
             signal.alarm(60)
-            os._exit(0 if (scores(quick().fit(X, y, pred_features=P)) == expected).all() else 1)
+            os._exit(0 if (fit() == expected).all() else 1)
         print(os.wait()[1])
     """) == ["0"]
 

@@ -1,6 +1,8 @@
 //! The method as it is defined, one pair of rows at a time.
 
-use mixcobra::ndarray::{Array2, ArrayView1};
+use std::collections::HashMap;
+
+use mixcobra::ndarray::{Array2, ArrayView1, s};
 use mixcobra::{Distance, Kernel, Loss, Targets};
 
 use crate::problems::Problem;
@@ -93,10 +95,14 @@ pub fn loss(loss: Loss, targets: &Targets, row: usize, predicted: &[f64]) -> f64
 pub fn scorer(problem: &Problem, kernel: Kernel, cost: Loss) -> impl Fn(f64, f64) -> f64 {
     let rows = problem.weights.len();
     // The distances have their own test; sharing them keeps the edge of a window unambiguous.
-    let matrix = |table: &Array2<f64>| {
-        problem.distance.matrix(table.view(), table.view(), &Default::default()).unwrap()
+    let measure = move |table: &Array2<f64>, row: usize| {
+        let query = table.slice(s![row..=row, ..]);
+        problem.distance.matrix(query, table.view(), &Default::default()).unwrap().row(0).to_vec()
     };
-    let (u, v) = (matrix(&problem.inputs), matrix(&problem.predictions));
+    let held_out = problem.folds.folds.iter().flat_map(|fold| &fold.held_out);
+    let distances: HashMap<usize, _> = held_out
+        .map(|&row| (row, (measure(&problem.inputs, row), measure(&problem.predictions, row))))
+        .collect();
     move |alpha, beta| {
         let mut means = Vec::new();
         for fold in &problem.folds.folds {
@@ -114,10 +120,9 @@ pub fn scorer(problem: &Problem, kernel: Kernel, cost: Loss) -> impl Fn(f64, f64
                     .copied()
                     .filter(|&other| problem.weights[other] > 0.0 && apart(other))
                     .collect();
-                let mixed: Vec<f64> = voters
-                    .iter()
-                    .map(|&other| alpha * u[[row, other]] + beta * v[[row, other]])
-                    .collect();
+                let (u, v) = &distances[&row];
+                let mixed: Vec<f64> =
+                    voters.iter().map(|&other| alpha * u[other] + beta * v[other]).collect();
                 total += problem.weights[row]
                     * loss(cost, &problem.targets, row, &predict(problem, kernel, &voters, &mixed));
                 weight += problem.weights[row];

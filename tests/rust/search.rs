@@ -145,10 +145,18 @@ proptest! {
 #[test]
 fn the_default_grid_matches_direct_sums_on_many_voters() {
     let grid = linear(0.001, 10.0, 300);
-    for shape in [Shape::Plain, Shape::HeavyTails, Shape::Opposed] {
-        let mut problem = Problem::new(shape, 2500, 3);
-        problem.folds.folds = vec![Fold { held_out: (0..24).collect(), voters: None }];
+    let decades: Vec<f64> = linear(-3.0, 4.0, 64).iter().map(|power| 10f64.powf(*power)).collect();
+    for (shape, rows) in [
+        (Shape::Plain, 3000),
+        (Shape::HeavyTails, 5000),
+        (Shape::Opposed, 21_000),
+        (Shape::Plain, 21_000),
+    ] {
+        let mut problem = Problem::new(shape, rows, 3);
+        problem.folds.folds = vec![Fold { held_out: (0..8).collect(), voters: None }];
         assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &grid, &grid);
+        assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &decades, &decades);
+        assert_matches_oracle(&problem.with_classes(3), Kernel::Radial, Loss::Log, &grid, &grid);
     }
 }
 

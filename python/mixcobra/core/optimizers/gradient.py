@@ -27,14 +27,20 @@ _SPEEDS: dict[str, Callable[[int], float]] = {
     "quad": lambda step: float(step * step),
     "exp": lambda step: math.exp(min(step - 1, 100)),
 }
-_GROWTH, _SHRINKAGE = 3.0, 0.25
+
+
+def _rate_factor(change: float, predicted: float) -> float:
+    """The multiple of a step that minimises a parabola through its ends, within safe bounds."""
+    curvature = change - predicted
+    ideal = -predicted / (2 * curvature) if curvature > 0 else math.inf
+    return min(ideal, 10.0) if change < 0 else max(0.05, min(ideal, 0.5))
 
 
 class BaseGradientOptimizer(BaseOptimizer):
     """Takes steps that lower the score, and retries the others with a smaller rate.
 
-    The first step is `learning_rate` long. The rate grows after each success, times the `speed`
-    schedule. The search ends when steps change the score by less than `tol`. Without
+    The first step is `learning_rate` long. Later rates follow the curvature seen, times the
+    `speed` schedule. The search ends when steps change the score by less than `tol`. Without
     `init_param` it starts from the best of `n_tries` points in `init_range`.
     """
 
@@ -108,11 +114,12 @@ class BaseGradientOptimizer(BaseOptimizer):
             trial_score = float(objective(trial))
             history.append({"iter": step, "x": trial, "score": trial_score, "grad": grad, "lr": lr})
             previous, change = change, abs(trial_score - score)
+            rate = min(rate * _rate_factor(trial_score - score, float(grad @ (trial - x))), 1e30)
             if trial_score < score:
-                x, score, rate = trial, trial_score, min(rate * _GROWTH, 1e30)
+                x, score = trial, trial_score
                 grad = self.gradient(objective, x, grad_fn)
             else:
-                state, rate = {}, rate * _SHRINKAGE
+                state = {}
             # Small changes that still grow only show a small rate, and one small change may be a
             # step across a valley.
             quiet_steps = quiet_steps + 1 if change <= min(self.tol, previous) else 0
