@@ -33,7 +33,9 @@ def _rate_factor(change: float, predicted: float) -> float:
     """The multiple of a step that minimises a parabola through its ends, within safe bounds."""
     curvature = change - predicted
     ideal = -predicted / (2 * curvature) if curvature > 0 else math.inf
-    return min(ideal, 10.0) if change < 0 else max(0.05, min(ideal, 0.5))
+    factor = max(0.05, min(ideal, 10.0 if change < 0 else 0.5))
+    # A coarse value keeps rounding in the scores from steering the path.
+    return float(f"{factor:.2g}")
 
 
 class BaseGradientOptimizer(BaseOptimizer):
