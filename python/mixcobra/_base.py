@@ -24,6 +24,7 @@ from ._data import (
     as_table,
     as_weights,
     column_names,
+    require_columns,
 )
 from ._encoder import TableEncoder
 from ._engine import Engine, outcomes_of
@@ -199,6 +200,10 @@ class Consensus(PoolParams):
             self.n_features_in_ = table.shape[1]
         elif not plain or table.shape[1] != getattr(self, "n_features_in_", None):
             validate_data(self, table, reset=reset, skip_check_array=True)
+            # Older scikit-learn does not see the names in a polars frame.
+            if reset and column_names(table):
+                self.feature_names_in_ = np.array(column_names(table), dtype=object)
+            require_columns(table, list(getattr(self, "feature_names_in_", [])), name)
         return table
 
     def _fit(

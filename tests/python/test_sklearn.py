@@ -173,11 +173,10 @@ def test_frames_give_what_arrays_give(kind, library, friedman):
     assert_allclose(
         outputs(model.fit(train, library.Series(y)), new), expected, rtol=1e-7, atol=1e-12
     )
-    assert (
-        list(model.feature_names_in_)
-        == list(model.estimators_[0].feature_names_in_)
-        == list("abcde")
-    )
+    assert list(model.feature_names_in_) == list("abcde")
+    assert isinstance(model.X_k_, library.DataFrame)
+    with pytest.raises(ValueError, match=r"feature names|has the columns"):
+        model.predict(new[list("edcba")])
 
 
 def test_prediction_only_estimators_take_sparse_input_and_documents(friedman):
