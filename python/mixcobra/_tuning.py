@@ -76,10 +76,6 @@ class Tuner:
             optimizer.param_grid = spelled
         return cls(optimizer, axes)
 
-    @property
-    def shows_progress(self) -> bool:
-        return bool(getattr(self.optimizer, "show_process", True))
-
     def tune(self, objective: Objective) -> Search:
         optimizer = self.optimizer
         if isinstance(optimizer, GridSearchOptimizer) and not overrides(
