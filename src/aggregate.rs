@@ -3,6 +3,7 @@
 use ndarray::{Array2, ArrayView1, ArrayView2};
 
 use crate::error::{Result, require_size};
+use crate::memory::{Grow, filled};
 use crate::simd::{Level, dot};
 use crate::{Targets, limits};
 
@@ -22,12 +23,11 @@ impl Targets {
         self.check()?;
         require_size("weights in a row", self.len(), weights.ncols())?;
         let mut out = limits::matrix("the result", weights.nrows(), self.outputs())?;
-        limits::require_memory(2 * self.len())?;
-        let (ones, mut tamed) = (vec![1.0; self.len()], Vec::new());
+        let (ones, mut tamed) = (filled(1.0, self.len())?, Vec::new());
         for (row, out) in weights.outer_iter().zip(out.chunks_mut(self.outputs())) {
             let usual = row.as_slice().is_some_and(|row| self.aggregate_row(row, &ones, out));
             if !usual {
-                tame(row, &mut tamed);
+                tame(row, &mut tamed)?;
                 self.aggregate_row(&tamed, &ones, out);
             }
         }
@@ -51,13 +51,13 @@ impl Targets {
 }
 
 /// The finite weights over the largest of them, and zeros for the rest.
-fn tame(weights: ArrayView1<f64>, out: &mut Vec<f64>) {
-    out.clear();
-    out.extend(weights.iter().map(|&weight| if weight.is_finite() { weight } else { 0.0 }));
+fn tame(weights: ArrayView1<f64>, out: &mut Vec<f64>) -> Result<()> {
+    out.refill(weights.iter().map(|&weight| if weight.is_finite() { weight } else { 0.0 }))?;
     let largest = out.iter().fold(0.0, |largest: f64, weight| largest.max(weight.abs()));
     if largest > 0.0 {
         out.iter_mut().for_each(|weight| *weight /= largest);
     }
+    Ok(())
 }
 
 /// The first of the largest shares.

@@ -3,6 +3,8 @@
 use std::ops::Range;
 
 use crate::Kernel;
+use crate::error::Result;
+use crate::memory::Grow;
 use crate::simd::*;
 
 /// The multipliers of the two distances.
@@ -15,7 +17,7 @@ pub struct Candidate {
 }
 
 impl Candidate {
-    pub(crate) fn check(self) -> crate::Result<()> {
+    pub(crate) fn check(self) -> Result<()> {
         crate::limits::require_parameters("alpha and beta", &[self.alpha, self.beta])
     }
 }
@@ -67,6 +69,10 @@ impl Ballot {
         index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]
     }
 
+    fn segments(&self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.ends.len()).map(|index| self.segment(index))
+    }
+
     /// What some voters add to their segment's two channels. Among classes the second is a copy
     /// of the first, to be ignored.
     #[inline(always)]
@@ -75,12 +81,13 @@ impl Ballot {
         (weights, self.values.get(voters).unwrap_or(weights))
     }
 
-    pub(crate) fn mix(&self, level: Level, at: Candidate, out: &mut Vec<f64>) {
-        out.resize(self.len(), 0.0);
+    pub(crate) fn mix(&self, level: Level, at: Candidate, out: &mut Vec<f64>) -> Result<()> {
+        out.try_resize(self.len())?;
         // No fused multiply-add: every method must agree on who is inside a window.
         dispatch!(level, _ => for ((mixed, u), v) in out.iter_mut().zip(&self.u).zip(&self.v) {
             *mixed = at.alpha * u + at.beta * v;
         });
+        Ok(())
     }
 
     /// Each voter's kernel weight, relative to the nearest voter's.
@@ -90,33 +97,27 @@ impl Ballot {
         kernel: Kernel,
         at: Candidate,
         out: &mut Vec<f64>,
-    ) {
-        self.mix(level, at, out);
+    ) -> Result<()> {
+        self.mix(level, at, out)?;
         let nearest = extent(level, out).0;
         kernel.apply_relative(level, out, nearest);
+        Ok(())
     }
 
     /// The channels, given each voter's kernel weight.
-    fn tally(&self, level: Level, closeness: &[f64], sums: &mut Vec<f64>) {
-        sums.clear();
-        for index in 0..self.ends.len() {
-            let voters = self.segment(index);
-            sums.push(dot(level, &closeness[voters.clone()], &self.weights[voters]));
-        }
-        if self.is_regression() {
-            sums.push(dot(level, closeness, &self.values));
-        }
+    fn tally(&self, level: Level, closeness: &[f64], sums: &mut Vec<f64>) -> Result<()> {
+        let weights = self
+            .segments()
+            .map(|voters| dot(level, &closeness[voters.clone()], &self.weights[voters]));
+        sums.refill(
+            weights.chain(self.is_regression().then(|| dot(level, closeness, &self.values))),
+        )
     }
 
     /// The channels when every voter counts alike: the fallback of a query without neighbours.
-    pub(crate) fn tally_evenly(&self, sums: &mut Vec<f64>) {
-        sums.clear();
-        sums.extend(
-            (0..self.ends.len()).map(|index| self.weights[self.segment(index)].iter().sum::<f64>()),
-        );
-        if self.is_regression() {
-            sums.push(self.values.iter().sum());
-        }
+    pub(crate) fn tally_evenly(&self, sums: &mut Vec<f64>) -> Result<()> {
+        let weights = self.segments().map(|voters| self.weights[voters].iter().sum());
+        sums.refill(weights.chain(self.is_regression().then(|| self.values.iter().sum())))
     }
 
     /// The channels at one candidate, by direct summation.
@@ -126,13 +127,13 @@ impl Ballot {
         kernel: Kernel,
         at: Candidate,
         scratch: &'a mut Tally,
-    ) -> &'a [f64] {
-        self.closeness(level, kernel, at, &mut scratch.closeness);
-        self.tally(level, &scratch.closeness, &mut scratch.sums);
+    ) -> Result<&'a [f64]> {
+        self.closeness(level, kernel, at, &mut scratch.closeness)?;
+        self.tally(level, &scratch.closeness, &mut scratch.sums)?;
         if scratch.sums[..self.weight_channels()].iter().all(|&weight| weight == 0.0) {
-            self.tally_evenly(&mut scratch.sums);
+            self.tally_evenly(&mut scratch.sums)?;
         }
-        &scratch.sums
+        Ok(&scratch.sums)
     }
 }
 

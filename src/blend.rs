@@ -1,9 +1,10 @@
 //! The best non-negative blend of several classifiers' probabilities.
 
-use ndarray::{Array1, Array2, ArrayView2, Zip};
+use ndarray::{Array1, ArrayView2, Zip, s};
 
 use crate::error::{Result, require_size};
-use crate::limits::{require_memory, require_moderate};
+use crate::limits::require_moderate;
+use crate::memory::{TryVec, filled, zero_matrix, zeros};
 
 /// A few weights gain nothing from more rows than this.
 const MAX_ROWS: usize = 10_000;
@@ -19,19 +20,19 @@ pub(crate) fn blend_weights(
     require_size("rows of predictions", codes.len(), predictions.nrows())?;
     require_moderate(predictions, "predictions")?;
     let models = predictions.ncols() / classes;
-    require_memory(models.saturating_mul(2 * models + 8))?;
-    let (mut gram, mut fit) =
-        (Array2::<f64>::zeros((models, models)), Array1::<f64>::zeros(models));
-    let counted: Vec<usize> = (0..codes.len()).filter(|&row| weights[row] > 0.0).collect();
-    for &row in counted.iter().step_by(counted.len().div_ceil(MAX_ROWS)) {
-        let shares = Array2::from_shape_fn((models, classes), |(model, class)| {
-            predictions[[row, model * classes + class]]
-        });
-        ndarray::linalg::general_mat_mul(weights[row], &shares, &shares.t(), 1.0, &mut gram);
-        fit.scaled_add(weights[row], &shares.column(codes[row]));
+    let (mut gram, mut fit) = (zero_matrix(models, models)?, Array1::from(zeros::<f64>(models)?));
+    let counted = (0..codes.len()).filter(|&row| weights[row] > 0.0);
+    for row in counted.clone().step_by(counted.count().div_ceil(MAX_ROWS)) {
+        for class in 0..classes {
+            let shares = predictions.slice(s![row, class..;classes]);
+            Zip::from(gram.rows_mut())
+                .and(shares)
+                .for_each(|mut line, share| line.scaled_add(weights[row] * share, &shares));
+        }
+        fit.scaled_add(weights[row], &predictions.slice(s![row, codes[row]..;classes]));
     }
     // Projected coordinate descent from equal weights; models that predict alike keep them.
-    let mut blend = Array1::from_elem(models, 1.0 / models as f64);
+    let mut blend = Array1::from(filled(1.0 / models as f64, models)?);
     for _ in 0..SWEEPS {
         Zip::indexed(&fit).and(gram.rows()).for_each(|model, fit, line| {
             let step = (fit - line.dot(&blend)) / line[model];
@@ -39,8 +40,8 @@ pub(crate) fn blend_weights(
         });
     }
     let total = blend.sum();
-    Ok(blend
+    blend
         .iter()
         .map(|weight| if total.is_normal() { weight / total } else { 1.0 / models as f64 })
-        .collect())
+        .try_vec()
 }

@@ -97,11 +97,6 @@ impl Control {
         self.total.store(rows, Relaxed);
     }
 
-    /// How many threads may hold scratch memory while `rows` rows are processed.
-    pub(crate) fn workers(&self, rows: usize) -> usize {
-        if self.serial || rows <= MIN_BLOCK { 1 } else { rayon::current_num_threads() }
-    }
-
     /// Adds up the equally long vectors that `work` returns for blocks of `rows`.
     pub(crate) fn sum(
         &self,

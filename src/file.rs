@@ -6,10 +6,11 @@ use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
 use ndarray::{Array2, ArrayView2};
+use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::limits::require_memory;
+use crate::memory::{HEADROOM, probe, zeros};
 use crate::model::Spaces;
 use crate::{Candidate, Distance, Features, Kernel, Model, Names, Targets, Voters};
 
@@ -59,7 +60,6 @@ impl Model {
             rows.as_slice().expect("voters keep their rows in standard layout").into()
         }
         let Voters { table, targets, weights, .. } = &self.voters;
-        require_memory(4 * weights.len() * (self.widths().0 + self.widths().1 + 2))?;
         let named = |(name, parameter): (&'static str, f64)| (name.into(), parameter);
         let payload = Payload {
             distance: named(self.distance.to_name()),
@@ -73,16 +73,19 @@ impl Model {
             weights: weights.into(),
             names: Cow::Borrowed(&self.names),
         };
-        let payload = postcard::to_stdvec(&payload).map_err(corrupt)?;
-        let (length, checksum) = (payload.len() as u64, crc32fast::hash(&payload));
-        Ok([
+        let length: usize =
+            postcard::serialize_with_flavor(&payload, Size::default()).map_err(corrupt)?;
+        let mut bytes = zeros(HEADER + length)?;
+        let (header, body) = bytes.split_at_mut(HEADER);
+        let checksum = crc32fast::hash(postcard::to_slice(&payload, body).map_err(corrupt)?);
+        let fields = [
             &MAGIC[..],
             &VERSION.to_le_bytes(),
-            &length.to_le_bytes(),
+            &(length as u64).to_le_bytes(),
             &checksum.to_le_bytes(),
-            &payload,
-        ]
-        .concat())
+        ];
+        header.copy_from_slice(&fields.concat());
+        Ok(bytes)
     }
 
     /// Reads the contents of a model file. Time and memory are proportional to their length.
@@ -95,7 +98,8 @@ impl Model {
         if crc32fast::hash(bytes) != checksum {
             return Err(corrupt("its checksum does not match, so it was altered"));
         }
-        require_memory(bytes.len())?;
+        // serde cannot report a failed allocation. Its lists take up to twice their stored size.
+        probe(bytes.len().saturating_mul(4).saturating_add(HEADROOM))?;
         let payload: Payload = postcard::from_bytes(bytes).map_err(corrupt)?;
         payload.into_model().map_err(|error| {
             if matches!(error, Error::OutOfMemory(_)) { error } else { corrupt(error) }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use rand_mt::Mt;
 
 use crate::error::{Result, require, require_size, require_some};
-use crate::limits::require_memory;
+use crate::memory::{Grow, TryVec, granted};
 
 /// One round of cross-validation.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,23 +50,20 @@ impl Folds {
             "between 2 and the number of rows",
             count as f64,
         )?;
-        require_memory(rows.saturating_mul(16))?;
-        let mut order: Vec<usize> = (0..rows).collect();
+        let mut order = (0..rows).try_vec()?;
         if let Some(seed) = seed {
             shuffle(&mut order, seed);
         }
         if let Some(classes) = classes {
             require_size("classes", rows, classes.len())?;
-            // Classes go by first appearance, so that renumbering them changes nothing.
-            let first_rows: HashMap<usize, usize> =
-                classes.iter().copied().zip(0..rows).rev().collect();
-            order.sort_by_cached_key(|&row| first_rows[&classes[row]]);
+            order = class_by_class(&order, classes)?;
         }
-        let deal = |first| Fold {
-            held_out: order[first..].iter().copied().step_by(count).collect(),
-            voters: None,
-        };
-        Ok(Self { folds: (0..count).map(deal).collect(), ..Self::default() })
+        let mut folds = Vec::new();
+        for first in 0..count {
+            let held_out = order[first..].iter().copied().step_by(count).try_vec()?;
+            folds.try_push(Fold { held_out, voters: None })?;
+        }
+        Ok(Self { folds, ..Self::default() })
     }
 
     /// Scores each row with the votes of all the others.
@@ -90,6 +87,20 @@ impl Folds {
             largest as f64,
         )
     }
+}
+
+/// Keeps the `order` within a class. Classes go by first appearance, so that renumbering them
+/// changes nothing.
+fn class_by_class(order: &[usize], classes: &[usize]) -> Result<Vec<usize>> {
+    let mut first_rows = HashMap::new();
+    for (row, &class) in classes.iter().enumerate() {
+        granted::<(usize, usize)>(1, first_rows.try_reserve(1).is_ok())?;
+        first_rows.entry(class).or_insert(row);
+    }
+    let mut keys =
+        order.iter().map(|&row| first_rows[&classes[row]]).zip(0..order.len()).try_vec()?;
+    keys.sort_unstable();
+    keys.iter().map(|&(_, place)| order[place]).try_vec()
 }
 
 /// Fisher-Yates from the back, drawing by masked rejection.

@@ -13,6 +13,7 @@ pub mod limits;
 #[cfg(feature = "python")]
 mod local;
 mod loss;
+mod memory;
 mod model;
 mod params;
 #[cfg(feature = "python")]

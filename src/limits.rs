@@ -33,20 +33,7 @@ pub(crate) fn require_moderate<'a>(
     require_all(values, name, "finite and at most 1e100 in size", |value| value.abs() <= MAX_VALUE)
 }
 
-/// Fails unless `count` more floats can be allocated.
-///
-/// Rust aborts when an allocation fails, so each entry point first asks for a generous
-/// estimate of all that it will need, and hands it straight back.
-pub(crate) fn require_memory(count: usize) -> Result<()> {
-    let mut probe = Vec::<f64>::new();
-    let outcome = probe.try_reserve_exact(count);
-    std::hint::black_box(&probe);
-    outcome.map_err(|_| Error::OutOfMemory(count.saturating_mul(size_of::<f64>())))
-}
-
 /// A zeroed matrix, within [`MAX_MATRIX_ENTRIES`] and the memory at hand.
 pub(crate) fn matrix(what: &'static str, rows: usize, columns: usize) -> Result<Vec<f64>> {
-    let size = require_within(what, [rows, columns], MAX_MATRIX_ENTRIES)?;
-    require_memory(size)?;
-    Ok(vec![0.0; size])
+    crate::memory::zeros(require_within(what, [rows, columns], MAX_MATRIX_ENTRIES)?)
 }

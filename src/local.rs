@@ -1,11 +1,12 @@
 //! Kernel-weighted ridge regression around each query: the local part of local stacking.
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::{Array2, ArrayView1, ArrayView2};
 
 use crate::ballot::{Ballot, Candidate};
 use crate::control::Spares;
 use crate::error::{Result, require_positive, require_size};
-use crate::limits::{self, require_memory, require_moderate, require_within};
+use crate::limits::{self, require_moderate, require_within};
+use crate::memory::{Grow, TryVec};
 use crate::simd::*;
 use crate::voters::Walk;
 use crate::{Control, Features, Kernel, Validation, Voters};
@@ -54,7 +55,7 @@ impl<'a> LocalRidge<'a> {
         centers: ArrayView2<f64>,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        self.check(voters, queries.len(), control)?;
+        self.check(voters)?;
         require_size("rows of the queries' design", queries.len(), centers.nrows())?;
         require_size("columns of the queries' design", self.design.ncols(), centers.ncols())?;
         require_moderate(centers, "the queries' design")?;
@@ -63,7 +64,7 @@ impl<'a> LocalRidge<'a> {
             self.outputs(),
             control,
             |ballot, query, scratch: &mut Scratch, out| {
-                self.fit(control.level, voters, ballot, &centers.row(query).to_vec(), scratch, out);
+                self.fit(control.level, voters, ballot, centers.row(query), scratch, out)
             },
         )
     }
@@ -75,22 +76,14 @@ impl<'a> LocalRidge<'a> {
         control: &Control,
     ) -> Result<Array2<f64>> {
         let (voters, width) = (validation.voters, self.outputs());
-        self.check(voters, validation.len(), control)?;
+        self.check(voters)?;
         let mut out = limits::matrix("the held-out predictions", validation.len(), width)?;
         let spares = Spares::<(Walk, Scratch)>::default();
         control.fill(validation.len(), &mut out, |block, out| {
             spares.lend(|(walk, scratch)| {
                 validation.visit(block.clone(), walk, control, |index, row, ballot| {
                     let out = &mut out[(index - block.start) * width..][..width];
-                    self.fit(
-                        control.level,
-                        voters,
-                        ballot,
-                        &self.design.row(row).to_vec(),
-                        scratch,
-                        out,
-                    );
-                    Ok(())
+                    self.fit(control.level, voters, ballot, self.design.row(row), scratch, out)
                 })
             })
         })?;
@@ -101,13 +94,8 @@ impl<'a> LocalRidge<'a> {
         self.candidates.len() * self.penalties.len()
     }
 
-    fn check(&self, voters: &Voters, queries: usize, control: &Control) -> Result<()> {
-        require_size("rows of the local design", voters.len(), self.design.nrows())?;
-        let per_candidate = voters.len() + (self.design.ncols() + WIDTH).pow(2);
-        require_memory(
-            (voters.walk_memory() + per_candidate * (self.candidates.len() + 1))
-                * control.workers(queries),
-        )
+    fn check(&self, voters: &Voters) -> Result<()> {
+        require_size("rows of the local design", voters.len(), self.design.nrows())
     }
 
     fn fit(
@@ -115,21 +103,22 @@ impl<'a> LocalRidge<'a> {
         level: Level,
         voters: &Voters,
         ballot: &Ballot,
-        center: &[f64],
+        center: ArrayView1<f64>,
         scratch: &mut Scratch,
         out: &mut [f64],
-    ) {
+    ) -> Result<()> {
+        let center = &center.iter().copied().try_vec()?;
         let Scratch { weights, terms, weighted, grams, factor } = scratch;
         // The terms are the centred design, the intercept and the target.
         let count = center.len() + 2;
         let step = count.next_multiple_of(granule(level));
-        weights.resize_with(self.candidates.len(), Vec::new);
+        weights.try_resize(self.candidates.len())?;
         for (weights, &at) in weights.iter_mut().zip(self.candidates) {
-            ballot.closeness(level, Kernel::Radial, at, weights);
+            ballot.closeness(level, Kernel::Radial, at, weights)?;
         }
-        let grams = grams.take(self.candidates.len() * step * step);
+        let grams = grams.take(self.candidates.len() * step * step)?;
         grams.fill(0.0);
-        let (terms, weighted) = (terms.take(BATCH * step), weighted.take(BATCH * step));
+        let (terms, weighted) = (terms.take(BATCH * step)?, weighted.take(BATCH * step)?);
         for (batch, rows) in ballot.rows.chunks(BATCH).enumerate() {
             for (&row, terms) in rows.iter().zip(terms.chunks_exact_mut(step)) {
                 terms
@@ -169,10 +158,10 @@ impl<'a> LocalRidge<'a> {
             .chunks_exact(step * step)
             .flat_map(|gram| self.penalties.iter().map(move |&penalty| (gram, penalty)));
         for (out, (gram, penalty)) in out.iter_mut().zip(solutions) {
-            factor.clear();
-            factor.extend_from_slice(gram);
+            factor.refill(gram.iter().copied())?;
             *out = last_coefficient(factor, step, count - 1, penalty);
         }
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use ndarray::ArrayView2;
 
 use crate::error::{Error, Result, require, require_positive, require_size};
+use crate::memory::{TryVec, zeros};
 use crate::simd::*;
 use crate::targets::Targets;
 
@@ -58,18 +59,18 @@ impl Loss {
         crate::error::require_finite(predicted, "predictions")?;
         Ok(match truth {
             Targets::Values(values) => {
-                let mut losses: Vec<f64> =
-                    predicted.iter().zip(values).map(|(guess, value)| guess - value).collect();
+                let mut losses =
+                    predicted.iter().zip(values).map(|(guess, value)| guess - value).try_vec()?;
                 self.apply(&mut losses);
                 losses
             }
-            Targets::Classes { codes, count } => dispatch!(Level::new(), simd => {
-                let mut losses = Vec::with_capacity(codes.len());
-                for (row, &own) in predicted.outer_iter().zip(codes) {
-                    losses.push(self.of_votes(simd, own, *count, #[inline(always)] |class| splat(simd, row[class]))[0]);
-                }
+            Targets::Classes { codes, count } => {
+                let mut losses = zeros(codes.len())?;
+                dispatch!(Level::new(), simd => for (loss, (row, &own)) in losses.iter_mut().zip(predicted.outer_iter().zip(codes)) {
+                    *loss = self.of_votes(simd, own, *count, #[inline(always)] |class| splat(simd, row[class]))[0];
+                });
                 losses
-            }),
+            }
         })
     }
 

@@ -1,9 +1,10 @@
 //! The fitted aggregation.
 
-use ndarray::{Array2, Axis, concatenate, s};
+use ndarray::{Array2, s};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, require_size};
+use crate::memory::{TryVec, zero_matrix};
 use crate::voters::Table;
 use crate::{Candidate, Control, Distance, Features, Kernel, Scaling, Voters};
 
@@ -61,9 +62,9 @@ impl Spaces {
         if !self.joined {
             return Ok(Table { inputs: Some(inputs), predictions });
         }
-        crate::limits::require_memory(inputs.len() + predictions.len())?;
-        let joined = concatenate(Axis(1), &[inputs.view(), predictions.view()])
-            .expect("the row counts were checked");
+        let mut joined = zero_matrix(rows.len(), inputs.ncols() + predictions.ncols())?;
+        joined.slice_mut(s![.., ..inputs.ncols()]).assign(&inputs);
+        joined.slice_mut(s![.., inputs.ncols()..]).assign(&predictions);
         Ok(Table { inputs: None, predictions: joined })
     }
 }
@@ -85,12 +86,12 @@ impl Model {
     /// The weighted mean for each query; for a classifier, the index of the most probable class.
     pub fn predict(&self, queries: Features) -> Result<Vec<f64>> {
         let outputs = self.evaluate(queries, &Control::new())?;
-        Ok(match self.classes() {
-            None => outputs.into_iter().collect(),
+        match self.classes() {
+            None => Ok(outputs.into_raw_vec_and_offset().0),
             Some(_) => {
-                outputs.outer_iter().map(|shares| crate::aggregate::leader(shares) as f64).collect()
+                outputs.outer_iter().map(|shares| crate::aggregate::leader(shares) as f64).try_vec()
             }
-        })
+        }
     }
 
     /// The probability of each class, queries by classes.

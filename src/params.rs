@@ -130,7 +130,7 @@ impl Params {
         let voters = Voters::new(spaces.normalise(rows)?.view(), targets, weights, self.distance)?;
         let validation = Validation::new(&voters, folds)?;
         let mut scorer = |alphas: &[f64], betas: &[f64], sample: Option<usize>| {
-            validation.clone().sample(sample.unwrap_or(usize::MAX)).scores(
+            validation.sample(sample.unwrap_or(usize::MAX))?.scores(
                 self.kernel,
                 self.loss,
                 alphas,

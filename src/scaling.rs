@@ -7,7 +7,8 @@ use crate::blend::blend_weights;
 use crate::error::{
     Result, require, require_all, require_finite, require_positive, require_size, require_some,
 };
-use crate::limits::{MAX_PARAMETER, require_memory};
+use crate::limits::MAX_PARAMETER;
+use crate::memory::{TryVec, filled, zero_matrix, zeros};
 use crate::targets::Targets;
 use crate::voters::relative_weights;
 
@@ -61,54 +62,54 @@ impl Normalizer {
     /// ```
     pub fn fit(self, rows: ArrayView2<f64>, weights: Option<&[f64]>) -> Result<Scaling> {
         require_some("the table to normalise", rows.len())?;
-        require_memory(rows.nrows().saturating_add(rows.ncols()).saturating_mul(6))?;
         require_finite(rows, "the table to normalise")?;
         let weights = relative_weights(weights, rows.nrows())?;
         let width = rows.ncols();
         let counted = || rows.outer_iter().zip(&weights).filter(|(_, weight)| **weight > 0.0);
-        let mut ranges = vec![(f64::INFINITY, f64::NEG_INFINITY); width];
+        let mut ranges = filled((f64::INFINITY, f64::NEG_INFINITY), width)?;
         for (row, _) in counted() {
             Zip::from(&mut ranges)
                 .and(row)
                 .for_each(|range, &x| *range = (range.0.min(x), range.1.max(x)));
         }
-        let sizes: Vec<f64> = ranges.iter().map(|&(low, high)| high.max(-low)).collect();
+        let sizes = ranges.iter().map(|&(low, high)| high.max(-low)).try_vec()?;
         // A range of a few units in the last place is rounding noise on a constant.
-        let spans: Vec<f64> = ranges
+        let spans = ranges
             .iter()
             .zip(&sizes)
             .map(|(&(low, high), size)| {
                 (high - low).min(f64::MAX) * f64::from(high - low > 4.0 * f64::EPSILON * size)
             })
-            .collect();
-        let lows: Vec<f64> = ranges.iter().map(|range| range.0).collect();
+            .try_vec()?;
+        let lows = ranges.iter().map(|range| range.0).try_vec()?;
         let (center, spread) = match self {
-            Self::Identity => (vec![0.0; width], vec![1.0; width]),
+            Self::Identity => (zeros(width)?, filled(1.0, width)?),
             Self::MaxAbs => {
-                (vec![0.0; width], vec![sizes.iter().copied().fold(0.0, f64::max); width])
+                (zeros(width)?, filled(sizes.iter().copied().fold(0.0, f64::max), width)?)
             }
             Self::MinMax => (lows, spans),
             Self::Standard => {
                 // Moments of the min-max scaled column neither overflow nor lose a large offset.
                 let total: f64 = weights.iter().sum();
                 let mean_of = |term: &dyn Fn(f64, usize) -> f64| {
-                    let mut sums = vec![0.0; width];
+                    let mut sums = zeros::<f64>(width)?;
                     for (row, weight) in counted() {
                         for (column, &x) in row.iter().enumerate() {
                             sums[column] +=
                                 weight * term(rescale(x, lows[column], spans[column]), column);
                         }
                     }
-                    sums.into_iter().map(|sum| sum / total).collect::<Vec<f64>>()
+                    sums.into_iter().map(|sum| sum / total).try_vec()
                 };
-                let means = mean_of(&|z, _| z);
-                let variances = mean_of(&|z, column| (z - means[column]).powi(2));
-                (0..width)
-                    .map(|column| {
-                        let center = lows[column] + means[column].min(1.0) * spans[column];
-                        (center, variances[column].sqrt().min(1.0) * spans[column])
-                    })
-                    .unzip()
+                let means = mean_of(&|z, _| z)?;
+                let variances = mean_of(&|z, column| (z - means[column]).powi(2))?;
+                let centers =
+                    (0..width).map(|column| lows[column] + means[column].min(1.0) * spans[column]);
+                let spreads = variances
+                    .iter()
+                    .zip(&spans)
+                    .map(|(variance, span)| variance.sqrt().min(1.0) * span);
+                (centers.try_vec()?, spreads.try_vec()?)
             }
         };
         Ok(Scaling { center, spread, factor: 1.0 })
@@ -144,11 +145,11 @@ impl Normalizer {
         models: usize,
     ) -> Result<Scaling> {
         let columns = predictions.ncols();
-        require_memory(columns.saturating_mul(2))?;
+        require_some("a row of predictions", columns)?;
         let factor = self.factor(constant, PREDICTION_SHARE, models, models)?;
         let (center, spread) = self.of_targets(targets, weights)?;
         let mut scaling =
-            Scaling { center: vec![center; columns], spread: vec![spread; columns], factor };
+            Scaling { center: filled(center, columns)?, spread: filled(spread, columns)?, factor };
         if let (Self::Standard, Targets::Classes { codes, count }) = (self, targets)
             && models.checked_mul(*count) == Some(columns)
         {
@@ -191,9 +192,8 @@ impl Scaling {
     /// The normalised copy of `rows`.
     pub fn apply(&self, rows: ArrayView2<f64>) -> Result<Array2<f64>> {
         self.check(rows.ncols())?;
-        require_memory(rows.len())?;
         require_finite(rows, "the table to normalise")?;
-        let mut scaled = Array2::zeros(rows.dim());
+        let mut scaled = zero_matrix(rows.nrows(), rows.ncols())?;
         Zip::from(&mut scaled)
             .and(rows)
             .and_broadcast(&self.center)

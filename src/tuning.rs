@@ -4,9 +4,8 @@ use ndarray::Array2;
 
 use crate::ballot::Candidate;
 use crate::error::{Error, Result, require_some};
-use crate::limits::{
-    MAX_CANDIDATES, MAX_PARAMETER, require_memory, require_parameters, require_within,
-};
+use crate::limits::{MAX_CANDIDATES, MAX_PARAMETER, require_parameters, require_within};
+use crate::memory::{TryVec, copied};
 
 /// Scores this close, relatively, differ by rounding alone.
 const TIE: f64 = 1e-12;
@@ -89,9 +88,9 @@ impl Candidates {
         }
     }
 
-    pub(crate) fn values(&self) -> Vec<f64> {
+    pub(crate) fn values(&self) -> Result<Vec<f64>> {
         match self {
-            Self::Given(values) => values.clone(),
+            Self::Given(values) => copied(values),
             Self::Default(points) => {
                 let step = (10.0 - 0.001) / (points.max(&2) - 1) as f64;
                 (0..*points)
@@ -102,7 +101,7 @@ impl Candidates {
                             index as f64 * step + 0.001
                         }
                     })
-                    .collect()
+                    .try_vec()
             }
         }
     }
@@ -117,7 +116,7 @@ pub(crate) fn check_grid(axes: [&Candidates; 2]) -> Result<()> {
             require_parameters(name, values)?;
         }
     }
-    require_memory(4 * (axes[0].len() + axes[1].len()))
+    Ok(())
 }
 
 /// The middle one of the least scores. NaN never wins.
@@ -134,7 +133,7 @@ pub(crate) fn choose(scores: impl Iterator<Item = f64> + Clone) -> Result<usize>
 /// Searches a grid, and goes on where a default axis proves to be at the wrong scale.
 pub(crate) fn search_grid(axes: [&Candidates; 2], scorer: &mut Scorer) -> Result<Tuned> {
     check_grid(axes)?;
-    let mut history = vec![surface(axes.map(Candidates::values), None, scorer)?];
+    let mut history = vec![surface([axes[0].values()?, axes[1].values()?], None, scorer)?];
     let (mut best, mut score) = winner(&history)?;
     for round in 0..MAX_ROUNDS {
         let latest = &history[round];
@@ -146,12 +145,14 @@ pub(crate) fn search_grid(axes: [&Candidates; 2], scorer: &mut Scorer) -> Result
         if moves == [None, None] {
             break;
         }
-        let next = [0, 1].map(|axis| match (moves[axis], values[axis]) {
-            (Some((low, high)), _) => geometric(low, high, LATER_POINTS),
-            (None, (_, best)) if free[axis] => geometric(best / 4.0, best * 4.0, LATER_POINTS - 1),
-            (None, (values, _)) => values.clone(),
+        let [alphas, betas] = [0, 1].map(|axis| match (moves[axis], values[axis]) {
+            (Some((low, high)), _) => Ok(geometric(low, high, LATER_POINTS)),
+            (None, (_, best)) if free[axis] => {
+                Ok(geometric(best / 4.0, best * 4.0, LATER_POINTS - 1))
+            }
+            (None, (values, _)) => copied(values),
         });
-        history.push(surface(next, None, scorer)?);
+        history.push(surface([alphas?, betas?], None, scorer)?);
         let before = score;
         (best, score) = winner(&history)?;
         if before - score <= WORTHWHILE * before.abs() {

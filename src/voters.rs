@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView2, Axis, s};
+use ndarray::{Array2, ArrayView2, s};
 
 use crate::ballot::{self, Ballot, Candidate, Tally};
 use crate::control::{MAX_BLOCK, Spares};
 use crate::distance::Packed;
 use crate::error::{Result, require, require_all, require_size, require_some};
-use crate::limits::{self, require_memory, require_moderate};
+use crate::limits::{self, require_moderate};
+use crate::memory::{Grow, TryVec, copied_matrix, filled, zero_matrix};
 use crate::{Control, Distance, Kernel, Targets};
 
 /// Sample weights below this share of the largest count as zero.
@@ -89,11 +90,16 @@ impl Table {
         }
     }
 
-    pub(crate) fn select(&self, rows: &[usize]) -> Self {
-        Self {
-            inputs: self.inputs.as_ref().map(|inputs| inputs.select(Axis(0), rows)),
-            predictions: self.predictions.select(Axis(0), rows),
-        }
+    pub(crate) fn select(&self, rows: &[usize]) -> Result<Self> {
+        let select = |all: &Array2<f64>| -> Result<_> {
+            let mut some = zero_matrix(rows.len(), all.ncols())?;
+            some.outer_iter_mut().zip(rows).for_each(|(mut out, &row)| out.assign(&all.row(row)));
+            Ok(some)
+        };
+        Ok(Self {
+            inputs: self.inputs.as_ref().map(select).transpose()?,
+            predictions: select(&self.predictions)?,
+        })
     }
 }
 
@@ -154,15 +160,14 @@ impl Voters {
     ) -> Result<Self> {
         targets.check()?;
         require_size("rows of predictions", targets.len(), rows.len())?;
-        require_memory(
-            rows.len().saturating_mul(rows.input_width() + rows.predictions.ncols() + 4),
-        )?;
         rows.check()?;
         let weights = relative_weights(weights, rows.len())?;
-        let mut eligible: Vec<usize> = (0..rows.len()).filter(|&row| weights[row] > 0.0).collect();
-        eligible.sort_by_key(|&row| targets.class(row));
-        let copy = |rows: ArrayView2<f64>| rows.as_standard_layout().into_owned();
-        let table = Table { inputs: rows.inputs.map(copy), predictions: copy(rows.predictions) };
+        let mut eligible = (0..rows.len()).filter(|&row| weights[row] > 0.0).try_vec()?;
+        eligible.sort_unstable_by_key(|&row| (targets.class(row), row));
+        let table = Table {
+            inputs: rows.inputs.map(copied_matrix).transpose()?,
+            predictions: copied_matrix(rows.predictions)?,
+        };
         Ok(Self { table, targets, weights, eligible, ruler })
     }
 
@@ -187,8 +192,9 @@ impl Voters {
             self.targets.outputs(),
             control,
             |ballot, _, tally: &mut Tally, out| {
-                let sums = ballot.vote(control.level, kernel, at, tally);
+                let sums = ballot.vote(control.level, kernel, at, tally)?;
                 ballot::predict(ballot.is_regression(), 0.0, |channel| sums[channel], out);
+                Ok(())
             },
         )
     }
@@ -209,7 +215,7 @@ impl Voters {
             self.len(),
             control,
             |ballot, _, closeness: &mut Vec<f64>, out| {
-                ballot.closeness(control.level, kernel, at, closeness);
+                ballot.closeness(control.level, kernel, at, closeness)?;
                 let total = crate::simd::dot(control.level, closeness, &ballot.weights);
                 if total > 0.0 {
                     for ((&row, closeness), weight) in
@@ -218,6 +224,7 @@ impl Voters {
                         out[row] = closeness * weight / total;
                     }
                 }
+                Ok(())
             },
         )
     }
@@ -228,27 +235,25 @@ impl Voters {
         queries: Features,
         width: usize,
         control: &Control,
-        work: impl Fn(&Ballot, usize, &mut T, &mut [f64]) + Sync,
+        work: impl Fn(&Ballot, usize, &mut T, &mut [f64]) -> Result<()> + Sync,
     ) -> Result<Array2<f64>> {
         let mut out = limits::matrix("the result", queries.len(), width)?;
         self.check_queries(queries)?;
-        require_memory(self.walk_memory() * control.workers(queries.len()))?;
         let spares = Spares::<(Walk, T)>::default();
         control.fill(queries.len(), &mut out, |rows, out| {
             spares.lend(|(walk, scratch)| {
                 if walk.ballot.rows.is_empty() {
-                    walk.ballot.rows.clone_from(&self.eligible);
-                    walk.seat(self);
-                    walk.center(0.0);
+                    walk.ballot.rows.refill(self.eligible.iter().copied())?;
+                    walk.seat(self)?;
+                    walk.center(0.0)?;
                 }
                 walk.visit(self, queries.slice(rows.clone()), control, |index, walk| {
                     work(
-                        walk.ballot(index),
+                        walk.ballot(index)?,
                         rows.start + index,
                         scratch,
                         &mut out[index * width..][..width],
-                    );
-                    Ok(())
+                    )
                 })
             })
         })?;
@@ -269,7 +274,6 @@ impl Voters {
     /// The matrices of distances from a few queries to every voter.
     pub(crate) fn distances(&self, queries: Features, control: &Control) -> Result<Table> {
         self.check_queries(queries)?;
-        require_memory(queries.len().saturating_mul(4 * self.len()))?;
         let mut distances = Default::default();
         self.measure(queries, control, &mut distances)?;
         let [u, v] = distances;
@@ -282,7 +286,7 @@ impl Voters {
         let step = self.eligible.len().div_ceil(4);
         let probes: Vec<usize> = self.eligible.iter().copied().step_by(step).collect();
         let Table { inputs, predictions } =
-            self.distances(self.table.select(&probes).view(), control)?;
+            self.distances(self.table.select(&probes)?.view(), control)?;
         Ok([inputs.unwrap_or_default(), predictions].map(|matrix| {
             let mut distances = matrix.into_raw_vec_and_offset().0;
             distances.retain(|&distance| distance > 0.0);
@@ -298,11 +302,6 @@ impl Voters {
         ((1 << 19) / self.len() / 4 * 4).clamp(8, MAX_BLOCK)
     }
 
-    /// Floats that one thread's [`Walk`] needs, with room for the direct sums.
-    pub(crate) fn walk_memory(&self) -> usize {
-        self.len() * (2 * self.batch() + 16)
-    }
-
     fn measure(
         &self,
         queries: Features,
@@ -313,12 +312,14 @@ impl Voters {
             [(Space::Inputs, queries.inputs, u), (Space::Predictions, Some(queries.predictions), v)]
         {
             let Some(rows) = rows else { continue };
-            out.resize(rows.nrows() * self.len(), 0.0);
+            out.try_resize(rows.nrows().saturating_mul(self.len()))?;
             match &self.ruler {
                 Ruler::BuiltIn { inputs: Some(packed), .. } if space == Space::Inputs => {
-                    packed.measure(control.level, rows, out)
+                    packed.measure(control.level, rows, out)?
                 }
-                Ruler::BuiltIn { predictions, .. } => predictions.measure(control.level, rows, out),
+                Ruler::BuiltIn { predictions, .. } => {
+                    predictions.measure(control.level, rows, out)?
+                }
                 Ruler::Callback(distance) => {
                     let matrix = distance(rows, space)?;
                     require_size("rows of the distance matrix", rows.nrows(), matrix.nrows())?;
@@ -349,43 +350,42 @@ pub(crate) struct Walk {
 
 impl Walk {
     /// Completes the ballot after its rows have changed.
-    pub(crate) fn seat(&mut self, voters: &Voters) {
+    pub(crate) fn seat(&mut self, voters: &Voters) -> Result<()> {
         let ballot = &mut self.ballot;
-        gather(&voters.weights, &ballot.rows, &mut ballot.weights);
+        gather(&voters.weights, &ballot.rows, &mut ballot.weights)?;
         if let Some(values) = voters.targets.values() {
-            gather(values, &ballot.rows, &mut self.targets);
+            gather(values, &ballot.rows, &mut self.targets)?;
         }
-        ballot.u.resize(ballot.rows.len(), 0.0);
+        ballot.u.try_resize(ballot.rows.len())?;
         self.in_order = ballot.rows.iter().copied().eq(0..voters.len());
-        ballot.ends.clear();
         let end = |class| ballot.rows.partition_point(|&row| voters.targets.class(row) <= class);
-        ballot.ends.extend((0..voters.targets.outputs()).map(end));
+        ballot.ends.refill((0..voters.targets.outputs()).map(end))
     }
 
     /// Measures the targets from `center`.
-    pub(crate) fn center(&mut self, center: f64) {
+    pub(crate) fn center(&mut self, center: f64) -> Result<()> {
         let Ballot { values, weights, .. } = &mut self.ballot;
-        values.clear();
-        values.extend(
+        values.refill(
             self.targets.iter().zip(&*weights).map(|(target, weight)| (target - center) * weight),
-        );
+        )
     }
 
     /// The ballot of the query being visited.
-    pub(crate) fn ballot(&mut self, query: usize) -> &Ballot {
+    pub(crate) fn ballot(&mut self, query: usize) -> Result<&Ballot> {
         let start = (query - self.first) * self.stride;
         for (distances, out) in self.distances.iter().zip([&mut self.ballot.u, &mut self.ballot.v])
         {
             if let Some(distances) = distances.get(start..start + self.stride) {
                 let cap = |&distance: &f64| if distance < FARTHEST { distance } else { FARTHEST };
-                out.clear();
                 match self.in_order {
-                    true => out.extend(distances.iter().map(cap)),
-                    false => out.extend(self.ballot.rows.iter().map(|&row| cap(&distances[row]))),
+                    true => out.refill(distances.iter().map(cap))?,
+                    false => {
+                        out.refill(self.ballot.rows.iter().map(|&row| cap(&distances[row])))?
+                    }
                 }
             }
         }
-        &self.ballot
+        Ok(&self.ballot)
     }
 
     pub(crate) fn visit(
@@ -409,15 +409,14 @@ impl Walk {
     }
 }
 
-fn gather(values: &[f64], rows: &[usize], out: &mut Vec<f64>) {
-    out.clear();
-    out.extend(rows.iter().map(|&row| values[row]));
+fn gather(values: &[f64], rows: &[usize], out: &mut Vec<f64>) -> Result<()> {
+    out.refill(rows.iter().map(|&row| values[row]))
 }
 
 /// Checked sample weights, divided by the largest.
 pub(crate) fn relative_weights(weights: Option<&[f64]>, rows: usize) -> Result<Vec<f64>> {
     require_some("the table", rows)?;
-    let Some(weights) = weights else { return Ok(vec![1.0; rows]) };
+    let Some(weights) = weights else { return filled(1.0, rows) };
     require_size("sample weights", rows, weights.len())?;
     require_all(weights, "sample weights", "finite and 0 or more", |weight| {
         (0.0..=f64::MAX).contains(&weight)
@@ -429,9 +428,9 @@ pub(crate) fn relative_weights(weights: Option<&[f64]>, rows: usize) -> Result<V
         "above zero",
         largest,
     )?;
-    Ok(weights
+    weights
         .iter()
         .map(|weight| weight / largest)
         .map(|weight| if weight < LEAST_WEIGHT { 0.0 } else { weight })
-        .collect())
+        .try_vec()
 }

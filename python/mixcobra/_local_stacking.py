@@ -164,7 +164,7 @@ class LocalStackingRegressor(Regression):
         center, spread, _ = spaces.input_scaling
         used = self.column_weights_ > 1e-6
         spread_by_weight = np.where(used, spread, 0) / np.where(used, self.column_weights_, 1)
-        spaces.input_scaling = center, spread_by_weight.tolist(), 1.0
+        spaces.input_scaling = center, spread_by_weight, 1.0
 
     def _tune(self) -> Search:
         self._fit_stack()

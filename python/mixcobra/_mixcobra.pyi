@@ -41,7 +41,7 @@ MAX_PARAMETER: float
 MAX_VALUE: float
 VERSION: str
 
-_Scaling = tuple[list[float], list[float], float]
+_Scaling = tuple[Floats, Floats, float]
 _Candidate = tuple[float, float]
 _Progress = Callable[[float], None] | None
 _Scorer = Callable[[Floats, Floats, int | None], Floats]

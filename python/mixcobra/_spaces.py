@@ -13,7 +13,7 @@ from ._encoder import TableEncoder
 from .core.normalizers import BaseNormalizer, built_in_normalizer
 
 #: The centres, the spreads and the factor.
-Scaling = tuple[list[float], list[float], float]
+Scaling = tuple[Floats, Floats, float]
 
 
 @dataclass
@@ -105,7 +105,7 @@ class Spaces:
 def multiplier(scaling: Scaling) -> float:
     """What a raw difference in the first column is multiplied by."""
     _, spread, factor = scaling
-    return factor / spread[0] if spread[0] > 0 else 0.0
+    return factor / float(spread[0]) if spread[0] > 0 else 0.0
 
 
 def _fitted(normalizer: BaseNormalizer, rows: Any) -> BaseNormalizer:

@@ -101,7 +101,7 @@ def _export(estimator: Predicting) -> _mixcobra.Model:
         raise _refusal("class labels other than strings, booleans, floats and 64-bit integers")
 
     width = estimator.Y_l_norm_.shape[1]
-    unscaled = [0.0] * width, [1.0] * width, 1.0
+    unscaled = np.zeros(width), np.ones(width), 1.0
     inputs = list(getattr(estimator, "feature_names_in_", [])) if spaces.input_scaling else []
     return _mixcobra.Model(
         engine.rows,

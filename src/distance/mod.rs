@@ -69,8 +69,7 @@ impl Distance {
         require_finite(y, "y")?;
         let packed = Packed::new(self, y)?;
         control.fill(x.nrows(), out, |rows, out| {
-            packed.measure(control.level, x.slice(s![rows, ..]), out);
-            Ok(())
+            packed.measure(control.level, x.slice(s![rows, ..]), out)
         })
     }
 

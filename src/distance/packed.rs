@@ -7,7 +7,7 @@ use ndarray::{ArrayView1, ArrayView2};
 
 use super::Distance;
 use crate::error::Result;
-use crate::limits::require_memory;
+use crate::memory::{Grow, filled};
 use crate::simd::*;
 
 /// Floats of packed rows that stay in the first-level cache while the queries pass over them.
@@ -29,9 +29,9 @@ impl Packed {
         distance.check(rows.ncols())?;
         let width = rows.ncols() + usize::from(distance == Distance::Cosine);
         let size = rows.nrows().next_multiple_of(WIDTH).saturating_mul(width);
-        require_memory(size)?;
         let (mut values, mut prepared) = (Buffer::default(), Vec::new());
-        let packed = values.take(size);
+        let packed = values.take(size)?;
+        prepared.make_room(width)?;
         for (index, row) in rows.outer_iter().enumerate() {
             prepared.clear();
             prepare(distance, row, &mut prepared);
@@ -42,23 +42,33 @@ impl Packed {
     }
 
     /// Fills `out`, row-major, with the distance from each query to each packed row.
-    pub(crate) fn measure(&self, level: Level, queries: ArrayView2<f64>, out: &mut [f64]) {
+    pub(crate) fn measure(
+        &self,
+        level: Level,
+        queries: ArrayView2<f64>,
+        out: &mut [f64],
+    ) -> Result<()> {
         if out.is_empty() {
-            return;
+            return Ok(());
         }
-        let mut prepared = Vec::with_capacity(queries.nrows() * self.width);
+        let mut prepared = Vec::new();
+        prepared.make_room(queries.nrows() * self.width)?;
         queries.outer_iter().for_each(|row| prepare(self.distance, row, &mut prepared));
         let queries = prepared.as_slice();
+        match self.distance {
+            Distance::SquaredEuclidean => self.fold(level, Squares(1.0), queries, out),
+            Distance::Cosine => self.fold(level, Squares(0.5), queries, out),
+            Distance::Hamming => self.fold(level, Unequal(self.width as f64), queries, out),
+            Distance::Agreement { columns } => self.agreement(level, columns, queries, out)?,
+            Distance::Euclidean => self.minkowski(level, 2.0, queries, out),
+            Distance::Manhattan => self.minkowski(level, 1.0, queries, out),
+            Distance::Minkowski { p } => self.minkowski(level, p, queries, out),
+        }
+        Ok(())
+    }
+
+    fn minkowski(&self, level: Level, power: f64, queries: &[f64], out: &mut [f64]) {
         let extreme = !(1e-30..=1e30).contains(&self.magnitude.max(magnitude(queries)));
-        let power = match self.distance {
-            Distance::SquaredEuclidean => return self.fold(level, Squares(1.0), queries, out),
-            Distance::Cosine => return self.fold(level, Squares(0.5), queries, out),
-            Distance::Hamming => return self.fold(level, Unequal(self.width as f64), queries, out),
-            Distance::Agreement { columns } => return self.agreement(level, columns, queries, out),
-            Distance::Euclidean => 2.0,
-            Distance::Manhattan => 1.0,
-            Distance::Minkowski { p } => p,
-        };
         if power == 1.0 {
             self.fold(level, Gaps, queries, out);
         } else if power == f64::INFINITY {
@@ -145,11 +155,11 @@ impl Packed {
     }
 
     /// The `rank`-th smallest gap, by insertion into a sorted list from the nearer end.
-    fn agreement(&self, level: Level, rank: usize, queries: &[f64], out: &mut [f64]) {
+    fn agreement(&self, level: Level, rank: usize, queries: &[f64], out: &mut [f64]) -> Result<()> {
         let from_top = self.width + 1 - rank;
         let (kept, sign) = if rank <= from_top { (rank, 1.0) } else { (from_top, -1.0) };
         dispatch!(level, simd => {
-            let mut smallest = vec![splat(simd, 0.0); kept];
+            let mut smallest = filled(splat(simd, 0.0), kept)?;
             for (query, out) in queries.chunks(self.width).zip(out.chunks_mut(self.rows)) {
                 for row in offsets(self.rows) {
                     smallest.fill(splat(simd, f64::INFINITY));
@@ -162,7 +172,8 @@ impl Packed {
                     store(smallest[kept - 1].abs(), out, row);
                 }
             }
-        });
+            Ok(())
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The built-in components, called on their own.
 
-use numpy::{IntoPyArray, PyArray1, PyArrayMethods, PyReadwriteArray2};
+use numpy::{IntoPyArray, PyArrayMethods, PyReadwriteArray2};
 use pyo3::prelude::*;
 
 use super::convert::*;
@@ -59,7 +59,7 @@ pub(super) fn loss_of_rows<'py>(
     loss: Named,
     truth: Outcomes,
     predicted: Matrix,
-) -> PyResult<Bound<'py, PyArray1<f64>>> {
+) -> PyResult<NewList<'py>> {
     Ok(loss.loss()?.of_rows(&truth.targets()?, predicted.as_array())?.into_pyarray(py))
 }
 
@@ -69,7 +69,7 @@ pub(super) fn loss_of_values<'py>(
     py: Python<'py>,
     loss: Named,
     values: List,
-) -> PyResult<Bound<'py, PyArray1<f64>>> {
+) -> PyResult<NewList<'py>> {
     let (loss, mut values) = (loss.loss()?, floats(&values)?);
     loss.check()?;
     crate::error::require_finite(&values, "y_true and y_pred")?;
@@ -88,43 +88,55 @@ pub(super) fn aggregate<'py>(
 }
 
 #[pyfunction]
-pub(super) fn column_scaling(name: &str, rows: Matrix) -> PyResult<ScalingParts> {
-    Ok(scaling_parts(normalizer(name)?.fit(rows.as_array(), None)?))
+pub(super) fn column_scaling<'py>(
+    py: Python<'py>,
+    name: &str,
+    rows: Matrix,
+) -> PyResult<NewScaling<'py>> {
+    Ok(new_scaling(py, normalizer(name)?.fit(rows.as_array(), None)?))
 }
 
 #[pyfunction]
-pub(super) fn input_scaling(
+pub(super) fn input_scaling<'py>(
+    py: Python<'py>,
     name: &str,
     inputs: Matrix,
     weights: Option<List>,
     constant: f64,
     models: usize,
-) -> PyResult<ScalingParts> {
-    Ok(scaling_parts(normalizer(name)?.for_inputs(
-        inputs.as_array(),
-        optional_floats(weights)?.as_deref(),
-        constant,
-        models,
-    )?))
+) -> PyResult<NewScaling<'py>> {
+    Ok(new_scaling(
+        py,
+        normalizer(name)?.for_inputs(
+            inputs.as_array(),
+            optional_floats(weights)?.as_deref(),
+            constant,
+            models,
+        )?,
+    ))
 }
 
 #[pyfunction]
-pub(super) fn prediction_scaling(
+pub(super) fn prediction_scaling<'py>(
+    py: Python<'py>,
     name: &str,
     predictions: Matrix,
     outcomes: Outcomes,
     weights: Option<List>,
     constant: f64,
     models: usize,
-) -> PyResult<ScalingParts> {
+) -> PyResult<NewScaling<'py>> {
     let weights = optional_floats(weights)?;
-    Ok(scaling_parts(normalizer(name)?.for_predictions(
-        predictions.as_array(),
-        &outcomes.targets()?,
-        weights.as_deref(),
-        constant,
-        models,
-    )?))
+    Ok(new_scaling(
+        py,
+        normalizer(name)?.for_predictions(
+            predictions.as_array(),
+            &outcomes.targets()?,
+            weights.as_deref(),
+            constant,
+            models,
+        )?,
+    ))
 }
 
 #[pyfunction]
@@ -133,5 +145,5 @@ pub(super) fn apply_scaling<'py>(
     parts: ScalingParts,
     rows: Matrix,
 ) -> PyResult<NewMatrix<'py>> {
-    Ok(scaling(parts).apply(rows.as_array())?.into_pyarray(py))
+    Ok(scaling(parts)?.apply(rows.as_array())?.into_pyarray(py))
 }

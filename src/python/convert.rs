@@ -1,15 +1,16 @@
 //! Between Python's objects and the crate's types.
 
-use numpy::{PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::limits::require_memory;
+use crate::memory::TryVec;
 use crate::{Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling, Targets};
 
 pub(super) type List<'py> = PyReadonlyArray1<'py, f64>;
 pub(super) type Indices<'py> = PyReadonlyArray1<'py, isize>;
 pub(super) type Matrix<'py> = PyReadonlyArray2<'py, f64>;
+pub(super) type NewList<'py, T = f64> = Bound<'py, PyArray1<T>>;
 pub(super) type NewMatrix<'py> = Bound<'py, PyArray2<f64>>;
 
 impl From<Error> for PyErr {
@@ -69,14 +70,15 @@ pub(super) fn normalizer(name: &str) -> Result<Normalizer> {
 }
 
 /// A scaling as the plain tuple `(center, spread, factor)`.
-pub(super) type ScalingParts = (Vec<f64>, Vec<f64>, f64);
+pub(super) type ScalingParts<'py> = (List<'py>, List<'py>, f64);
+pub(super) type NewScaling<'py> = (NewList<'py>, NewList<'py>, f64);
 
-pub(super) fn scaling((center, spread, factor): ScalingParts) -> Scaling {
-    Scaling { center, spread, factor }
+pub(super) fn scaling((center, spread, factor): ScalingParts) -> Result<Scaling> {
+    Ok(Scaling { center: floats(&center)?, spread: floats(&spread)?, factor })
 }
 
-pub(super) fn scaling_parts(Scaling { center, spread, factor }: Scaling) -> ScalingParts {
-    (center, spread, factor)
+pub(super) fn new_scaling(py: Python, Scaling { center, spread, factor }: Scaling) -> NewScaling {
+    (center.into_pyarray(py), spread.into_pyarray(py), factor)
 }
 
 /// `(values, None)`, or `(class codes, number of classes)`.
@@ -106,8 +108,7 @@ impl Rows<'_> {
 }
 
 pub(super) fn floats(values: &List) -> Result<Vec<f64>> {
-    require_memory(values.as_array().len())?;
-    Ok(values.as_array().to_vec())
+    values.as_array().iter().copied().try_vec()
 }
 
 pub(super) fn optional_floats(values: Option<List>) -> Result<Option<Vec<f64>>> {
@@ -116,10 +117,12 @@ pub(super) fn optional_floats(values: Option<List>) -> Result<Option<Vec<f64>>> 
 
 /// Negative indices become huge ones, which the crate refuses.
 pub(super) fn indices(values: &Indices) -> Result<Vec<usize>> {
-    require_memory(values.as_array().len())?;
-    Ok(values.as_array().iter().map(|&index| index as usize).collect())
+    values.as_array().iter().map(|&index| index as usize).try_vec()
 }
 
-pub(super) fn signed(values: impl IntoIterator<Item = usize>) -> Vec<isize> {
-    values.into_iter().map(|index| index as isize).collect()
+pub(super) fn new_indices(
+    py: Python,
+    values: impl IntoIterator<Item = usize>,
+) -> Result<NewList<isize>> {
+    Ok(values.into_iter().map(|index| index as isize).try_vec()?.into_pyarray(py))
 }

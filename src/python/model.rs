@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use numpy::IntoPyArray;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
 use super::convert::*;
 use super::run::run;
@@ -47,8 +48,8 @@ impl PyModel {
         });
         let model = Model {
             spaces: Spaces {
-                inputs: spaces.0.map(scaling),
-                predictions: scaling(spaces.1),
+                inputs: spaces.0.map(scaling).transpose()?,
+                predictions: scaling(spaces.1)?,
                 joined: spaces.2,
             },
             voters: Voters::new(
@@ -84,8 +85,13 @@ impl PyModel {
         Ok(py.detach(|| self.0.save(path))?)
     }
 
-    fn to_bytes(&self) -> PyResult<Vec<u8>> {
-        Ok(self.0.to_bytes()?)
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        let bytes = self.0.to_bytes()?;
+        // Unlike `PyBytes::new`, this raises when memory runs out.
+        PyBytes::new_with(py, bytes.len(), |out| {
+            out.copy_from_slice(&bytes);
+            Ok(())
+        })
     }
 
     fn evaluate<'py>(&self, py: Python<'py>, queries: Rows) -> PyResult<NewMatrix<'py>> {

@@ -2,7 +2,6 @@
 //!
 //! A pool lives for one call: rayon's global pool would hang in a forked child.
 
-use std::hint::black_box;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
@@ -11,7 +10,7 @@ use std::time::Duration;
 use pyo3::exceptions::{PyMemoryError, PyRuntimeError};
 use pyo3::prelude::*;
 
-use crate::limits::require_memory;
+use crate::memory::probe;
 use crate::{Control, Result};
 
 /// Jobs shorter than this many nanoseconds are not worth starting threads for.
@@ -62,8 +61,8 @@ pub(super) fn run<T: Send>(
         rayon::ThreadPoolBuilder::new().num_threads(threads).build_scoped(
             rayon::ThreadBuilder::run,
             |pool| {
-                // Each thread claims its heap now, before the job checks how much memory is left.
-                pool.broadcast(|_| black_box(Box::new(0u8)));
+                // Each thread takes what it needs in order to start before the job can use it up.
+                pool.broadcast(|_| ());
                 watch(pool, progress.as_ref(), job)
             },
         )
@@ -73,12 +72,12 @@ pub(super) fn run<T: Send>(
 
 /// Under a cap on address space, glibc aborts if a new thread finds none for its stack and heap.
 fn affordable(mut threads: usize) -> Result<usize> {
-    const MEBIBYTE: usize = (1 << 20) / size_of::<f64>();
-    while threads > 1 && require_memory(threads * 136 * MEBIBYTE).is_err() {
+    const MEBIBYTE: usize = 1 << 20;
+    while threads > 1 && probe(threads * 136 * MEBIBYTE).is_err() {
         threads /= 2;
     }
     // A lone thread can do without a heap of its own.
-    require_memory(40 * MEBIBYTE).map(|()| threads)
+    probe(40 * MEBIBYTE).map(|()| threads)
 }
 
 /// Signals only reach the calling thread, so it waits here while the pool works.

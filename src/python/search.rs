@@ -1,19 +1,16 @@
 //! Folds, cross-validation and tuning for Python.
 
-use std::collections::HashMap;
-
 use ndarray::Array2;
-use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray1, ToPyArray};
+use numpy::{IntoPyArray, PyArray3, PyReadonlyArray1};
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList};
 
 use super::convert::*;
 use super::run::{Progress, run};
 use super::voters::{PyVoters, candidate};
-use crate::limits::require_memory;
+use crate::memory::{Grow, TryVec, copied, copied_matrix};
 use crate::tuning::{self, Scorer};
 use crate::{Candidates, Error, Fold, Folds, Result, Tuned, Validation};
-
-type NewList<'py, T = f64> = Bound<'py, PyArray1<T>>;
 
 /// The held-out rows of each fold.
 #[pyfunction]
@@ -23,10 +20,14 @@ pub(super) fn deal_folds<'py>(
     count: usize,
     seed: Option<u32>,
     classes: Option<Indices>,
-) -> PyResult<Vec<NewList<'py, isize>>> {
+) -> PyResult<Bound<'py, PyList>> {
     let classes = classes.as_ref().map(indices).transpose()?;
     let dealt = Folds::k_fold(rows, count, seed, classes.as_deref())?;
-    Ok(dealt.folds.into_iter().map(|fold| signed(fold.held_out).into_pyarray(py)).collect())
+    let folds = PyList::empty(py);
+    for fold in dealt.folds {
+        folds.append(new_indices(py, fold.held_out)?)?;
+    }
+    Ok(folds)
 }
 
 #[pyclass(name = "Folds", module = "mixcobra._mixcobra", frozen)]
@@ -39,23 +40,24 @@ impl PyFolds {
     fn new(
         held_out: Indices,
         ends: Indices,
-        voters: HashMap<usize, Indices>,
+        voters: Bound<PyDict>,
         scored: Option<PyReadonlyArray1<bool>>,
         groups: Option<Indices>,
     ) -> PyResult<Self> {
         let (held_out, ends) = (indices(&held_out)?, indices(&ends)?);
-        require_memory(16 * ends.len() + 2 * held_out.len())?;
-        let mut folds = Vec::with_capacity(ends.len());
+        let mut folds = Vec::new();
         let mut start = 0;
         for (fold, end) in ends.into_iter().enumerate() {
             let rows = held_out.get(start..end).ok_or(Error::Empty("a fold"))?;
-            folds.push(Fold {
-                held_out: rows.to_vec(),
-                voters: voters.get(&fold).map(indices).transpose()?,
-            });
+            let listed: Option<Indices> =
+                voters.get_item(fold)?.map(|rows| rows.extract()).transpose()?;
+            folds.try_push(Fold {
+                held_out: copied(rows)?,
+                voters: listed.as_ref().map(indices).transpose()?,
+            })?;
             start = end;
         }
-        let scored = scored.map(|flags| flags.as_array().to_vec());
+        let scored = scored.map(|flags| flags.as_array().iter().copied().try_vec()).transpose()?;
         Ok(Self(Folds { folds, scored, groups: groups.as_ref().map(indices).transpose()? }))
     }
 }
@@ -88,8 +90,8 @@ impl PyValidation {
         sample: Option<usize>,
         part: Option<(usize, usize)>,
     ) -> PyResult<Self> {
-        let validation =
-            Validation::new(&voters.get().0, &folds.get().0)?.sample(sample.unwrap_or(usize::MAX));
+        let validation = Validation::new(&voters.get().0, &folds.get().0)?
+            .sample(sample.unwrap_or(usize::MAX))?;
         let (start, stop) = part.unwrap_or((0, validation.len()));
         let items = validation.part(start..stop)?.into_items();
         Ok(Self { voters, folds, items })
@@ -99,14 +101,13 @@ impl PyValidation {
     fn rows<'py>(
         &self,
         py: Python<'py>,
-    ) -> (NewList<'py, isize>, NewList<'py, isize>, NewList<'py>) {
+    ) -> PyResult<(NewList<'py, isize>, NewList<'py, isize>, NewList<'py>)> {
         let validation = self.get();
-        let (rows, shares): (Vec<_>, Vec<_>) = validation.rows().unzip();
-        (
-            signed(rows).into_pyarray(py),
-            signed(validation.folds()).into_pyarray(py),
-            shares.into_pyarray(py),
-        )
+        Ok((
+            new_indices(py, validation.rows().map(|(row, _)| row))?,
+            new_indices(py, validation.folds())?,
+            validation.rows().map(|(_, share)| share).try_vec()?.into_pyarray(py),
+        ))
     }
 
     /// The voters of the scored row at `start`, and the end of the run of rows that share them.
@@ -121,7 +122,7 @@ impl PyValidation {
         validation.electorate(start, &mut rows)?;
         let stop =
             (start..validation.len()).find(|&index| validation.key(index) != validation.key(start));
-        Ok((signed(rows).into_pyarray(py), stop.unwrap_or(validation.len())))
+        Ok((new_indices(py, rows)?, stop.unwrap_or(validation.len())))
     }
 
     fn scores<'py>(
@@ -192,7 +193,7 @@ pub(super) fn grid_axes<'py>(
 ) -> PyResult<[NewList<'py>; 2]> {
     let axes = [&alphas.candidates()?, &betas.candidates()?];
     tuning::check_grid(axes)?;
-    Ok(axes.map(|axis| axis.values().into_pyarray(py)))
+    Ok([axes[0].values()?.into_pyarray(py), axes[1].values()?.into_pyarray(py)])
 }
 
 #[pyfunction]
@@ -230,10 +231,10 @@ fn tune<'py>(
 ) -> PyResult<Outcome<'py>> {
     let py = scorer.py();
     let score = |alphas: &[f64], betas: &[f64], sample: Option<usize>| -> PyResult<Array2<f64>> {
-        let scores = scorer.call1((alphas.to_pyarray(py), betas.to_pyarray(py), sample))?;
+        let [alphas, betas] = [copied(alphas)?, copied(betas)?].map(|axis| axis.into_pyarray(py));
+        let scores = scorer.call1((alphas, betas, sample))?;
         let scores: Matrix = scores.extract()?;
-        require_memory(scores.as_array().len())?;
-        Ok(scores.as_array().as_standard_layout().into_owned())
+        Ok(copied_matrix(scores.as_array())?)
     };
     let Tuned { best, score, history } =
         search(&mut |alphas, betas, sample| score(alphas, betas, sample).map_err(raised))?;

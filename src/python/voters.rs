@@ -3,12 +3,12 @@
 use std::sync::{Mutex, PoisonError};
 
 use ndarray::ArrayView2;
-use numpy::{IntoPyArray, ToPyArray};
+use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
 use super::convert::*;
 use super::run::{Progress, run};
-use crate::limits::require_memory;
+use crate::memory::copied_matrix;
 use crate::voters::{Ruler, Space};
 use crate::{Candidate, Voters};
 
@@ -112,11 +112,11 @@ fn ruler(function: Py<PyAny>) -> Ruler {
     Ruler::Callback(Box::new(move |queries: ArrayView2<f64>, space| {
         let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
         Python::attach(|py| {
-            let matrix =
-                function.bind(py).call1((queries.to_pyarray(py), space == Space::Inputs))?;
+            let matrix = function
+                .bind(py)
+                .call1((copied_matrix(queries)?.into_pyarray(py), space == Space::Inputs))?;
             let matrix: Matrix = matrix.extract()?;
-            require_memory(matrix.as_array().len())?;
-            Ok(matrix.as_array().to_owned())
+            Ok(copied_matrix(matrix.as_array())?)
         })
         .map_err(raised)
     }))

@@ -4,6 +4,8 @@ use std::f64::consts::PI;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use crate::error::Result;
+use crate::memory::Grow;
 use crate::simd::{Buffer, WIDTH};
 
 /// Sums are computed at this many nodes of a panel.
@@ -16,28 +18,23 @@ pub(super) static UNIT_NODES: LazyLock<[f64; NODES]> =
     LazyLock::new(|| std::array::from_fn(|node| -(PI * node as f64 / (NODES - 1) as f64).cos()));
 
 /// `[node][degree]`: turns values at the nodes into Chebyshev coefficients.
-pub(super) static ANALYSIS: LazyLock<Buffer> = LazyLock::new(|| {
-    let mut matrix = chebyshev_table(&*UNIT_NODES, 1, NODES);
+pub(super) static ANALYSIS: LazyLock<[f64; NODES * NODES]> = LazyLock::new(|| {
     let half_at_ends = |index| if index == 0 || index == NODES - 1 { 0.5 } else { 1.0 };
-    for (index, entry) in matrix.iter_mut().enumerate() {
-        *entry *=
-            half_at_ends(index / NODES) * half_at_ends(index % NODES) * 2.0 / (NODES - 1) as f64;
-    }
-    matrix
+    let table = UNIT_NODES.map(chebyshev);
+    std::array::from_fn(|index| {
+        let (node, degree) = (index / NODES, index % NODES);
+        table[node][degree] * (half_at_ends(node) * half_at_ends(degree) * 2.0 / (NODES - 1) as f64)
+    })
 });
 
-/// `T_degree(x)` for each of `points`, at `degree * degree_step + point * point_step`.
-fn chebyshev_table(points: &[f64], degree_step: usize, point_step: usize) -> Buffer {
-    let mut table = Buffer::default();
-    let values = table.take(NODES * degree_step.max(points.len()));
-    for (point, &x) in points.iter().enumerate() {
-        let (mut current, mut next) = (1.0, x);
-        for degree in 0..NODES {
-            values[degree * degree_step + point * point_step] = current;
-            (current, next) = (next, 2.0 * x * next - current);
-        }
+/// The Chebyshev polynomials at `x`, by degree.
+fn chebyshev(x: f64) -> [f64; NODES] {
+    let mut values = [x; NODES];
+    values[0] = 1.0;
+    for degree in 2..NODES {
+        values[degree] = 2.0 * x * values[degree - 1] - values[degree - 2];
     }
-    table
+    values
 }
 
 /// A run of neighbouring candidates.
@@ -93,13 +90,13 @@ pub(super) struct Axis {
 
 impl Axis {
     /// `values` rise strictly.
-    pub(super) fn new(values: &[f64]) -> Self {
+    pub(super) fn new(values: &[f64]) -> Result<Self> {
         let mut axis = Self { panels: Vec::new(), largest: values[values.len() - 1] };
-        axis.add(values, 0..values.len());
-        axis
+        axis.add(values, 0..values.len())?;
+        Ok(axis)
     }
 
-    fn add(&mut self, values: &[f64], points: Range<usize>) -> usize {
+    fn add(&mut self, values: &[f64], points: Range<usize>) -> Result<usize> {
         let own = &values[points.clone()];
         let (low, high) = (own[0], own[own.len() - 1]);
         let panel = if own.len() <= NODES {
@@ -111,33 +108,38 @@ impl Axis {
             let lower = if own.len() <= 2 * NODES { own.len() - NODES } else { lower };
             let split = points.start + lower;
             let halves =
-                [self.add(values, points.start..split), self.add(values, split..points.end)];
-            let unit: Vec<f64> =
-                own.iter().map(|value| (value - low) / (high - low) * 2.0 - 1.0).collect();
+                [self.add(values, points.start..split)?, self.add(values, split..points.end)?];
+            let (mut synthesis, step) = (Buffer::default(), own.len().next_multiple_of(WIDTH));
+            let table = synthesis.take(NODES * step)?;
+            for (point, value) in own.iter().enumerate() {
+                let column = table[point..].iter_mut().step_by(step);
+                let terms = chebyshev((value - low) / (high - low) * 2.0 - 1.0);
+                column.zip(terms).for_each(|(slot, term)| *slot = term);
+            }
             Panel {
                 nodes: UNIT_NODES.map(|x| low + (x + 1.0) / 2.0 * (high - low)),
-                synthesis: chebyshev_table(&unit, own.len().next_multiple_of(WIDTH), 1),
+                synthesis,
                 points,
                 halves: Some(halves),
             }
         };
-        self.panels.push(panel);
-        self.panels.len() - 1
+        self.panels.try_push(panel)?;
+        Ok(self.panels.len() - 1)
     }
 
     /// The widest panels on which interpolation is likely to hold for distances spanning `range`.
-    pub(super) fn cover(&self, range: f64, out: &mut Vec<usize>) {
+    pub(super) fn cover(&self, range: f64, out: &mut Vec<usize>) -> Result<()> {
         out.clear();
-        self.cover_from(self.panels.len() - 1, range, out);
+        self.cover_from(self.panels.len() - 1, range, out)
     }
 
-    fn cover_from(&self, index: usize, range: f64, out: &mut Vec<usize>) {
+    fn cover_from(&self, index: usize, range: f64, out: &mut Vec<usize>) -> Result<()> {
         let [low, high] = self.panels[index].ends();
         match self.panels[index].halves {
             Some(halves) if (high - low) * range > GENTLE && high > 2.0 * low => {
-                halves.into_iter().for_each(|half| self.cover_from(half, range, out));
+                halves.into_iter().try_for_each(|half| self.cover_from(half, range, out))
             }
-            _ => out.push(index),
+            _ => out.try_push(index),
         }
     }
 }

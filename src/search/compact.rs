@@ -9,6 +9,7 @@ use crate::Control;
 use crate::ballot::Ballot;
 use crate::error::Result;
 use crate::kernel::Support;
+use crate::memory::{Grow, zeros};
 use crate::simd::{Buffer, WIDTH};
 
 /// Bins in the table that finds a beta by its value.
@@ -44,18 +45,18 @@ pub(super) struct Scratch {
 
 impl<'a> Compact<'a> {
     /// Both lists rise strictly, and a slab has fewer betas than `u16::MAX`.
-    pub(super) fn new(support: Support, alphas: &'a [f64], betas: &'a [f64]) -> Self {
+    pub(super) fn new(support: Support, alphas: &'a [f64], betas: &'a [f64]) -> Result<Self> {
         let last_bits = betas[betas.len() - 1].abs().to_bits();
         let first_bits = betas.iter().find(|&&beta| beta > 0.0).map_or(0, |beta| beta.to_bits());
         let shift = ((last_bits - first_bits) / BINS + 1).next_power_of_two().ilog2();
-        let counts = vec![0; ((last_bits - first_bits) >> shift) as usize + 1];
+        let counts = zeros(((last_bits - first_bits) >> shift) as usize + 1)?;
         let mut compact = Self { support, alphas, betas, counts, first_bits, shift };
         for beta in betas {
             let bin = compact.bin(beta.abs());
             compact.counts[bin] += 1;
         }
         (1..compact.counts.len()).for_each(|bin| compact.counts[bin] += compact.counts[bin - 1]);
-        compact
+        Ok(compact)
     }
 
     #[inline(always)]
@@ -100,21 +101,20 @@ impl<'a> Compact<'a> {
         let sweep = [Self::sweep::<1>, Self::sweep::<2>, Self::sweep::<3>, Self::sweep::<4>]
             [support.degree];
         let (weights, values) = ballot.mass_pair(0..ballot.len());
-        ballot.tally_evenly(fallback);
-        drops.resize(betas.len() * (support.degree + 1), [0.0; 2]);
-        neighbours.resize_with(ballot.ends.len(), Vec::new);
+        ballot.tally_evenly(fallback)?;
+        drops.try_resize(betas.len() * (support.degree + 1))?;
+        neighbours.try_resize(ballot.ends.len())?;
         for (segment, neighbours) in neighbours.iter_mut().enumerate() {
-            neighbours.clear();
-            neighbours.extend(ballot.segment(segment).filter_map(|voter| {
+            neighbours.refill(ballot.segment(segment).filter_map(|voter| {
                 let (u, v, masses) =
                     (ballot.u[voter], ballot.v[voter], [weights[voter], values[voter]]);
                 let inside = alphas[0] * u + betas[0] * v < support.radius;
                 inside.then(|| Neighbour { u, v, inverse_v: 1.0 / v.abs(), masses })
-            }));
+            }))?;
         }
 
         let width = betas.len().next_multiple_of(WIDTH);
-        let sums = sums.take(ballot.channels() * width);
+        let sums = sums.take(ballot.channels() * width)?;
         // Past `stale`, the sums hold the fallback.
         let mut stale = width;
         for (row, &alpha) in alphas.iter().enumerate() {

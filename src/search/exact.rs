@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::axis::{NODES, Tile};
 use crate::ballot::{Ballot, Candidate};
 use crate::error::Result;
+use crate::memory::Grow;
 use crate::simd::*;
 use crate::{Control, Kernel};
 
@@ -40,7 +41,7 @@ pub(super) fn prune<'a>(
     near: &'a mut Ballot,
     Scratch { gaps, kept, .. }: &mut Scratch,
 ) -> Result<(&'a Ballot, Reference)> {
-    ballot.mix(level, Candidate { alpha: tile.alpha.middle(), beta: tile.beta.middle() }, gaps);
+    ballot.mix(level, Candidate { alpha: tile.alpha.middle(), beta: tile.beta.middle() }, gaps)?;
     let least = extent(level, gaps).0;
     let nearest = gaps.iter().position(|&distance| distance == least).unwrap_or(0);
     let reference = Reference { u: ballot.u[nearest], v: ballot.v[nearest] };
@@ -59,19 +60,15 @@ pub(super) fn prune<'a>(
         return Ok((ballot, reference));
     }
 
-    kept.resize(ballot.len(), 0);
-    near.ends.clear();
+    kept.try_resize(ballot.len())?;
+    near.ends.try_resize(ballot.ends.len())?;
     let mut count = 0;
     for segment in 0..ballot.ends.len() {
         for voter in ballot.segment(segment) {
             kept[count] = voter;
             count += usize::from(gaps[voter] <= reach);
         }
-        near.ends.push(count);
-    }
-    if count > near.v.capacity() {
-        // Each level of refinement holds a ballot, so their number is not known beforehand.
-        crate::limits::require_memory(8 * count)?;
+        near.ends[segment] = count;
     }
     let columns = [
         (&ballot.u, &mut near.u),
@@ -80,10 +77,8 @@ pub(super) fn prune<'a>(
         (&ballot.values, &mut near.values),
     ];
     for (from, to) in columns {
-        to.clear();
-        if !from.is_empty() {
-            to.extend(kept[..count].iter().map(|&voter| from[voter]));
-        }
+        let kept = if from.is_empty() { &[] } else { &kept[..count] };
+        to.refill(kept.iter().map(|&voter| from[voter]))?;
     }
     Ok((near, reference))
 }
@@ -157,7 +152,7 @@ impl Factors<'_> {
         let (alpha_middle, beta_middle) = (tile.alpha.middle(), tile.beta.middle());
         let beta_offsets = tile.beta.nodes.map(|beta| beta_middle - beta);
         let (left, right) =
-            (self.scratch.left.take(2 * NODES * BATCH), self.scratch.right.take(BATCH * NODES));
+            (self.scratch.left.take(2 * NODES * BATCH)?, self.scratch.right.take(BATCH * NODES)?);
         for segment in 0..ballot.ends.len() {
             let voters = ballot.segment(segment);
             for start in voters.clone().step_by(BATCH) {
@@ -192,7 +187,7 @@ impl Factors<'_> {
         self.for_each_batch(|segment, batch, left, right| {
             let (factors, weighted) = left.split_at_mut(NODES * BATCH);
             let (weights, values) = ballot.mass_pair(batch);
- for (channel, masses) in [weights, values].into_iter().take(ballot.channels_per_segment()).enumerate() {
+            for (channel, masses) in [weights, values].into_iter().take(ballot.channels_per_segment()).enumerate() {
                 dispatch!(level, simd => for at in offsets(masses.len()) {
                     let masses = load_or(simd, masses, at, 0.0);
                     for row in 0..rows {

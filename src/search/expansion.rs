@@ -4,6 +4,7 @@
 //! cell and its place within the cell are read off its bits.
 
 use super::axis::{NODES, Panel};
+use crate::error::Result;
 use crate::simd::Buffer;
 
 const MAX_TERMS: usize = 16;
@@ -63,11 +64,11 @@ pub(super) struct Expansion {
 }
 
 impl Expansion {
-    pub(super) fn extend(&mut self, cells: Cells, panel: &Panel, count: usize) {
+    pub(super) fn extend(&mut self, cells: Cells, panel: &Panel, count: usize) -> Result<()> {
         for cell in self.cells..count {
-            let coefficients = &mut self.coefficients.take(count * cells.terms * NODES)
+            let coefficients = &mut self.coefficients.take(count * cells.terms * NODES)?
                 [cell * cells.terms * NODES..];
-            let bounds = &mut self.bounds.take(count * 2 * NODES)[cell * 2 * NODES..];
+            let bounds = &mut self.bounds.take(count * 2 * NODES)?[cell * 2 * NODES..];
             let (low, high) = (cells.edge(cell), cells.edge(cell + 1));
             for (node, &alpha) in panel.nodes[..panel.node_count()].iter().enumerate() {
                 let rate = if alpha > 0.0 { alpha / cells.scale } else { 0.0 };
@@ -85,6 +86,7 @@ impl Expansion {
             }
         }
         self.cells = self.cells.max(count);
+        Ok(())
     }
 }
 

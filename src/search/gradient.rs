@@ -4,7 +4,7 @@ use super::Validation;
 use crate::ballot::{self, Ballot, Candidate};
 use crate::control::Spares;
 use crate::error::{Error, Result};
-use crate::limits::require_memory;
+use crate::memory::Grow;
 use crate::simd::*;
 use crate::voters::Walk;
 use crate::{Control, Kernel, Loss};
@@ -37,7 +37,6 @@ impl Validation<'_> {
                 "compact kernels and the zero_one loss have no gradient".into(),
             ));
         }
-        require_memory(self.voters.walk_memory() * control.workers(self.len()))?;
         control.begin(self.len());
         let spares = Spares::<(Walk, Scratch)>::default();
         let totals = control.sum(0..self.len(), |block| {
@@ -51,7 +50,7 @@ impl Validation<'_> {
                         at,
                         ballot,
                         self.voters.targets.class(row),
-                    );
+                    )?;
                     totals
                         .iter_mut()
                         .zip(terms)
@@ -75,12 +74,13 @@ impl Scratch {
         at: Candidate,
         ballot: &Ballot,
         own: usize,
-    ) -> [f64; 3] {
-        self.sum(level, kernel, at, ballot);
+    ) -> Result<[f64; 3]> {
+        self.sum(level, kernel, at, ballot)?;
         let Self { sums: [sums, changes @ ..], shares, rates, .. } = self;
         let (regression, outputs) = (ballot.is_regression(), ballot.weight_channels());
         let weight: f64 = sums[..outputs].iter().sum();
-        shares.resize(outputs, 0.0);
+        shares.try_resize(outputs)?;
+        rates.make_room(outputs)?;
         ballot::predict(regression, 0.0, |channel| sums[channel], shares);
         let value = dispatch!(level, simd => match regression {
             true => loss.of(simd, splat(simd, shares[0]))[0],
@@ -98,13 +98,16 @@ impl Scratch {
                 loss.slope_of_shares(own, shares, rates)
             }
         });
-        [value, by_alpha, by_beta]
+        Ok([value, by_alpha, by_beta])
     }
 
-    fn sum(&mut self, level: Level, kernel: Kernel, at: Candidate, ballot: &Ballot) {
-        ballot.mix(level, at, &mut self.mixed);
+    fn sum(&mut self, level: Level, kernel: Kernel, at: Candidate, ballot: &Ballot) -> Result<()> {
+        ballot.mix(level, at, &mut self.mixed)?;
         let nearest = extent(level, &self.mixed).0;
-        self.sums.iter_mut().for_each(Vec::clear);
+        for sums in &mut self.sums {
+            sums.clear();
+            sums.make_room(ballot.channels())?;
+        }
         for segment in 0..ballot.ends.len() {
             let voters = ballot.segment(segment);
             let (weights, values) = ballot.mass_pair(voters.clone());
@@ -129,5 +132,6 @@ impl Scratch {
                 }
             });
         }
+        Ok(())
     }
 }

@@ -8,7 +8,8 @@ use super::sink::{Block, Sink};
 use super::smooth::{self, Smooth};
 use crate::ballot::{Ballot, Candidate, Tally};
 use crate::error::Result;
-use crate::limits::{MAX_CANDIDATES, require_memory, require_parameters, require_within};
+use crate::limits::{MAX_CANDIDATES, require_parameters, require_within};
+use crate::memory::{Grow, TryVec, copied};
 use crate::simd::{LANES, WIDTH};
 use crate::{Control, Kernel};
 
@@ -22,13 +23,13 @@ pub(super) struct Ranked {
 }
 
 impl Ranked {
-    fn new(values: &[f64]) -> Self {
-        let mut sorted = values.to_vec();
-        sorted.sort_by(f64::total_cmp);
+    fn new(values: &[f64]) -> Result<Self> {
+        let mut sorted = copied(values)?;
+        sorted.sort_unstable_by(f64::total_cmp);
         sorted.dedup();
         let ranks =
-            values.iter().map(|value| sorted.partition_point(|other| other < value)).collect();
-        Self { sorted, ranks }
+            values.iter().map(|value| sorted.partition_point(|other| other < value)).try_vec()?;
+        Ok(Self { sorted, ranks })
     }
 }
 
@@ -44,12 +45,11 @@ impl Grid {
         require_within("the grid", [alphas.len(), betas.len()], MAX_CANDIDATES)?;
         require_parameters("alphas", alphas)?;
         require_parameters("betas", betas)?;
-        require_memory(3 * (alphas.len() + betas.len()))?;
-        Ok(Self { kernel, alphas: Ranked::new(alphas), betas: Ranked::new(betas) })
+        Ok(Self { kernel, alphas: Ranked::new(alphas)?, betas: Ranked::new(betas)? })
     }
 
     /// Rectangles that are searched one after another, so that scratch memory stays bounded.
-    pub(super) fn slabs(&self, outputs: usize) -> Vec<(Range<usize>, Range<usize>)> {
+    pub(super) fn slabs(&self, outputs: usize) -> Result<Vec<(Range<usize>, Range<usize>)>> {
         let side = ((1 << 21) / outputs).isqrt().clamp(WIDTH, 512);
         let cut = |len: usize, across: usize| {
             let longest = (side * side / across.min(side)).min(32 * side);
@@ -59,7 +59,7 @@ impl Grid {
         let (height, width) = (self.alphas.sorted.len(), self.betas.sorted.len());
         cut(height, width)
             .flat_map(|rows| cut(width, height).map(move |columns| (rows.clone(), columns)))
-            .collect()
+            .try_vec()
     }
 
     pub(super) fn method(
@@ -73,15 +73,10 @@ impl Grid {
         let voters = validation.voters;
         let way = match self.kernel.support() {
             _ if alphas.len() * betas.len() <= FEW_CANDIDATES => Way::Direct(self.kernel),
-            Some(support) => Way::Compact(Compact::new(support, alphas, betas)),
-            None => Way::Smooth(Smooth::new(self.kernel, alphas, betas, voters, control.level)),
+            Some(support) => Way::Compact(Compact::new(support, alphas, betas)?),
+            None => Way::Smooth(Smooth::new(self.kernel, alphas, betas, voters, control.level)?),
         };
-        let method = Method { alphas, betas, way };
-        // A thread holds one sum of losses for each level of the tree of blocks.
-        let totals = alphas.len() * method.stride() * (validation.len().ilog2() as usize + 1);
-        let scratch = 3 * voters.walk_memory() + 4096 * voters.targets.outputs() + (5 << 20);
-        require_memory((totals + scratch) * control.workers(validation.len()))?;
-        Ok(method)
+        Ok(Method { alphas, betas, way })
     }
 }
 
@@ -127,10 +122,7 @@ impl Method<'_> {
         match &self.way {
             Way::Smooth(smooth) => smooth.sum(ballot, &floor, &mut scratch.smooth, sink, control),
             Way::Compact(compact) => compact.sum(ballot, &mut scratch.compact, sink, control),
-            Way::Direct(kernel) => {
-                self.sum_directly(*kernel, ballot, scratch, sink, control);
-                Ok(())
-            }
+            Way::Direct(kernel) => self.sum_directly(*kernel, ballot, scratch, sink, control),
         }
     }
 
@@ -141,7 +133,7 @@ impl Method<'_> {
         scratch: &mut Scratch,
         sink: &mut dyn Sink,
         control: &Control,
-    ) {
+    ) -> Result<()> {
         for (a, &alpha) in self.alphas.iter().enumerate() {
             for (b, &beta) in self.betas.iter().enumerate() {
                 let sums = ballot.vote(
@@ -149,9 +141,8 @@ impl Method<'_> {
                     kernel,
                     Candidate { alpha, beta },
                     &mut scratch.direct,
-                );
-                scratch.padded.clear();
-                scratch.padded.extend(sums.iter().flat_map(|&sum| [sum; WIDTH]));
+                )?;
+                scratch.padded.refill(sums.iter().flat_map(|&sum| [sum; WIDTH]))?;
                 sink.take(Block {
                     sums: &scratch.padded,
                     width: WIDTH,
@@ -160,5 +151,6 @@ impl Method<'_> {
                 });
             }
         }
+        Ok(())
     }
 }

@@ -3,6 +3,8 @@
 use super::axis::{ANALYSIS, NODES, Panel, Tile, UNIT_NODES};
 use super::sink::{Block, Sink};
 use crate::ballot::Ballot;
+use crate::error::Result;
+use crate::memory::Grow;
 use crate::simd::*;
 
 /// The error allowed in a channel, relative to its size plus its floor times the total weight.
@@ -40,7 +42,7 @@ impl Scratch {
         ballot: &Ballot,
         floor: &dyn Fn(usize) -> f64,
         sink: &mut dyn Sink,
-    ) -> Verdict {
+    ) -> Result<Verdict> {
         if tile.is_short() {
             sink.take(Block {
                 sums,
@@ -48,17 +50,18 @@ impl Scratch {
                 alphas: tile.alpha.points.clone(),
                 betas: tile.beta.points.clone(),
             });
-            return Verdict::Done;
+            return Ok(Verdict::Done);
         }
+        self.strictness.make_room(ballot.channels())?;
         if !self.flatten(level, tile, sums, ballot, floor) {
-            return Verdict::Rough([true; 2]);
+            return Ok(Verdict::Rough([true; 2]));
         }
         let (rows, step) = (tile.alpha.node_count(), ballot.channels() * NODES);
-        let spare = self.spare.take(sums.len());
+        let spare = self.spare.take(sums.len())?;
         if !tile.alpha.is_short() {
             product(
                 level,
-                Strided::by_columns(&ANALYSIS, NODES, NODES, NODES),
+                Strided::by_columns(&*ANALYSIS, NODES, NODES, NODES),
                 (sums, step),
                 (spare, step),
                 step,
@@ -67,7 +70,7 @@ impl Scratch {
         }
         if !tile.beta.is_short() {
             let lines = Strided::by_rows(sums, rows * ballot.channels(), NODES, NODES);
-            product(level, lines, (&ANALYSIS, NODES), (spare, NODES), NODES);
+            product(level, lines, (&*ANALYSIS, NODES), (spare, NODES), NODES);
             sums.copy_from_slice(spare);
         }
 
@@ -75,10 +78,10 @@ impl Scratch {
         let ranks = [(tile.alpha, sizes[0]), (tile.beta, sizes[1])]
             .map(|(panel, sizes)| rank(panel, &sizes));
         let [Some(alpha_rank), Some(beta_rank)] = ranks else {
-            return Verdict::Rough(ranks.map(|rank| rank.is_none()));
+            return Ok(Verdict::Rough(ranks.map(|rank| rank.is_none())));
         };
-        self.expand(level, tile, &sums[..alpha_rank * step], ballot.channels(), beta_rank, sink);
-        Verdict::Done
+        self.expand(level, tile, &sums[..alpha_rank * step], ballot.channels(), beta_rank, sink)?;
+        Ok(Verdict::Done)
     }
 
     /// Divides out the exponential trend of the total weight, which cancels in every prediction,
@@ -163,7 +166,7 @@ impl Scratch {
         channels: usize,
         beta_rank: usize,
         sink: &mut dyn Sink,
-    ) {
+    ) -> Result<()> {
         let Tile { alpha, beta } = tile;
         let lines = coefficients.len() / NODES;
         for column in (0..beta.points.len()).step_by(COLUMNS) {
@@ -173,7 +176,7 @@ impl Scratch {
                 (coefficients, NODES)
             } else {
                 let width = betas.len().next_multiple_of(granule(level));
-                let wide = self.wide.take(lines * width);
+                let wide = self.wide.take(lines * width)?;
                 let synthesis = (&beta.synthesis[column..], beta.synthesis_step());
                 product(
                     level,
@@ -198,11 +201,12 @@ impl Scratch {
                     lines / channels,
                     alpha.synthesis_step(),
                 );
-                let sums = self.block.take(alphas.len() * step);
+                let sums = self.block.take(alphas.len() * step)?;
                 product(level, synthesis, (wide, step), (sums, step), step);
                 sink.take(Block { sums, width, alphas, betas: betas.clone() });
             }
         }
+        Ok(())
     }
 }
 

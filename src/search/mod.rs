@@ -21,7 +21,8 @@ use ndarray::{Array2, Array3};
 use crate::ballot::Ballot;
 use crate::control::Spares;
 use crate::error::Result;
-use crate::limits::{self, require_memory};
+use crate::limits;
+use crate::memory::{zero_matrix, zeros};
 use crate::voters::Walk;
 use crate::{Control, Kernel, Loss, Normalizer};
 use grid::{Grid, Method, Scratch};
@@ -49,10 +50,9 @@ impl Validation<'_> {
     ) -> Result<Array2<f64>> {
         loss.check_for(&self.voters.targets)?;
         let grid = Grid::new(kernel, alphas, betas)?;
-        require_memory(2 * alphas.len() * betas.len())?;
         let spread = self.spread()?;
-        let mut sorted = Array2::zeros((grid.alphas.sorted.len(), grid.betas.sorted.len()));
-        let slabs = grid.slabs(self.voters.targets.outputs());
+        let mut sorted = zero_matrix(grid.alphas.sorted.len(), grid.betas.sorted.len())?;
+        let slabs = grid.slabs(self.voters.targets.outputs())?;
         control.begin(self.len() * slabs.len());
         for (rows, columns) in slabs {
             let method = grid.method(self, rows.clone(), columns.clone(), control)?;
@@ -79,9 +79,13 @@ impl Validation<'_> {
                     .assign(&ndarray::aview1(&totals[..columns.len()]));
             }
         }
-        Ok(Array2::from_shape_fn((alphas.len(), betas.len()), |(a, b)| {
-            sorted[[grid.alphas.ranks[a], grid.betas.ranks[b]]]
-        }))
+        let mut scores = zero_matrix(alphas.len(), betas.len())?;
+        for (mut line, &row) in scores.outer_iter_mut().zip(&grid.alphas.ranks) {
+            line.iter_mut()
+                .zip(&grid.betas.ranks)
+                .for_each(|(score, &column)| *score = sorted[[row, column]]);
+        }
+        Ok(scores)
     }
 
     /// The held-out prediction of each of [`Validation::rows`] at each candidate, alpha-major:
@@ -107,7 +111,7 @@ impl Validation<'_> {
             residual: LEAST_RESIDUAL * self.spread()?,
             own_class: crate::loss::LEAST_PROBABILITY,
         };
-        for (rows, columns) in grid.slabs(outputs) {
+        for (rows, columns) in grid.slabs(outputs)? {
             let method = grid.method(self, rows.clone(), columns.clone(), control)?;
             let spares = Spares::<(Walk, Scratch)>::default();
             control.fill(self.len(), &mut sorted, |block, out| {
@@ -156,7 +160,7 @@ impl Validation<'_> {
         let floors = Floors { residual, own_class };
         let spares = Spares::<(Walk, Scratch)>::default();
         control.sum(0..self.len(), |block| {
-            let mut totals = vec![0.0; method.alphas.len() * method.stride()];
+            let mut totals = zeros(method.alphas.len() * method.stride())?;
             spares.lend(|(walk, scratch)| {
                 self.visit(block, walk, control, |index, row, ballot| {
                     let targets = &self.voters.targets;

@@ -12,6 +12,8 @@ use super::axis::{Axis, NODES, Nodes, Panel, Tile, trim};
 use super::expansion::{Cells, Expansion};
 use super::interpolate::TOLERANCE;
 use crate::ballot::Ballot;
+use crate::error::Result;
+use crate::memory::Grow;
 use crate::simd::*;
 
 /// Rows that span more cells than this on an axis are summed exactly instead.
@@ -90,7 +92,7 @@ impl Scratch {
         covers: &[Vec<usize>; 2],
         extents: [(f64, f64); 2],
         ballot: &Ballot,
-    ) -> bool {
+    ) -> Result<bool> {
         let counts = [0, 1].map(|axis| cells[axis].locate(extents[axis].1 - extents[axis].0).0 + 1);
         let shape = Shape {
             cells,
@@ -106,13 +108,13 @@ impl Scratch {
             && axes.iter().all(|axis| axis.largest == 0.0 || axis.largest.is_normal());
         if !usable || !is_quicker(shape, ballot.len(), alpha_nodes, covers.each_ref().map(Vec::len))
         {
-            return false;
+            return Ok(false);
         }
         self.shape = shape;
         for (expansions, axis) in self.expansions.iter_mut().zip(axes) {
-            expansions.resize_with(axis.panels.len(), Expansion::default);
+            expansions.try_resize(axis.panels.len())?;
         }
-        self.partials.resize_with(axes[1].panels.len(), Partial::default);
+        self.partials.try_resize(axes[1].panels.len())?;
         self.partials.iter_mut().for_each(|partial| partial.current = false);
         self.spans.clear();
         let mut cells_before = 0;
@@ -122,22 +124,22 @@ impl Scratch {
             for chunk in 0..chunks {
                 let [start, end] =
                     [chunk, chunk + 1].map(|chunk| voters.start + voters.len() * chunk / chunks);
-                self.sort(level, extents, ballot, start..end);
+                self.sort(level, extents, ballot, start..end)?;
                 cells_before = first_cell;
                 for cell in 0..counts[0] {
                     // Later chunks may reach any cell.
                     let span = trim(0..counts[1], |column| {
                         chunks > 1 || !self.voters_of(cell, column).is_empty()
                     });
-                    self.accumulate(level, cell, span.clone(), cells_before, chunk == 0);
+                    self.accumulate(level, cell, span.clone(), cells_before, chunk == 0)?;
                     cells_before += span.len();
                     if chunk == 0 {
-                        self.spans.push(span);
+                        self.spans.try_push(span)?;
                     }
                 }
             }
         }
-        true
+        Ok(true)
     }
 
     /// Where a cell's voters are in the records.
@@ -154,13 +156,13 @@ impl Scratch {
         extents: [(f64, f64); 2],
         ballot: &Ballot,
         voters: Range<usize>,
-    ) {
+    ) -> Result<()> {
         let cells = self.shape.cells;
         let (count, columns) = (voters.len(), self.shape.counts[1] as u32);
         let Self { keys, places: [xs, ys], ends, records, .. } = self;
-        keys.resize(count, 0);
-        xs.resize(count, 0.0);
-        ys.resize(count, 0.0);
+        keys.try_resize(count)?;
+        xs.try_resize(count)?;
+        ys.try_resize(count)?;
         let distances = ballot.u[voters.clone()].iter().zip(&ballot.v[voters.clone()]);
         dispatch!(level, _ => for ((key, (x, y)), (u, v)) in keys.iter_mut().zip(xs.iter_mut().zip(ys.iter_mut())).zip(distances) {
             let (row, column);
@@ -168,14 +170,14 @@ impl Scratch {
             *key = row as u32 * columns + column as u32;
         });
         ends.clear();
-        ends.resize(self.shape.counts[0] * self.shape.counts[1] * QUEUES, 0);
+        ends.try_resize(self.shape.counts[0] * self.shape.counts[1] * QUEUES)?;
         for (voter, key) in keys.iter_mut().enumerate() {
             *key = *key * QUEUES as u32 + (voter % QUEUES) as u32;
             ends[*key as usize] += 1;
         }
         let mut start = 0;
         ends.iter_mut().for_each(|end| (*end, start) = (start, start + *end));
-        records.resize(count.max(records.len()), [0.0; 4]);
+        records.try_resize(count.max(records.len()))?;
         let (weights, values) = ballot.mass_pair(voters);
         let masses = weights.iter().zip(values);
         for ((&key, (&x, &y)), (&weight, &value)) in
@@ -185,6 +187,7 @@ impl Scratch {
             records[*end as usize] = [weight, value, x, y];
             *end += 1;
         }
+        Ok(())
     }
 
     /// Adds the sorted voters of one input cell to its moments; `fresh` ones start from zero.
@@ -195,12 +198,12 @@ impl Scratch {
         span: Range<usize>,
         cells_before: usize,
         fresh: bool,
-    ) {
+    ) -> Result<()> {
         let Shape { cells: [Cells { terms, .. }, _], channels, .. } = self.shape;
         let (lines, step, cells_after) =
             (self.shape.lines(), span.len() * NODES, cells_before + span.len());
-        self.moments.take(cells_after * lines * NODES);
-        let masses = &mut self.masses.take(2 * cells_after)[2 * cells_before..];
+        self.moments.take(cells_after * lines * NODES)?;
+        let masses = &mut self.masses.take(2 * cells_after)?[2 * cells_before..];
         if fresh {
             masses.fill(0.0);
         }
@@ -212,8 +215,8 @@ impl Scratch {
                 out.chunks_mut(step).for_each(|line| line[..NODES].fill(0.0));
             }
             let (left, right) = (
-                self.input_powers.take(BATCH * lines.next_multiple_of(4)),
-                self.prediction_powers.take(BATCH * NODES),
+                self.input_powers.take(BATCH * lines.next_multiple_of(4))?,
+                self.prediction_powers.take(BATCH * NODES)?,
             );
             for (index, records) in records.chunks(BATCH).enumerate() {
                 let sizes = dispatch!(level, simd => match (terms, channels) {
@@ -232,20 +235,21 @@ impl Scratch {
                 multiply(level, left, (right, NODES), (out, step), NODES);
             }
         }
+        Ok(())
     }
 
     /// Makes a beta panel's [`Partial`] current.
-    fn contract(&mut self, level: Level, panel: &Panel, index: usize) {
+    fn contract(&mut self, level: Level, panel: &Panel, index: usize) -> Result<()> {
         let (shape, partial, expansion) =
             (self.shape, &mut self.partials[index], &mut self.expansions[1][index]);
         if std::mem::replace(&mut partial.current, true) {
-            return;
+            return Ok(());
         }
-        expansion.extend(shape.cells[1], panel, shape.counts[1]);
+        expansion.extend(shape.cells[1], panel, shape.counts[1])?;
         let (lines, width, nodes) = (shape.lines(), shape.channels * NODES, panel.node_count());
         let sums =
-            partial.sums.take(self.spans.len() * lines * NODES).chunks_exact_mut(lines * NODES);
-        let bounds = partial.bounds.take(self.spans.len() * 2 * width).chunks_exact_mut(2 * width);
+            partial.sums.take(self.spans.len() * lines * NODES)?.chunks_exact_mut(lines * NODES);
+        let bounds = partial.bounds.take(self.spans.len() * 2 * width)?.chunks_exact_mut(2 * width);
         let mut cells_before = 0;
         for (span, (sums, bounds)) in self.spans.iter().zip(sums.zip(bounds)) {
             let live = span.end.min(expansion.live_cells).saturating_sub(span.start);
@@ -280,6 +284,7 @@ impl Scratch {
             }
             cells_before += span.len();
         }
+        Ok(())
     }
 
     /// Fills `sums` for the tile of two `panels`. Returns the nodes whose error bound is too large.
@@ -290,14 +295,14 @@ impl Scratch {
         panels: [usize; 2],
         floor: &dyn Fn(usize) -> f64,
         sums: &mut [f64],
-    ) -> Nodes {
-        self.contract(level, tile.beta, panels[1]);
+    ) -> Result<Nodes> {
+        self.contract(level, tile.beta, panels[1])?;
         let (shape, partial, expansion) =
             (self.shape, &self.partials[panels[1]], &mut self.expansions[0][panels[0]]);
-        expansion.extend(shape.cells[0], tile.alpha, shape.counts[0]);
+        expansion.extend(shape.cells[0], tile.alpha, shape.counts[0])?;
         let (rows, width) = (tile.alpha.node_count(), shape.channels * NODES);
         let step = shape.segments * width;
-        let errors = self.errors.take(sums.len());
+        let errors = self.errors.take(sums.len())?;
         let depth = shape.counts[0].min(expansion.live_cells) * shape.cells[0].terms;
         for segment in 0..shape.segments {
             let first_cell = segment * shape.counts[0];
@@ -330,7 +335,7 @@ impl Scratch {
                 *doubtful |= ((excess.simd_gt(0.0) & lanes_before(simd, at, tile.beta.node_count())).to_bitmask() as u16) << at;
             }
         });
-        doubtful
+        Ok(doubtful)
     }
 }
 

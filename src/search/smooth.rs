@@ -10,6 +10,7 @@ use super::sink::Sink;
 use super::{exact, moments};
 use crate::ballot::Ballot;
 use crate::error::Result;
+use crate::memory::Grow;
 use crate::simd::{Buffer, Level, extent};
 use crate::{Control, Kernel, Voters};
 
@@ -54,14 +55,14 @@ impl Smooth {
         betas: &[f64],
         voters: &Voters,
         level: Level,
-    ) -> Self {
+    ) -> Result<Self> {
         let lightest = voters.eligible.iter().map(|&row| voters.weights[row]).fold(1.0, f64::min);
-        let axes = [Axis::new(alphas), Axis::new(betas)];
+        let axes = [Axis::new(alphas)?, Axis::new(betas)?];
         let cells = [
             Cells::of_inputs(axes[0].largest, voters.len()),
             Cells::of_predictions(axes[1].largest),
         ];
-        Self { kernel, axes, cells, fall: NEGLIGIBLE_FALL - lightest.ln(), level }
+        Ok(Self { kernel, axes, cells, fall: NEGLIGIBLE_FALL - lightest.ln(), level })
     }
 
     pub(super) fn sum(
@@ -75,10 +76,12 @@ impl Smooth {
         let extents = [extent(self.level, &ballot.u), extent(self.level, &ballot.v)];
         let mut covers = std::mem::take(&mut scratch.covers);
         for ((axis, (least, greatest)), cover) in self.axes.iter().zip(extents).zip(&mut covers) {
-            axis.cover(greatest - least, cover);
+            axis.cover(greatest - least, cover)?;
         }
         let expanded = self.kernel.separates()
-            && scratch.moments.expand(self.level, &self.axes, self.cells, &covers, extents, ballot);
+            && scratch
+                .moments
+                .expand(self.level, &self.axes, self.cells, &covers, extents, ballot)?;
         let mut row = Row { smooth: self, floor, scratch, sink, control };
         for &beta in &covers[1] {
             for &alpha in &covers[0] {
@@ -99,9 +102,9 @@ impl Row<'_> {
     fn solve(&mut self, panels: [usize; 2], ballot: &Ballot, expanded: bool) -> Result<()> {
         let tile = self.smooth.tile(panels);
         let Scratch { moments, sums, .. } = &mut *self.scratch;
-        let sums = sums.take(tile.size(ballot.channels()));
+        let sums = sums.take(tile.size(ballot.channels()))?;
         let missing = match expanded {
-            true => moments.sum(self.smooth.level, tile, panels, self.floor, sums),
+            true => moments.sum(self.smooth.level, tile, panels, self.floor, sums)?,
             false => [u16::MAX; NODES],
         };
         if tile.is_short() {
@@ -124,7 +127,7 @@ impl Row<'_> {
                     near,
                     reference,
                     exact,
-                    sums.take(tile.size(near.channels())),
+                    sums.take(tile.size(near.channels()))?,
                 )?;
                 row.finish(panels, near, false)
             })
@@ -135,9 +138,9 @@ impl Row<'_> {
     fn finish(&mut self, panels: [usize; 2], ballot: &Ballot, expanded: bool) -> Result<()> {
         let tile = self.smooth.tile(panels);
         let Scratch { sums, interpolate, .. } = &mut *self.scratch;
-        let sums = sums.take(tile.size(ballot.channels()));
+        let sums = sums.take(tile.size(ballot.channels()))?;
         let Verdict::Rough(rough) =
-            interpolate.spread(self.smooth.level, tile, sums, ballot, self.floor, self.sink)
+            interpolate.spread(self.smooth.level, tile, sums, ballot, self.floor, self.sink)?
         else {
             return Ok(());
         };
@@ -187,7 +190,7 @@ impl Row<'_> {
                 });
             }
             let Scratch { sums, patch, exact, .. } = &mut *row.scratch;
-            let patch = patch.take(tile.size(near.channels()));
+            let patch = patch.take(tile.size(near.channels()))?;
             exact::sum(row.control, kernel, tile, near, reference, exact, patch)?;
             let lines = sums[rows.start * near.channels() * NODES..].chunks_exact_mut(NODES);
             lines.zip(patch.chunks_exact(NODES)).for_each(|(line, patch)| {
@@ -210,7 +213,6 @@ impl Row<'_> {
         let (near, reference) =
             exact::prune(level, kernel, fall, tile, ballot, &mut spare, &mut self.scratch.exact)?;
         work(self, near, reference)?;
-        self.scratch.ballots.push(spare);
-        Ok(())
+        self.scratch.ballots.try_push(spare)
     }
 }

@@ -1,12 +1,13 @@
 //! The rows that a search scores, and who may vote for each.
 
 use std::borrow::Cow;
+use std::iter::repeat_n;
 use std::ops::Range;
 
 use crate::ballot::Ballot;
 use crate::error::{Error, Result};
 use crate::folds::shuffle;
-use crate::limits::require_memory;
+use crate::memory::{Grow, TryVec, copied, zeros};
 use crate::voters::Walk;
 use crate::{Control, Folds, Voters};
 
@@ -16,6 +17,12 @@ pub(crate) struct Item {
     row: usize,
     /// This row's part in the score.
     share: f64,
+}
+
+impl Item {
+    fn key(&self, folds: &Folds) -> (usize, Option<usize>) {
+        (self.fold, folds.groups.as_ref().map(|groups| groups[self.row]))
+    }
 }
 
 /// Cross-validation of some [`Voters`] on some [`Folds`].
@@ -34,7 +41,6 @@ pub(crate) struct Item {
 /// assert!(scores[[2, 2]] < scores[[0, 0]]);
 /// # Ok::<(), mixcobra::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Validation<'a> {
     pub(crate) voters: &'a Voters,
     folds: &'a Folds,
@@ -45,13 +51,13 @@ impl<'a> Validation<'a> {
     /// Scores every held-out row of positive weight.
     pub fn new(voters: &'a Voters, folds: &'a Folds) -> Result<Self> {
         folds.check(voters.len())?;
-        require_memory(9 * folds.folds.iter().map(|fold| fold.held_out.len()).sum::<usize>())?;
         let counts = |row: &&usize| {
             voters.weights[**row] > 0.0 && folds.scored.as_ref().is_none_or(|scored| scored[**row])
         };
         // In folds of one row, a fold's mean would cancel the row's weight.
         let singly = folds.folds.iter().all(|fold| fold.held_out.len() == 1);
         let mut items = Vec::new();
+        items.make_room(folds.folds.iter().map(|fold| fold.held_out.len()).sum())?;
         for (fold, rows) in folds.folds.iter().enumerate() {
             let rows = rows.held_out.iter().filter(counts);
             let total =
@@ -63,27 +69,25 @@ impl<'a> Validation<'a> {
                 "no held-out row can be scored: each has zero weight, or a base model saw it or its group".into(),
             ));
         }
-        let mut validation = Self { voters, folds, items: items.into() };
-        validation.settle();
-        Ok(validation)
+        Ok(Self { voters, folds, items: settle(items, folds).into() })
     }
 
     /// Scores at most `rows` of the rows, picked at random. A larger sample contains a smaller one.
-    #[must_use]
-    pub fn sample(mut self, rows: usize) -> Self {
-        if rows < self.items.len() {
-            shuffle(self.items.to_mut(), 0);
-            self.items.to_mut().truncate(rows.max(1));
-            self.settle();
+    pub fn sample(&self, rows: usize) -> Result<Self> {
+        let mut items = copied(&self.items)?;
+        if rows < items.len() {
+            shuffle(&mut items, 0);
+            items.truncate(rows.max(1));
+            items = settle(items, self.folds);
         }
-        self
+        Ok(Self { items: items.into(), ..*self })
     }
 
     /// Scores a range of the rows. The scores of ranges that cover them all add up to the whole.
-    pub fn part(mut self, rows: Range<usize>) -> Result<Self> {
+    pub fn part(&self, rows: Range<usize>) -> Result<Self> {
         let part = self.items.get(rows).filter(|items| !items.is_empty());
-        self.items = part.ok_or(Error::Empty("the range of scored rows"))?.to_vec().into();
-        Ok(self)
+        let items = copied(part.ok_or(Error::Empty("the range of scored rows"))?)?;
+        Ok(Self { items: items.into(), ..*self })
     }
 
     /// The scored rows, fold by fold, each with its part in the score.
@@ -94,14 +98,6 @@ impl<'a> Validation<'a> {
     /// The fold of each of [`Validation::rows`].
     pub fn folds(&self) -> impl ExactSizeIterator<Item = usize> {
         self.items.iter().map(|item| item.fold)
-    }
-
-    /// Puts rows that share their voters side by side, and makes the shares add up to 1.
-    fn settle(&mut self) {
-        let groups = self.folds.groups.as_ref();
-        self.items.to_mut().sort_by_key(|item| (item.fold, groups.map(|groups| groups[item.row])));
-        let total = self.total_share();
-        self.items.to_mut().iter_mut().for_each(|item| item.share /= total);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -118,22 +114,20 @@ impl<'a> Validation<'a> {
 
     /// Scored rows with the same key have the same voters.
     pub(crate) fn key(&self, index: usize) -> (usize, Option<usize>) {
-        let Item { fold, row, .. } = self.items[index];
-        (fold, self.folds.groups.as_ref().map(|groups| groups[row]))
+        self.items[index].key(self.folds)
     }
 
     /// The rows that vote for the scored row at `index`, class by class.
     pub(crate) fn electorate(&self, index: usize, rows: &mut Vec<usize>) -> Result<()> {
         let (fold, group) = self.key(index);
         let fold = &self.folds.folds[fold];
-        rows.clear();
-        if let Some(listed) = &fold.voters {
-            rows.extend(listed.iter().filter(|&&row| self.voters.weights[row] > 0.0));
-            rows.sort_by_key(|&row| self.voters.targets.class(row));
-        } else {
-            let mut held_out = vec![false; self.voters.len()];
-            fold.held_out.iter().for_each(|&row| held_out[row] = true);
-            rows.extend(self.voters.eligible.iter().filter(|&&row| !held_out[row]));
+        let eligible = self.voters.eligible.iter().copied();
+        // How often the fold names each row: a resampled one may vote twice.
+        let mut named = zeros::<u32>(self.voters.len())?;
+        fold.voters.as_ref().unwrap_or(&fold.held_out).iter().for_each(|&row| named[row] += 1);
+        match fold.voters {
+            Some(_) => rows.refill(eligible.flat_map(|row| repeat_n(row, named[row] as usize)))?,
+            None => rows.refill(eligible.filter(|&row| named[row] == 0))?,
         }
         if let Some(groups) = &self.folds.groups {
             rows.retain(|&row| Some(groups[row]) != group);
@@ -155,19 +149,27 @@ impl<'a> Validation<'a> {
         control: &Control,
         mut work: impl FnMut(usize, usize, &Ballot) -> Result<()>,
     ) -> Result<()> {
-        let rows: Vec<usize> = self.items[block.clone()].iter().map(|item| item.row).collect();
-        let queries = self.voters.table.select(&rows);
+        let rows = self.items[block.clone()].iter().map(|item| item.row).try_vec()?;
+        let queries = self.voters.table.select(&rows)?;
         walk.visit(self.voters, queries.view(), control, |offset, walk| {
             let index = block.start + offset;
             if walk.key != Some(self.key(index)) {
                 self.electorate(index, &mut walk.ballot.rows)?;
-                walk.seat(self.voters);
+                walk.seat(self.voters)?;
                 walk.key = Some(self.key(index));
             }
-            walk.center(self.voters.targets.value(rows[offset]));
-            work(index, rows[offset], walk.ballot(offset))
+            walk.center(self.voters.targets.value(rows[offset]))?;
+            work(index, rows[offset], walk.ballot(offset)?)
         })
     }
+}
+
+/// Puts rows that share their voters side by side, and makes the shares add up to 1.
+fn settle(mut items: Vec<Item>, folds: &Folds) -> Vec<Item> {
+    items.sort_unstable_by_key(|item| item.key(folds));
+    let total: f64 = items.iter().map(|item| item.share).sum();
+    items.iter_mut().for_each(|item| item.share /= total);
+    items
 }
 
 /// A Python object cannot borrow, so it keeps the parts.

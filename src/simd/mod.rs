@@ -10,6 +10,9 @@ pub(crate) use fearless_simd::{Level, dispatch, prelude::*};
 pub(crate) use math::{exp, ln, pow};
 pub(crate) use product::{Strided, add_product, granule, product, register};
 
+use crate::error::Result;
+use crate::memory::granted;
+
 /// Floats in a [`Vector`].
 pub(crate) const LANES: usize = 8;
 
@@ -110,11 +113,21 @@ impl Default for Buffer {
 
 impl Buffer {
     /// The first `len` floats. They keep what they held, and new ones are zero.
-    pub(crate) fn take(&mut self, len: usize) -> &mut [f64] {
+    #[inline]
+    pub(crate) fn take(&mut self, len: usize) -> Result<&mut [f64]> {
         if self.0.len() < len {
-            self.0.resize(len, 0.0);
+            self.grow(len)?;
         }
-        &mut self.0[..len]
+        Ok(&mut self.0[..len])
+    }
+
+    #[cold]
+    fn grow(&mut self, len: usize) -> Result<()> {
+        if self.0.capacity() < len {
+            granted::<f64>(len, self.0.try_reserve(len - self.0.len()).is_ok())?;
+        }
+        self.0.resize(len, 0.0);
+        Ok(())
     }
 }
 

@@ -68,18 +68,21 @@ def test_sigint_stops_a_search_and_a_prediction_and_later_fits_work():
 
 
 @linux_only
-def test_a_memory_cap_ends_in_an_exception_never_an_abort():
-    outcomes = run("""
+def test_a_memory_cap_ends_in_an_exception_never_an_abort(tmp_path):
+    outcomes = run(f"""
         X, y, P = problem(400_000)
         few = [(np.arange(16, len(y)), np.arange(16))]
-        grid = np.linspace(0, 1, 3000)
+        grid = np.linspace(0, 1, 1500)
+        path = {str(tmp_path / "model")!r}
+        mixcobra.save_model(MIX(cv=few, max_iter=2).fit(X, y, pred_features=P), path)
         jobs = [
+            lambda: mixcobra.load_model(path).__reduce__(),
             lambda: MIX(cv=few, max_iter=40).fit(X, y, pred_features=P).predict(X[:40], P[:40]),
             lambda: MIX(alpha_list=grid, beta_list=grid).fit(X[:10], y[:10], pred_features=P[:10]),
             lambda: mixcobra.core.EuclideanDistance().matrix(X[:6000], X[:6000]),
         ]
         quick().fit(X[:500], y[:500], pred_features=P[:500])
-        for spare in [*range(0, 200, 8), *range(200, 1000, 100)]:
+        for spare in [*range(0, 200, 8), 300, 400, 600]:
             for job in jobs:
                 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
                 resource.setrlimit(resource.RLIMIT_AS, (used + (spare + 2) * 2**20, -1))

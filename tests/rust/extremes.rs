@@ -108,7 +108,7 @@ proptest! {
         prop_assert!(loss.of_rows(&targets, inputs.view()).iter().all(|losses| losses.len() == inputs.nrows()));
         if let Ok(voters) = Voters::new(rows, targets, None, distance) {
             prop_assert!(voters.shares(rows, kernel, at, &control).iter().all(all_finite));
-            if let Ok(validation) = Validation::new(&voters, &folds).map(|validation| validation.sample(sample)) {
+            if let Ok(validation) = Validation::new(&voters, &folds).and_then(|validation| validation.sample(sample)) {
                 prop_assert!(validation.scores(kernel, loss, &alphas, &betas, &control).iter().all(all_finite));
                 prop_assert!(validation.predictions(kernel, &alphas, &betas, &control).iter().all(all_finite));
                 prop_assert!(validation.gradient(kernel, loss, at, &control).iter().all(|(score, _)| score.is_finite()));

@@ -215,8 +215,7 @@ fn parts_add_up_to_the_whole() {
     let search = |validation: &Validation| {
         validation.scores(Kernel::Radial, Loss::Squared, &grid, &grid, &Control::new()).unwrap()
     };
-    let parts =
-        search(&whole.clone().part(0..37).unwrap()) + search(&whole.clone().part(37..90).unwrap());
+    let parts = search(&whole.part(0..37).unwrap()) + search(&whole.part(37..90).unwrap());
     assert!(
         parts
             .iter()

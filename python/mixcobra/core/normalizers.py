@@ -45,15 +45,13 @@ class _RustNormalizer(BuiltIn, BaseNormalizer):
     _name: str
 
     def fit(self, x: ArrayLike, **kwargs: Any) -> Self:
-        center, spread, _ = _mixcobra.column_scaling(self._name, _columns(x))
-        self.center_: Floats = np.array(center)
-        self.spread_: Floats = np.array(spread)
+        self.center_, self.spread_, _ = _mixcobra.column_scaling(self._name, _columns(x))
         return self
 
     def transform(self, x: ArrayLike, **kwargs: Any) -> Floats:
         if not hasattr(self, "center_"):
             raise NotFittedError(f"call {type(self).__name__}.fit first")
-        scaling = self.center_.tolist(), self.spread_.tolist(), 1.0
+        scaling = self.center_, self.spread_, 1.0
         return _mixcobra.apply_scaling(scaling, _columns(x)).reshape(np.shape(x))
 
 

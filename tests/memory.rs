@@ -1,0 +1,156 @@
+//! Any large allocation may fail: the call must then return an error, not abort this program.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use mixcobra::ndarray::Array2;
+use mixcobra::*;
+
+/// Smaller allocations are left to the headroom that the crate keeps.
+const LARGE: usize = 4200;
+/// Enough elements to make a list of floats large.
+const MANY: usize = 600;
+
+thread_local! {
+    /// How many more large allocations succeed before one is refused.
+    static ALLOWANCE: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+struct Stingy;
+
+// SAFETY: it hands every request to `System`, or reports failure as the contract allows.
+unsafe impl GlobalAlloc for Stingy {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if let Some(left) = ALLOWANCE.get().filter(|_| layout.size() >= LARGE) {
+            ALLOWANCE.set(left.checked_sub(1));
+            if left == 0 {
+                return std::ptr::null_mut();
+            }
+        }
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: every block came from `System`.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Stingy = Stingy;
+
+/// Refuses each large allocation of `job` in turn. The job must stay on this thread.
+fn survives<T>(job: impl Fn() -> Result<T>) {
+    for allowed in 0.. {
+        ALLOWANCE.set(Some(allowed));
+        let outcome = job().map(drop);
+        if ALLOWANCE.take().is_some() {
+            assert!(allowed > 0, "the job is too small to test anything");
+            return outcome.unwrap();
+        }
+        assert!(matches!(outcome, Err(Error::OutOfMemory(_))), "{outcome:?}");
+    }
+}
+
+/// The test's own allocations are never refused.
+fn freely<T>(work: impl FnOnce() -> T) -> T {
+    let allowance = ALLOWANCE.take();
+    let outcome = work();
+    ALLOWANCE.set(allowance);
+    outcome
+}
+
+fn table(rows: usize, columns: usize) -> Array2<f64> {
+    Array2::from_shape_fn((rows, columns), |(row, column)| {
+        ((row * row + 7 * column + 1) as f64).sin().abs()
+    })
+}
+
+fn values(rows: usize) -> Targets {
+    Targets::Values(table(rows, 1).into_iter().collect())
+}
+
+fn classes(rows: usize, count: usize) -> Targets {
+    Targets::Classes { codes: (0..rows).map(|row| row % count).collect(), count }
+}
+
+fn grid(alphas: usize, betas: usize) -> Params {
+    let [alphas, betas] = [alphas, betas]
+        .map(|points| Candidates::Given((1..=points).map(|step| step as f64 / 4.0).collect()));
+    Params { strategy: Strategy::Grid { alphas, betas }, ..Params::default() }
+}
+
+/// Fits with two scored rows, predicts and writes.
+fn model_survives(params: &Params, rows: Features, targets: &Targets, queries: Features) {
+    let (control, count) = (Control::serial(), rows.predictions.nrows());
+    let fold = |row, voters| Fold { held_out: vec![row], voters };
+    let folds = Folds {
+        folds: vec![fold(0, None), fold(1, Some((2..count).collect()))],
+        groups: Some((0..count).collect()),
+        scored: None,
+    };
+    let weights = vec![2.0; count];
+    let options =
+        FitOptions { weights: Some(&weights), folds: Some(&folds), control: Some(&control) };
+    survives(|| {
+        let (model, _) = params.fit_with(rows, freely(|| targets.clone()), options)?;
+        model.evaluate(queries, &control)?;
+        model.to_bytes()
+    });
+}
+
+#[test]
+fn many_rows_with_every_method() {
+    let (rows, queries) = (table(LARGE + 1, 2), table(3, 2));
+    let [rows, queries] = [&rows, &queries].map(|table| Features::new(table.view(), table.view()));
+    for params in [
+        grid(40, 40),
+        Params { kernel: Kernel::Cauchy, ..grid(3, 20) },
+        Params { kernel: Kernel::Biweight, ..grid(3, 20) },
+        Params { one_parameter: true, ..grid(1, 2) },
+        Params { one_parameter: true, strategy: Strategy::Adaptive, ..Params::default() },
+    ] {
+        for targets in [values(LARGE + 1), classes(LARGE + 1, 2)] {
+            model_survives(&params, rows, &targets, queries);
+        }
+    }
+}
+
+#[test]
+fn many_columns_classes_candidates_or_queries() {
+    let (wide, narrow, long) = (table(8, MANY), table(8, 2), table(MANY, 2));
+    let [wide, narrow, long] =
+        [&wide, &narrow, &long].map(|table| Features::new(table.view(), table.view()));
+    for distance in [Distance::Cosine, Distance::Agreement { columns: MANY / 2 }] {
+        model_survives(&Params { distance, ..grid(2, 2) }, wide, &values(8), wide);
+    }
+    model_survives(&grid(2, 2), narrow, &values(8), long);
+    for kernel in [Kernel::Radial, Kernel::Biweight] {
+        model_survives(&Params { kernel, ..grid(2, 17) }, wide, &classes(8, MANY), wide);
+        model_survives(&Params { kernel, ..grid(MANY, 2) }, narrow, &values(8), narrow);
+        model_survives(&Params { kernel, ..grid(2, MANY) }, narrow, &values(8), narrow);
+    }
+}
+
+#[test]
+fn the_parts_on_their_own() {
+    let control = &Control::serial();
+    let (rows, codes) = (table(MANY, 2), (0..MANY).map(|row| row / 2).collect::<Vec<_>>());
+    let features = Features::new(rows.view(), rows.view());
+    let at = Candidate { alpha: 1.0, beta: 1.0 };
+    survives(|| Distance::Euclidean.matrix(rows.view(), rows.view(), control));
+    survives(|| Folds::k_fold(MANY, 2, Some(0), Some(&codes)));
+    survives(|| Folds::leave_one_out(MANY));
+    let folds = Folds::leave_one_out(MANY).unwrap();
+    for (targets, outputs) in [(values(MANY), 1), (classes(MANY, MANY), MANY)] {
+        let (predicted, weights) = (table(MANY, outputs), table(MANY, 2));
+        survives(|| Loss::Squared.of_rows(&targets, predicted.view()));
+        survives(|| targets.aggregate(weights.t()));
+        let voters = Voters::new(features, targets, None, Distance::Euclidean).unwrap();
+        let few = || Validation::new(&voters, &folds)?.part(1..MANY)?.sample(2);
+        survives(|| few()?.gradient(Kernel::Radial, Loss::Squared, at, control));
+        survives(|| few()?.predictions(Kernel::Radial, &[1.0, 2.0, 3.0], &[1.0, 2.0], control));
+        survives(|| voters.shares(features, Kernel::Radial, at, control));
+    }
+}
