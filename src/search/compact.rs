@@ -14,6 +14,8 @@ use crate::simd::{Buffer, WIDTH};
 
 /// Bins in the table that finds a beta by its value.
 const BINS: u64 = 1 << 13;
+/// Voters whose last betas are found together.
+const STRETCH: usize = 32;
 
 pub(super) struct Compact<'a> {
     support: Support,
@@ -147,18 +149,28 @@ impl<'a> Compact<'a> {
     ) -> usize {
         let (betas, drops) = (self.betas, drops.as_chunks_mut::<TERMS>().0);
         let (mut reached, mut index) = (0, 0);
-        while let Some(neighbour) = neighbours.get(index) {
-            let Some((last, slack)) = self.last_reached(alpha, neighbour) else {
-                neighbours.swap_remove(index);
-                continue;
-            };
-            let Neighbour { v, masses, .. } = *neighbour;
-            let powers = |x: f64| [1.0, x, x * x, x * x * x];
-            for (power, drop) in drops[last].iter_mut().enumerate() {
-                let term = powers(slack)[power] * powers(v)[TERMS - 1 - power];
-                *drop = [drop[0] + term * masses[0], drop[1] + term * masses[1]];
+        let mut stops = [(0, 0.0); STRETCH];
+        while index < neighbours.len() {
+            // Finding the stops apart from dropping the moments lets several searches overlap.
+            let first = index;
+            while let Some(neighbour) = neighbours.get(index).filter(|_| index < first + STRETCH) {
+                if let Some(stop) = self.last_reached(alpha, neighbour) {
+                    stops[index - first] = stop;
+                    index += 1;
+                } else {
+                    neighbours.swap_remove(index);
+                }
             }
-            (reached, index) = (reached.max(last + 1), index + 1);
+            for (&Neighbour { v, masses, .. }, &(last, slack)) in
+                neighbours[first..index].iter().zip(&stops)
+            {
+                let powers = |x: f64| [1.0, x, x * x, x * x * x];
+                for (power, drop) in drops[last].iter_mut().enumerate() {
+                    let term = powers(slack)[power] * powers(v)[TERMS - 1 - power];
+                    *drop = [drop[0] + term * masses[0], drop[1] + term * masses[1]];
+                }
+                reached = reached.max(last + 1);
+            }
         }
 
         // carried[k] sums mass * slack^k * v^(degree - k).

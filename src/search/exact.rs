@@ -60,14 +60,21 @@ pub(super) fn prune<'a>(
         return Ok((ballot, reference));
     }
 
-    kept.try_resize(ballot.len())?;
+    kept.try_resize(ballot.len() + 1)?;
     near.ends.try_resize(ballot.ends.len())?;
     let mut count = 0;
     for segment in 0..ballot.ends.len() {
-        for voter in ballot.segment(segment) {
-            kept[count] = voter;
-            count += usize::from(gaps[voter] <= reach);
-        }
+        let voters = ballot.segment(segment);
+        dispatch!(level, simd => for at in voters.clone().step_by(LANES) {
+            let inside = load_or(simd, gaps, at, 0.0).simd_le(reach) & lanes_before(simd, at, voters.end);
+            let inside = inside.to_bitmask() as usize;
+            if inside != 0 {
+                for lane in 0..LANES {
+                    kept[count] = at + lane;
+                    count += inside >> lane & 1;
+                }
+            }
+        });
         near.ends[segment] = count;
     }
     let columns = [

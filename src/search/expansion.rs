@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::simd::Buffer;
 
 const MAX_TERMS: usize = 16;
+pub(super) const INPUT_TERMS: usize = 12;
 /// A weight below `exp(-120)` on a whole cell is replaced by zero, and counted as error.
 const VANISHED: f64 = 120.0;
 
@@ -22,11 +23,9 @@ pub(super) struct Cells {
 }
 
 impl Cells {
-    /// Cells for the input axis: `2 / largest` wide at first, then quarter octaves. With many
-    /// voters, it pays to halve the first cells and give each voter fewer terms.
-    pub(super) fn of_inputs(largest: f64, voters: usize) -> Self {
-        let (terms, reach) = if voters < 20_000 { (12, 8.0) } else { (10, 4.0) };
-        Self { terms: if largest > 0.0 { terms } else { 1 }, bits: 2, scale: largest / reach }
+    /// Cells for the input axis: `2 / largest` wide at first, then quarter octaves.
+    pub(super) fn of_inputs(largest: f64) -> Self {
+        Self { terms: if largest > 0.0 { INPUT_TERMS } else { 1 }, bits: 2, scale: largest / 8.0 }
     }
 
     /// Cells for the prediction axis: `4 / largest` wide at first, then half octaves.

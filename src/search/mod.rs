@@ -14,6 +14,7 @@ mod interpolate;
 mod moments;
 mod sink;
 mod smooth;
+mod transform;
 mod validation;
 
 use ndarray::{Array2, Array3};

@@ -7,7 +7,7 @@ use super::exact::Reference;
 use super::expansion::Cells;
 use super::interpolate::{self, Verdict};
 use super::sink::Sink;
-use super::{exact, moments};
+use super::{exact, transform};
 use crate::ballot::Ballot;
 use crate::error::Result;
 use crate::memory::Grow;
@@ -32,7 +32,7 @@ pub(super) struct Scratch {
     covers: [Vec<usize>; 2],
     sums: Buffer,
     patch: Buffer,
-    moments: moments::Scratch,
+    transform: transform::Scratch,
     exact: exact::Scratch,
     interpolate: interpolate::Scratch,
     /// One pruned ballot for each level of refinement.
@@ -58,10 +58,7 @@ impl Smooth {
     ) -> Result<Self> {
         let lightest = voters.eligible.iter().map(|&row| voters.weights[row]).fold(1.0, f64::min);
         let axes = [Axis::new(alphas)?, Axis::new(betas)?];
-        let cells = [
-            Cells::of_inputs(axes[0].largest, voters.len()),
-            Cells::of_predictions(axes[1].largest),
-        ];
+        let cells = [Cells::of_inputs(axes[0].largest), Cells::of_predictions(axes[1].largest)];
         Ok(Self { kernel, axes, cells, fall: NEGLIGIBLE_FALL - lightest.ln(), level })
     }
 
@@ -80,7 +77,7 @@ impl Smooth {
         }
         let expanded = self.kernel.separates()
             && scratch
-                .moments
+                .transform
                 .expand(self.level, &self.axes, self.cells, &covers, extents, ballot)?;
         let mut row = Row { smooth: self, floor, scratch, sink, control };
         for &beta in &covers[1] {
@@ -101,10 +98,10 @@ impl Row<'_> {
     /// Takes one tile to the sink. `expanded` says that the moments of `ballot` are at hand.
     fn solve(&mut self, panels: [usize; 2], ballot: &Ballot, expanded: bool) -> Result<()> {
         let tile = self.smooth.tile(panels);
-        let Scratch { moments, sums, .. } = &mut *self.scratch;
+        let Scratch { transform, sums, .. } = &mut *self.scratch;
         let sums = sums.take(tile.size(ballot.channels()))?;
         let missing = match expanded {
-            true => moments.sum(self.smooth.level, tile, panels, self.floor, sums)?,
+            true => transform.sum(self.smooth.level, tile, panels, self.floor, sums)?,
             false => [u16::MAX; NODES],
         };
         if tile.is_short() {
