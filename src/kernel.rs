@@ -127,13 +127,33 @@ impl Kernel {
     /// `-ln K` for the kernels that fall exponentially, and otherwise the distance itself.
     #[inline(always)]
     pub(crate) fn decay<S: Simd>(self, simd: S, distance: Vector<S>) -> Vector<S> {
+        self.finish_decay(simd, distance, self.begin_decay(simd, distance))
+    }
+
+    /// The first logarithm or exponential in [`Kernel::decay`], for loops that take them in turn.
+    #[inline(always)]
+    pub(crate) fn begin_decay<S: Simd>(self, simd: S, distance: Vector<S>) -> Vector<S> {
         match self {
-            Self::Exponential { exponent } => pow(simd, distance, exponent),
+            Self::Exponential { exponent } => begin_pow(simd, distance, exponent),
+            Self::ReverseCosh { .. } => exp(simd, distance * -2.0),
+            _ => distance,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish_decay<S: Simd>(
+        self,
+        simd: S,
+        distance: Vector<S>,
+        begun: Vector<S>,
+    ) -> Vector<S> {
+        match self {
+            Self::Exponential { exponent } => finish_pow(simd, begun, exponent),
             Self::ReverseCosh { exponent } => {
-                let ln_cosh = distance + ln(simd, exp(simd, distance * -2.0).mul_add(0.5, 0.5));
+                let ln_cosh = distance + ln(simd, begun.mul_add(0.5, 0.5));
                 (ln_cosh * exponent).min(f64::MAX)
             }
-            _ => distance,
+            _ => begun,
         }
     }
 

@@ -10,8 +10,6 @@ use crate::simd::{Buffer, WIDTH};
 
 /// Sums are computed at this many nodes of a panel.
 pub(super) const NODES: usize = WIDTH;
-/// On a panel of width `w`, `exp(-alpha u)` is nearly a polynomial while `w * range of u` is below this.
-const GENTLE: f64 = 9.0;
 
 /// The Chebyshev extrema on [-1, 1], rising.
 pub(super) static UNIT_NODES: LazyLock<[f64; NODES]> =
@@ -127,17 +125,17 @@ impl Axis {
         Ok(self.panels.len() - 1)
     }
 
-    /// The widest panels on which interpolation is likely to hold for distances spanning `range`.
-    pub(super) fn cover(&self, range: f64, out: &mut Vec<usize>) -> Result<()> {
+    /// The widest panels that span at most an octave, or at most `width`.
+    pub(super) fn cover(&self, width: f64, out: &mut Vec<usize>) -> Result<()> {
         out.clear();
-        self.cover_from(self.panels.len() - 1, range, out)
+        self.cover_from(self.panels.len() - 1, width, out)
     }
 
-    fn cover_from(&self, index: usize, range: f64, out: &mut Vec<usize>) -> Result<()> {
+    fn cover_from(&self, index: usize, width: f64, out: &mut Vec<usize>) -> Result<()> {
         let [low, high] = self.panels[index].ends();
         match self.panels[index].halves {
-            Some(halves) if (high - low) * range > GENTLE && high > 2.0 * low => {
-                halves.into_iter().try_for_each(|half| self.cover_from(half, range, out))
+            Some(halves) if high - low > width && high > 2.0 * low => {
+                halves.into_iter().try_for_each(|half| self.cover_from(half, width, out))
             }
             _ => out.try_push(index),
         }

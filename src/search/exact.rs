@@ -278,9 +278,12 @@ fn sum_directly<S: Simd>(
                     let (weights, values) = ballot.mass_pair(stretch.clone());
                     let distances = ballot.u[stretch.clone()].iter().zip(&ballot.v[stretch]);
                     let mut totals = [splat(simd, 0.0); 2];
-                    // Two passes keep each dependency chain short enough to overlap with the next.
+                    // Three passes keep each dependency chain short enough to overlap with the next.
+                    for ((&u, &v), decay) in distances.clone().zip(&mut decays) {
+                        *decay = kernel.begin_decay(simd, betas.mul_add(v, alpha * u));
+                    }
                     for ((&u, &v), decay) in distances.zip(&mut decays) {
-                        *decay = kernel.decay(simd, betas.mul_add(v, alpha * u));
+                        *decay = kernel.finish_decay(simd, betas.mul_add(v, alpha * u), *decay);
                     }
                     for (&decay, (&weight, &value)) in decays.iter().zip(weights.iter().zip(values))
                     {

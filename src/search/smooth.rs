@@ -73,7 +73,7 @@ impl Smooth {
         let extents = [extent(self.level, &ballot.u), extent(self.level, &ballot.v)];
         let mut covers = std::mem::take(&mut scratch.covers);
         for ((axis, (least, greatest)), cover) in self.axes.iter().zip(extents).zip(&mut covers) {
-            axis.cover(greatest - least, cover)?;
+            axis.cover(gentle_change(self.kernel) / (greatest - least), cover)?;
         }
         let expanded = self.kernel.separates()
             && scratch
@@ -91,6 +91,16 @@ impl Smooth {
 
     fn tile(&self, [alpha, beta]: [usize; 2]) -> Tile<'_> {
         Tile { alpha: &self.axes[0].panels[alpha], beta: &self.axes[1].panels[beta] }
+    }
+}
+
+/// Interpolation is likely to hold on a panel across which `D` changes by less than this. A guess
+/// that is too bold wastes the sums of a tile, and these are the quickest ones measured.
+fn gentle_change(kernel: Kernel) -> f64 {
+    match kernel {
+        _ if kernel.separates() => 9.0,
+        Kernel::Exponential { .. } => 0.3,
+        _ => 2.0,
     }
 }
 

@@ -11,32 +11,58 @@ const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
 const LN_2_HIGH: f64 = f64::from_bits(0x3FE6_2E42_FEE0_0000);
 const LN_2_LOW: f64 = 1.908_214_929_270_587_7e-10;
 
-const INVERSE_FACTORIALS: [f64; 13] = {
-    let mut table = [1.0; 13];
-    let mut k = 1;
-    while k < table.len() {
-        table[k] = table[k - 1] / k as f64;
-        k += 1;
+/// `exp r` for `|r| <= ln 2 / 2`: one plus `r` times the Chebyshev series of `(exp r - 1) / r`.
+const EXP_SERIES: [f64; 11] = [
+    1.0,
+    1.0000000000000013,
+    0.5000000000000006,
+    0.16666666666615634,
+    0.04166666666657312,
+    0.008333333367317994,
+    0.0013888888932495963,
+    0.00019841190638194759,
+    2.480150433805519e-05,
+    2.7632644916066987e-06,
+    2.762636083441051e-07,
+];
+/// The Chebyshev series of `2 atanh(s) / s` for `|s| < 0.172`, in powers of `s^2`.
+const ATANH_SERIES: [f64; 7] = [
+    2.0000000000000004,
+    0.6666666666655234,
+    0.4000000006197017,
+    0.28571415987800264,
+    0.22223436740950572,
+    0.18121867867412747,
+    0.16838417364590869,
+];
+
+/// A polynomial of even degree. Even and odd terms go apart, so two short dependency chains overlap.
+#[inline(always)]
+fn polynomial<S: Simd, const TERMS: usize>(
+    simd: S,
+    terms: &[f64; TERMS],
+    x: Vector<S>,
+) -> Vector<S> {
+    let square = x * x;
+    let (mut even, mut odd) =
+        (square.mul_add(terms[TERMS - 1], terms[TERMS - 3]), splat(simd, terms[TERMS - 2]));
+    for pair in (0..TERMS / 2 - 1).rev() {
+        even = even.mul_add(square, terms[2 * pair]);
+        odd = odd.mul_add(square, terms[2 * pair + 1]);
     }
-    table
-};
+    odd.mul_add(x, even)
+}
 
 /// Results that would be subnormal are zero, and those that would overflow stay near 1e308.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    let c = &INVERSE_FACTORIALS;
     let clamped = x.max(-708.0).min(709.0);
     let rounded = clamped.mul_add(LOG2_E, ROUNDER);
     let twos = rounded - ROUNDER;
     let r = twos.mul_add(-LN_2_LOW, twos.mul_add(-LN_2_HIGH, clamped));
-    // Even and odd terms apart: two short dependency chains overlap.
-    let square = r * r;
-    let (mut even, mut odd) = (square.mul_add(c[12], c[10]), splat(simd, c[11]));
-    for k in [8, 6, 4, 2, 0] {
-        even = even.mul_add(square, c[k]);
-        odd = odd.mul_add(square, c[k + 1]);
-    }
-    let scaled = Vector::<S>::from_bits(odd.mul_add(r, even).to_bits() + (rounded.to_bits() << 52));
+    let scaled = Vector::<S>::from_bits(
+        polynomial(simd, &EXP_SERIES, r).to_bits() + (rounded.to_bits() << 52),
+    );
     x.simd_lt(-708.0).select(splat(simd, 0.0), scaled)
 }
 
@@ -47,29 +73,29 @@ pub(crate) fn ln<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     let biased = (bits + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits())) >> 52;
     let mantissa = Vector::<S>::from_bits(bits - (biased << 52) + 1f64.to_bits());
     let twos = Vector::<S>::from_bits(biased + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
-    // ln m = 2 atanh s, with |s| < 0.172.
+    // ln m = 2 atanh s.
     let s = (mantissa - 1.0) / (mantissa + 1.0);
-    let square = s * s;
-    let fourth = square * square;
-    let (mut even, mut odd) = (splat(simd, 2.0 / 17.0), splat(simd, 2.0 / 19.0));
-    for k in [13.0, 9.0, 5.0, 1.0] {
-        even = even.mul_add(fourth, 2.0 / k);
-        odd = odd.mul_add(fourth, 2.0 / (k + 2.0));
-    }
-    let series = odd.mul_add(square, even);
-    twos.mul_add(LN_2, series * s)
+    twos.mul_add(LN_2, polynomial(simd, &ATANH_SERIES, s * s) * s)
 }
 
 /// `x` to a positive power, for `x >= 0`.
 #[inline(always)]
 pub(crate) fn pow<S: Simd>(simd: S, x: Vector<S>, power: f64) -> Vector<S> {
-    if power == 1.0 {
-        x
-    } else if power == 2.0 {
-        (x * x).min(f64::MAX)
-    } else if power == 0.5 {
-        x.sqrt()
-    } else {
-        x.simd_gt(0.0).select(exp(simd, ln(simd, x) * power), splat(simd, 0.0))
+    finish_pow(simd, begin_pow(simd, x, power), power)
+}
+
+/// The logarithm of [`pow`], or the power itself where that is as quick.
+#[inline(always)]
+pub(crate) fn begin_pow<S: Simd>(simd: S, x: Vector<S>, power: f64) -> Vector<S> {
+    match power {
+        1.0 => x,
+        2.0 => (x * x).min(f64::MAX),
+        0.5 => x.sqrt(),
+        _ => x.simd_gt(0.0).select(ln(simd, x) * power, splat(simd, f64::NEG_INFINITY)),
     }
+}
+
+#[inline(always)]
+pub(crate) fn finish_pow<S: Simd>(simd: S, begun: Vector<S>, power: f64) -> Vector<S> {
+    if matches!(power, 1.0 | 2.0 | 0.5) { begun } else { exp(simd, begun) }
 }

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 
 use aligned_vec::{AVec, ConstAlign};
 pub(crate) use fearless_simd::{Level, dispatch, prelude::*};
-pub(crate) use math::{exp, ln, pow};
+pub(crate) use math::{begin_pow, exp, finish_pow, ln, pow};
 pub(crate) use product::{Strided, add_product, granule, product, register};
 
 use crate::error::Result;
