@@ -20,6 +20,14 @@ impl Candidate {
     pub(crate) fn check(self) -> Result<()> {
         crate::limits::require_parameters("alpha and beta", &[self.alpha, self.beta])
     }
+
+    /// Fills `out` with the mixed distances.
+    pub(crate) fn mix(self, level: Level, u: &[f64], v: &[f64], out: &mut [f64]) {
+        // No fused multiply-add: every method must agree on who is inside a window.
+        dispatch!(level, _ => for ((mixed, u), v) in out.iter_mut().zip(u).zip(v) {
+            *mixed = self.alpha * u + self.beta * v;
+        });
+    }
 }
 
 /// Every method sums `kernel weight x mass` into *channels*.
@@ -83,10 +91,7 @@ impl Ballot {
 
     pub(crate) fn mix(&self, level: Level, at: Candidate, out: &mut Vec<f64>) -> Result<()> {
         out.try_resize(self.len())?;
-        // No fused multiply-add: every method must agree on who is inside a window.
-        dispatch!(level, _ => for ((mixed, u), v) in out.iter_mut().zip(&self.u).zip(&self.v) {
-            *mixed = at.alpha * u + at.beta * v;
-        });
+        at.mix(level, &self.u, &self.v, out);
         Ok(())
     }
 

@@ -81,19 +81,20 @@ pub(crate) fn require(
 }
 
 pub(crate) fn require_all<'a>(
-    values: impl IntoIterator<Item = &'a f64>,
+    values: impl IntoIterator<Item = &'a f64> + Clone,
     name: &'static str,
     expected: &'static str,
     holds: impl Fn(f64) -> bool,
 ) -> Result<()> {
-    // `fold` rather than `find`: ndarray only has a fast inner loop for the former.
-    let bad =
-        values.into_iter().fold(None, |bad, &value| if holds(value) { bad } else { Some(value) });
-    bad.map_or(Ok(()), |value| require(false, name, expected, value))
+    // A fold that never stops early is vectorised; only a failure pays for the search.
+    if values.clone().into_iter().fold(true, |all, &value| all & holds(value)) {
+        return Ok(());
+    }
+    values.into_iter().try_for_each(|&value| require(holds(value), name, expected, value))
 }
 
 pub(crate) fn require_finite<'a>(
-    values: impl IntoIterator<Item = &'a f64>,
+    values: impl IntoIterator<Item = &'a f64> + Clone,
     name: &'static str,
 ) -> Result<()> {
     require_all(values, name, "finite (no NaN or infinity)", f64::is_finite)

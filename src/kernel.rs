@@ -83,13 +83,20 @@ impl Kernel {
     /// Replaces each distance by its weight, times a factor that keeps the weight at `reference`
     /// near 1. Ratios of weights then survive however small the true weights are.
     pub(crate) fn apply_relative(self, level: Level, distances: &mut [f64], reference: f64) {
-        dispatch!(level, simd => {
-            let anchor = self.decay(simd, splat(simd, reference));
-            for at in offsets(distances.len()) {
-                let weight = self.relative(simd, load_or(simd, distances, at, reference), anchor);
-                store(weight, distances, at);
-            }
+        // Naming the usual kernel lets the compiler specialise the loop.
+        dispatch!(level, simd => match self {
+            Self::Radial => Self::Radial.replace_each(simd, distances, reference),
+            _ => self.replace_each(simd, distances, reference),
         });
+    }
+
+    #[inline(always)]
+    fn replace_each<S: Simd>(self, simd: S, distances: &mut [f64], reference: f64) {
+        let anchor = self.decay(simd, splat(simd, reference));
+        for at in offsets(distances.len()) {
+            let weight = self.relative(simd, load_or(simd, distances, at, reference), anchor);
+            store(weight, distances, at);
+        }
     }
 
     /// The weight at `distance`, over that at a reference whose [`Kernel::decay`] is `anchor`.

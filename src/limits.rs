@@ -27,7 +27,7 @@ pub(crate) fn require_parameters(name: &'static str, values: &[f64]) -> Result<(
 }
 
 pub(crate) fn require_moderate<'a>(
-    values: impl IntoIterator<Item = &'a f64>,
+    values: impl IntoIterator<Item = &'a f64> + Clone,
     name: &'static str,
 ) -> Result<()> {
     require_all(values, name, "finite and at most 1e100 in size", |value| value.abs() <= MAX_VALUE)

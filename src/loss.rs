@@ -53,7 +53,7 @@ impl Loss {
     /// ```
     pub fn of_rows(self, truth: &Targets, predicted: ArrayView2<f64>) -> Result<Vec<f64>> {
         truth.check()?;
-        self.check_for(truth)?;
+        self.check_for(truth.are_classes())?;
         require_size("rows of predictions", truth.len(), predicted.nrows())?;
         require_size("columns of predictions", truth.outputs(), predicted.ncols())?;
         crate::error::require_finite(predicted, "predictions")?;
@@ -195,13 +195,13 @@ impl Loss {
         }
     }
 
-    pub(crate) fn check_for(self, targets: &Targets) -> Result<()> {
+    pub(crate) fn check_for(self, classifying: bool) -> Result<()> {
         self.check()?;
-        let reason = match (self, targets) {
-            (Self::Log | Self::Hinge | Self::ZeroOne, Targets::Values(_)) => {
+        let reason = match (self, classifying) {
+            (Self::Log | Self::Hinge | Self::ZeroOne, false) => {
                 "log_loss, hinge and zero_one score class probabilities, so they cannot tune a regressor"
             }
-            (Self::Quantile { .. }, Targets::Classes { .. }) => {
+            (Self::Quantile { .. }, true) => {
                 "the quantile loss needs ordered targets, so it cannot tune a classifier"
             }
             _ => return Ok(()),

@@ -128,7 +128,7 @@ impl Model {
 
     /// The number of classes; `None` in regression.
     pub fn classes(&self) -> Option<usize> {
-        self.voters.targets.values().is_none().then(|| self.voters.targets.outputs())
+        self.voters.targets.are_classes().then(|| self.voters.targets.outputs())
     }
 
     /// How many input columns a query needs, and how many columns of predictions.

@@ -84,7 +84,7 @@ impl Params {
         let control = control.unwrap_or(&default_control);
         self.kernel.check()?;
         targets.check()?;
-        self.loss.check_for(&targets)?;
+        self.loss.check_for(targets.are_classes())?;
         require_size("rows of predictions", targets.len(), rows.len())?;
         let one_space = self.one_parameter || rows.inputs.is_none();
         let no_alpha = Candidates::Given(vec![0.0]);

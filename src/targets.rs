@@ -27,6 +27,10 @@ impl Targets {
         }
     }
 
+    pub(crate) fn are_classes(&self) -> bool {
+        matches!(self, Self::Classes { .. })
+    }
+
     /// The columns of a prediction: one value, or one probability for each class.
     pub(crate) fn outputs(&self) -> usize {
         match self {

@@ -274,8 +274,9 @@ impl Voters {
     /// The matrices of distances from a few queries to every voter.
     pub(crate) fn distances(&self, queries: Features, control: &Control) -> Result<Table> {
         self.check_queries(queries)?;
-        let mut distances = Default::default();
+        let mut distances = <[Vec<f64>; 2]>::default();
         self.measure(queries, control, &mut distances)?;
+        distances.iter_mut().flatten().for_each(|distance| *distance = capped(*distance));
         let [u, v] = distances;
         let shaped = |distances| crate::into_matrix(distances, queries.len(), self.len());
         Ok(Table { inputs: queries.inputs.map(|_| shaped(u)), predictions: shaped(v) })
@@ -376,11 +377,10 @@ impl Walk {
         for (distances, out) in self.distances.iter().zip([&mut self.ballot.u, &mut self.ballot.v])
         {
             if let Some(distances) = distances.get(start..start + self.stride) {
-                let cap = |&distance: &f64| if distance < FARTHEST { distance } else { FARTHEST };
                 match self.in_order {
-                    true => out.refill(distances.iter().map(cap))?,
+                    true => out.refill(distances.iter().copied().map(capped))?,
                     false => {
-                        out.refill(self.ballot.rows.iter().map(|&row| cap(&distances[row])))?
+                        out.refill(self.ballot.rows.iter().map(|&row| capped(distances[row])))?
                     }
                 }
             }
@@ -407,6 +407,11 @@ impl Walk {
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn capped(distance: f64) -> f64 {
+    if distance < FARTHEST { distance } else { FARTHEST }
 }
 
 fn gather(values: &[f64], rows: &[usize], out: &mut Vec<f64>) -> Result<()> {

@@ -59,6 +59,10 @@ def require_entries(count: int, what: str) -> None:
         )
 
 
+def or_ones(weights: Floats | None, count: int) -> Floats:
+    return np.ones(count) if weights is None else weights
+
+
 def code_labels(labels: ArrayLike, classes: Labels) -> Indices:
     """The position of each label in `classes`, or -1."""
     values = np.asarray(labels)

@@ -1,5 +1,6 @@
 """Sends blocks of rows to a Dask cluster, when that is joblib's active backend."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,13 +16,17 @@ _BLOCKS_PER_THREAD = 4
 
 
 class Cluster:
-    """Holds one shared object on every worker."""
+    """Sends one shared object to every worker, once the first job needs it."""
 
     def __init__(self, backend: Any, shared: object) -> None:
         self._client = backend.client
         self._threads = max(backend.effective_n_jobs(-1), 1)
+        self._local = shared
+
+    @functools.cached_property
+    def _shared(self) -> Any:
         # With a copy on each worker, losing one loses no data.
-        [self._shared] = self._client.scatter([shared], broadcast=True, hash=False)
+        return self._client.scatter([self._local], broadcast=True, hash=False)[0]
 
     def blocks(self, rows: int) -> list[slice]:
         return batches(rows, -(-rows // (_BLOCKS_PER_THREAD * self._threads)))

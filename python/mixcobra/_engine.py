@@ -21,6 +21,7 @@ from ._arrays import (
     batches,
     code_labels,
     one_hot,
+    or_ones,
 )
 from ._progress import Report
 from .core._component import overrides
@@ -82,7 +83,7 @@ class Engine:
         count, voters = len(queries.predictions), self.eligible()
         out = np.empty((count, self.outputs))
         for block, u, v in self._blocks(queries, voters):
-            out[block] = self._vote(self._weigh(_mix(u, v, at), voters), voters, hard)
+            out[block] = self._vote(self._weigh(u, v, at, voters), voters, hard)
             if report is not None:
                 report(block.stop / count)
         return out
@@ -94,7 +95,7 @@ class Engine:
         voters = self.eligible()
         out = np.zeros((len(queries.predictions), len(self)))
         for block, u, v in self._blocks(queries, voters):
-            weights = np.nan_to_num(self._weigh(_mix(u, v, at), voters), posinf=0.0, neginf=0.0)
+            weights = np.nan_to_num(self._weigh(u, v, at, voters), posinf=0.0, neginf=0.0)
             totals = weights.sum(axis=1, keepdims=True)
             out[block, voters] = weights / np.where(totals == 0, 1.0, totals)
         return out
@@ -116,35 +117,28 @@ class Engine:
             voters, stop = validation.electorate(start)
             voters.sort()
             for block, u, v in self._blocks(self.rows.take(rows[start:stop]), voters):
-                mixed = np.empty_like(v)
                 for a, alpha in enumerate(alphas):
-                    first_term = None if u is None else alpha * u
                     for b, beta in enumerate(betas):
-                        np.multiply(v, beta, out=mixed)
-                        if first_term is not None:
-                            mixed += first_term
-                        out[start:stop][block, a * len(betas) + b] = self._vote(
-                            self._weigh(mixed, voters), voters
-                        )
+                        weights = self._weigh(u, v, (alpha, beta), voters)
+                        out[start:stop][block, a * len(betas) + b] = self._vote(weights, voters)
                     if report is not None:
                         done = block.start + (block.stop - block.start) * (a + 1) / len(alphas)
                         report((start + done) / len(rows))
             start = stop
         return out
 
-    def _blocks(
-        self, queries: Rows, voters: Indices
-    ) -> Iterator[tuple[slice, Floats | None, Floats]]:
+    def _blocks(self, queries: Rows, voters: Indices) -> Iterator[tuple[slice, Floats, Floats]]:
         for block in batches(len(queries.predictions), _BLOCK_ENTRIES // len(voters)):
             u, v = self.voters.distances(queries.take(block))
-            yield block, None if u is None else u.take(voters, axis=1), v.take(voters, axis=1)
+            v = v.take(voters, axis=1)
+            yield block, np.zeros_like(v) if u is None else u.take(voters, axis=1), v
 
-    def _weigh(self, mixed: Floats, voters: Indices) -> Floats:
-        """Kernel times sample weights. It may overwrite `mixed`."""
+    def _weigh(self, u: Floats, v: Floats, at: Candidate, voters: Indices) -> Floats:
+        """Kernel times sample weights."""
         if self._kernel is not None:
-            _mixcobra.kernel_weights(self._kernel, mixed, True)
-            weights = mixed
+            weights = _mixcobra.mix(u, v, at, self._kernel)
         else:
+            mixed = _mixcobra.mix(u, v, at, None)
             weights = as_floats(self.kernel(mixed), "the kernel's result")
             if weights.shape != mixed.shape:
                 raise ValueError(
@@ -153,21 +147,22 @@ class Engine:
         return weights if self.weights is None else weights * self.weights[voters]
 
     def _vote(self, weights: Floats, voters: Indices, hard: bool = False) -> Floats:
-        outcomes = self.outcomes[0][voters], self.outcomes[1]
         if self.decides or self._own_shares:
             reached = weights.any(axis=1)
+            if reached.all():
+                return self._ask_aggregator(weights, voters, hard)
             out = np.full((len(weights), self.outputs), np.nan)
             if reached.any():
-                out[reached] = self._ask_aggregator(
-                    weights if reached.all() else weights[reached], voters, hard
-                )
+                out[reached] = self._ask_aggregator(weights[reached], voters, hard)
         else:
-            out = _mixcobra.aggregate(outcomes, weights)
+            out = self._average(weights, voters)
         unreached = np.isnan(out[:, 0])
         if unreached.any():
-            even = np.ones(len(voters)) if self.weights is None else self.weights[voters]
-            out[unreached] = _mixcobra.aggregate(outcomes, even[None, :])
+            out[unreached] = self._average(or_ones(self.weights, len(self))[None, voters], voters)
         return out
+
+    def _average(self, weights: Floats, voters: Indices) -> Floats:
+        return _mixcobra.aggregate((self.outcomes[0][voters], self.outcomes[1]), weights)
 
     def _ask_aggregator(self, weights: Floats, voters: Indices, hard: bool) -> Floats:
         targets = self.targets[voters]
@@ -200,10 +195,6 @@ def outcomes_of(targets: Labels, classes: Labels | None) -> Outcomes:
         if classes is None
         else (code_labels(targets, classes), len(classes))
     )
-
-
-def _mix(u: Floats | None, v: Floats, at: Candidate) -> Floats:
-    return at[1] * v if u is None else at[0] * u + at[1] * v
 
 
 @dataclass

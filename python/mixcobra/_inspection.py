@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Floats, Indices, Labels, Rows, batches, require_entries
+from ._arrays import Floats, Indices, Labels, Rows, batches, or_ones, require_entries
 from ._data import Table
 from ._objective import Objective
 from ._predicting import Predicting
@@ -100,7 +100,7 @@ class Inspectable(Predicting):
         require_entries(count * kept, "the explanation")
         rows, weights = np.empty((count, kept), np.intp), np.empty((count, kept))
         effective, fallback = np.empty(count), np.empty(count, bool)
-        even = np.ones(voters) if fitted.weights is None else fitted.weights
+        even = or_ones(fitted.weights, voters)
         for batch, table in queries:
             for block in batches(len(table.predictions), _SHARE_ENTRIES // voters):
                 shares = self._shares(table.take(block))

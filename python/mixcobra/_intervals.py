@@ -72,7 +72,7 @@ class Calibration:
                 f"{len(self.scores)} held-out rows only calibrate quantiles from "
                 f"{self.levels[0]:.3g} to {self.levels[-1]:.3g}; the extremes stand in for others",
                 UserWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
         multipliers: Floats = np.interp(quantiles, self.levels, self.scores)
         return multipliers

@@ -58,11 +58,7 @@ class Tunable(Inspectable):
         self.loss_ = resolve(
             "loss", self.loss, self.loss_params, LossFactory, "__call__", FunctionLoss
         )
-        named = built_in_loss(self.loss_)
-        if named is not None:
-            # Scoring one made-up row raises what the search would, before any model is fitted.
-            truth = (np.zeros(1, np.intp), 1) if classifying else (np.zeros(1), None)
-            _mixcobra.loss_of_rows(named, truth, np.ones((1, 1)))
+        _mixcobra.check_components(loss=built_in_loss(self.loss_), classifying=classifying)
 
     def _shows_progress(self) -> bool:
         return bool(getattr(self.optimizer_, "show_process", True))
@@ -98,10 +94,9 @@ class KernelRule(Tunable):
         self.kernel_ = resolve(
             "kernel", self.kernel, self.kernel_params, KernelFactory, "__call__", FunctionKernel
         )
-        if built_in_kernel(self.kernel_) is not None:
-            self.kernel_(0.0)
-        if (built_in_distance(self.distance_) or ("",))[0] == "minkowski":
-            self.distance_.matrix([[0.0]], [[0.0]])
+        _mixcobra.check_components(
+            distance=built_in_distance(self.distance_), kernel=built_in_kernel(self.kernel_)
+        )
         self._normalisation()
 
         points = require_integer(self.max_iter, "max_iter", 1)

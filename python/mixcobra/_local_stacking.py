@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from . import _mixcobra
-from ._arrays import Floats, Rows
+from ._arrays import Floats, Rows, or_ones
 from ._data import Sample, Table
 from ._engine import Candidate
 from ._inspection import HELD_OUT_ROWS
@@ -123,9 +123,10 @@ class LocalStackingRegressor(Regression):
 
     def _members_for(self, rows: int) -> list[Member]:
         members = self._members()
-        if self.estimators is None and rows > _TREE_ROWS:
-            params = next(member.params for member in members if member.label == "extra_trees")
-            params |= {"bootstrap": True, "max_samples": _TREE_ROWS / rows} | params
+        for member in members:
+            if self.estimators is None and rows > _TREE_ROWS and member.label == "extra_trees":
+                subsample = {"bootstrap": True, "max_samples": _TREE_ROWS / rows}
+                member.params.update(subsample | member.params)
         return members
 
     def _prepare(self) -> None:
@@ -225,12 +226,9 @@ class LocalStackingRegressor(Regression):
         inputs, predictions = self.X_l_norm_, self.Y_l_norm_
         assert inputs is not None
         count, models = predictions.shape
-        weights = (
-            np.ones(count)
-            if self._fitted.weights is None
-            else self._fitted.weights / self._fitted.weights.max()
-        )
-        weights = weights / weights.sum()
+        weights = or_ones(self._fitted.weights, count)
+        weights = weights / weights.max()
+        weights /= weights.sum()
         targets = _standardised(self._fitted.spaces, self.y_l_)
         means, roots = weights @ predictions, np.sqrt(weights)
         # A trace of ridge shares the weight among models that predict alike.

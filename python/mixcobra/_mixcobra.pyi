@@ -18,6 +18,7 @@ __all__ = [
     "Voters",
     "aggregate",
     "apply_scaling",
+    "check_components",
     "choose",
     "column_scaling",
     "deal_folds",
@@ -29,6 +30,7 @@ __all__ = [
     "local_predict",
     "loss_of_rows",
     "loss_of_values",
+    "mix",
     "prediction_scaling",
     "search_adaptively",
     "search_grid",
@@ -51,8 +53,16 @@ _Ridge = tuple[Floats, list[_Candidate], list[float]]
 
 def thread_count() -> int: ...
 def set_thread_limit(threads: int) -> None: ...
+def check_components(
+    *,
+    distance: Named | None = None,
+    kernel: Named | None = None,
+    loss: Named | None = None,
+    classifying: bool = False,
+) -> None: ...
 def distance_matrix(distance: Named, x: Floats, y: Floats) -> Floats: ...
-def kernel_weights(kernel: Named, distances: Floats, rescue: bool) -> None: ...
+def kernel_weights(kernel: Named, distances: Floats) -> Floats: ...
+def mix(u: Floats, v: Floats, at: tuple[float, float], kernel: Named | None) -> Floats: ...
 def loss_of_rows(loss: Named, truth: Outcomes, predicted: Floats) -> Floats: ...
 def loss_of_values(loss: Named, values: Floats) -> Floats: ...
 def aggregate(outcomes: Outcomes, weights: Floats) -> Floats: ...

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 from functools import reduce
 from typing import Any
 
@@ -16,7 +17,7 @@ from ._folds import Folds
 from ._progress import Progress, Report, portion
 from ._scoring import Scorer
 from .core.distances import BaseDistance
-from .core.losses import BaseLoss, built_in_loss
+from .core.losses import BaseLoss
 
 #: The most held-out predictions that are kept at once for a loss or kernel in Python.
 _HELD_ENTRIES = 2**22
@@ -36,7 +37,6 @@ class Objective:
         self.engine = engine
         self.names = ["bandwidth"] if engine.rows.inputs is None else ["alpha", "beta"]
         self.scorer = Scorer(loss, engine.classes)
-        self._loss = built_in_loss(loss)
         self._job = _Job(engine, folds)
         self._cluster = active_cluster(n_jobs, self._job)
         self._show = show
@@ -51,10 +51,10 @@ class Objective:
 
     def candidate(self, params: ArrayLike) -> Candidate:
         """Optimizers may step outside the range; such a point counts as the nearest inside."""
-        values = as_floats(params, "the parameters").ravel()
-        if len(values) != len(self.names) or np.isnan(values).any():
+        values = as_floats(params, "the parameters").ravel().tolist()
+        if len(values) != len(self.names) or any(map(math.isnan, values)):
             raise ValueError(f"expected values for {self.names}, got {values}")
-        return as_candidate(np.clip(values, 0, _mixcobra.MAX_PARAMETER).tolist())
+        return as_candidate([min(max(0.0, value), _mixcobra.MAX_PARAMETER) for value in values])
 
     def __call__(self, params: ArrayLike) -> float:
         alpha, beta = self.candidate(params)
@@ -74,14 +74,14 @@ class Objective:
 
     @property
     def is_native(self) -> bool:
-        return self.engine.native is not None and self._loss is not None
+        return self.engine.native is not None and self.scorer.named is not None
 
     def grid(self, alphas: Floats, betas: Floats, sample: int | None = None) -> Floats:
         """The score of every pair, on at most `sample` rows."""
         with Progress(f"Scoring {len(alphas) * len(betas):,} candidates", self._show) as report:
             if self.is_native:
                 return reduce(
-                    np.add, self._run("scores", sample, report, self._loss, alphas, betas)
+                    np.add, self._run("scores", sample, report, self.scorer.named, alphas, betas)
                 )
             rows, folds, shares = self.scored_rows(sample)
             scores = np.empty((len(alphas), len(betas)))
@@ -104,7 +104,8 @@ class Objective:
         """Exact, from Rust; only for an objective that `is_native`."""
         with Progress("Scoring a step", self._show) as report:
             total = reduce(
-                np.add, self._run("gradient", None, report, self._loss, self.candidate(params))
+                np.add,
+                self._run("gradient", None, report, self.scorer.named, self.candidate(params)),
             )
         return float(total[0]), total[-len(self.names) :]
 

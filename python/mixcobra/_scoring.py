@@ -13,21 +13,22 @@ class Scorer:
 
     def __init__(self, loss: BaseLoss, classes: Labels | None) -> None:
         self._loss = loss
-        self._named = built_in_loss(loss)
+        #: The loss as the engine knows it; None for a user's own.
+        self.named = built_in_loss(loss)
         self._classes = classes
         self.wants_labels = classes is not None and self._response(len(classes)) == "labels"
 
     def of_rows(self, truth: Labels, predictions: Floats) -> Floats:
-        if self._named is not None:
+        if self.named is not None:
             count = None if self._classes is None else len(self._classes)
-            return _mixcobra.loss_of_rows(self._named, (truth, count), predictions)
+            return _mixcobra.loss_of_rows(self.named, (truth, count), predictions)
         singly = np.arange(len(truth))[:, None]
         return np.array([self._of_group(truth[row], predictions[row, None])[0] for row in singly])
 
     def scores(self, truth: Labels, predictions: Floats, folds: Indices, shares: Floats) -> Floats:
         """The score of each candidate, from predictions that are rows by candidates by outputs."""
         _, candidates, outputs = predictions.shape
-        if self._named is not None:
+        if self.named is not None:
             losses = self.of_rows(np.repeat(truth, candidates), predictions.reshape(-1, outputs))
             weighted: Floats = np.einsum("r,rc->c", shares, losses.reshape(-1, candidates))
             return weighted

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from . import _mixcobra, _pool
-from ._arrays import Floats, Indices, Labels, Rows, as_floats, code_labels, one_hot
+from ._arrays import Floats, Indices, Labels, Rows, as_floats, code_labels, one_hot, or_ones
 from ._data import Sample, Table, as_labels, as_values
 from ._engine import outcomes_of
 from ._inspection import Inspectable
@@ -58,6 +58,9 @@ class Regression(RegressorMixin, Inspectable):
         levels = np.array(as_floats(quantiles, "quantiles"), ndmin=1)
         if levels.ndim != 1 or len(levels) == 0 or not ((levels >= 0) & (levels <= 1)).all():
             raise ValueError(f"quantiles must be a list of levels from 0 to 1, got {quantiles!r}")
+        return self._quantiles(X, pred_X, levels)
+
+    def _quantiles(self, X: Table, pred_X: Table | None, levels: Floats) -> Floats:
         count, queries = self._queries(X, pred_X)
         calibration = self._calibration()
         multipliers = calibration.multipliers(levels)
@@ -72,7 +75,7 @@ class Regression(RegressorMixin, Inspectable):
         """Bounds, shape (queries, 2), that hold a share `coverage` of new targets."""
         if not 0 < require_number(coverage, "coverage") < 1:
             raise ValueError(f"coverage must lie strictly between 0 and 1, got {coverage}")
-        return self.predict_quantiles(X, [(1 - coverage) / 2, (1 + coverage) / 2], pred_X=pred_X)
+        return self._quantiles(X, pred_X, np.array([1 - coverage, 1 + coverage]) / 2)
 
     def _calibration(self) -> Calibration:
         if "calibration" not in self._cache:
@@ -170,7 +173,7 @@ class Classification(ClassifierMixin, Inspectable):
 
 
 def _even_vote(voters: Sample, classes: Labels | None) -> Floats:
-    weights = np.ones(len(voters)) if voters.weights is None else voters.weights
+    weights = or_ones(voters.weights, len(voters))
     if not weights.any():
         raise ValueError("sample_weight is zero on all the aggregation rows")
     vote: Floats = _mixcobra.aggregate(outcomes_of(voters.y, classes), weights[None, :])[0]

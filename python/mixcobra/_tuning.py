@@ -154,26 +154,24 @@ def _descend(optimizer: BaseGradientOptimizer, objective: Objective) -> Search:
         ranges = [(0.1 / distance, 300 / distance) for distance in typical]
     else:
         ranges = [optimizer.init_range] * 2
-    axes = [
-        np.geomspace(low, high, optimizer.n_tries) for low, high in np.clip(ranges, 1e-30, 1e30)
-    ]
+    lows, highs = np.log(np.clip(ranges, 1e-30, _mixcobra.MAX_PARAMETER))[-count:].T
+    axes = np.exp(np.linspace(lows, highs, optimizer.n_tries)).clip(max=_mixcobra.MAX_PARAMETER).T
     alpha, beta, first_score, _ = _mixcobra.search_grid(
-        axes[0] if count == 2 else _NO_ALPHA,
-        axes[1],
+        *_padded(dict(zip(objective.names, axes, strict=True))),
         lambda alphas, betas, _: objective.grid(alphas, betas, _START_ROWS),
     )
     start = np.log([alpha, beta][-count:])
+    lowest, highest = start - _LOG_REACH, start + _LOG_REACH
 
     def natural(point: Any) -> Floats:
-        params: Floats = np.exp(
-            np.clip(np.nan_to_num(point), start - _LOG_REACH, start + _LOG_REACH)
-        )
+        params: Floats = np.exp(np.fmin(np.fmax(point, lowest), highest))
         return params
 
     @functools.lru_cache(maxsize=1)
     def exact(*point: float) -> tuple[float, Floats]:
-        score, gradient = objective.value_and_gradient(natural(point))
-        return score, gradient * natural(point)
+        params = natural(point)
+        score, gradient = objective.value_and_gradient(params)
+        return score, gradient * params
 
     # A user's loss may be negative, which has no log.
     logarithmic = objective.is_native
@@ -196,11 +194,5 @@ def _descend(optimizer: BaseGradientOptimizer, objective: Objective) -> Search:
 
     result = optimizer.optimize(value, start, slope if logarithmic else None)
     steps = [result, *result.get("history", [])]
-    restored = [
-        {
-            "x": natural(step["x"]),
-            "score": natural_score(step["score"]),
-        }
-        for step in steps
-    ]
+    restored = [{"x": natural(step["x"]), "score": natural_score(step["score"])} for step in steps]
     return _from_result("grad", objective, restored[0] | {"history": restored[1:]})

@@ -1,11 +1,29 @@
 //! The built-in components, called on their own.
 
-use numpy::{IntoPyArray, PyArrayMethods, PyReadwriteArray2};
+use numpy::{IntoPyArray, PyArrayMethods};
 use pyo3::prelude::*;
 
 use super::convert::*;
 use super::run::run;
+use crate::error::{require_finite, require_size};
 use crate::limits::{MAX_MATRIX_ENTRIES, require_within};
+use crate::memory::zeros;
+use crate::simd::Level;
+
+/// Raises what a search with these components would, so that no base model is fitted in vain.
+#[pyfunction]
+#[pyo3(signature = (*, distance=None, kernel=None, loss=None, classifying=false))]
+pub(super) fn check_components(
+    distance: Option<Named>,
+    kernel: Option<Named>,
+    loss: Option<Named>,
+    classifying: bool,
+) -> PyResult<()> {
+    // The width is not known yet.
+    distance.map_or(Ok(()), |named| named.distance()?.check(usize::MAX))?;
+    kernel.map_or(Ok(()), |named| named.kernel()?.check())?;
+    Ok(loss.map_or(Ok(()), |named| named.loss()?.check_for(classifying))?)
+}
 
 #[pyfunction]
 pub(super) fn distance_matrix<'py>(
@@ -31,26 +49,39 @@ pub(super) fn distance_matrix<'py>(
     Ok(matrix)
 }
 
-/// Replaces a C-ordered matrix of distances by weights. With `rescue`, a row whose weights would
-/// all but vanish is scaled up instead.
 #[pyfunction]
-pub(super) fn kernel_weights(
-    py: Python,
+pub(super) fn kernel_weights<'py>(
+    py: Python<'py>,
     kernel: Named,
-    mut distances: PyReadwriteArray2<f64>,
-    rescue: bool,
-) -> PyResult<()> {
-    let (kernel, width) = (kernel.kernel()?, distances.as_array().ncols());
-    let distances = distances.as_slice_mut()?;
-    Ok(py.detach(|| {
-        if rescue {
-            distances
-                .chunks_mut(width.max(1))
-                .try_for_each(|row| kernel.apply_without_underflow(row))
-        } else {
-            kernel.apply(distances)
-        }
-    })?)
+    distances: List,
+) -> PyResult<NewList<'py>> {
+    let (kernel, mut weights) = (kernel.kernel()?, floats(&distances)?);
+    py.detach(|| kernel.apply(&mut weights))?;
+    Ok(weights.into_pyarray(py))
+}
+
+/// Mixes two C-ordered matrices of distances. A `kernel` then turns the result into weights, and
+/// scales up a row whose weights would all but vanish.
+#[pyfunction]
+pub(super) fn mix<'py>(
+    py: Python<'py>,
+    u: Matrix,
+    v: Matrix,
+    at: (f64, f64),
+    kernel: Option<Named>,
+) -> PyResult<NewMatrix<'py>> {
+    let (kernel, (rows, columns)) =
+        (kernel.map(|named| named.kernel()).transpose()?, v.as_array().dim());
+    let (u, v) = (u.as_slice()?, v.as_slice()?);
+    require_size("input distances", v.len(), u.len())?;
+    let mut mixed = zeros(v.len())?;
+    py.detach(|| {
+        candidate(at).mix(Level::new(), u, v, &mut mixed);
+        kernel.map_or(Ok(()), |kernel| {
+            mixed.chunks_mut(columns.max(1)).try_for_each(|row| kernel.apply_without_underflow(row))
+        })
+    })?;
+    Ok(crate::into_matrix(mixed, rows, columns).into_pyarray(py))
 }
 
 #[pyfunction]
@@ -72,7 +103,7 @@ pub(super) fn loss_of_values<'py>(
 ) -> PyResult<NewList<'py>> {
     let (loss, mut values) = (loss.loss()?, floats(&values)?);
     loss.check()?;
-    crate::error::require_finite(&values, "y_true and y_pred")?;
+    require_finite(&values, "y_true and y_pred")?;
     loss.apply(&mut values);
     Ok(values.into_pyarray(py))
 }

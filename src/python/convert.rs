@@ -4,8 +4,10 @@ use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2}
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::memory::TryVec;
-use crate::{Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling, Targets};
+use crate::memory::{TryVec, copied};
+use crate::{
+    Candidate, Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling, Targets,
+};
 
 pub(super) type List<'py> = PyReadonlyArray1<'py, f64>;
 pub(super) type Indices<'py> = PyReadonlyArray1<'py, isize>;
@@ -59,6 +61,10 @@ impl Named {
     }
 }
 
+pub(super) fn candidate((alpha, beta): (f64, f64)) -> Candidate {
+    Candidate { alpha, beta }
+}
+
 pub(super) fn normalizer(name: &str) -> Result<Normalizer> {
     Ok(match name {
         "standard" => Normalizer::Standard,
@@ -108,7 +114,8 @@ impl Rows<'_> {
 }
 
 pub(super) fn floats(values: &List) -> Result<Vec<f64>> {
-    values.as_array().iter().copied().try_vec()
+    let values = values.as_array();
+    values.as_slice().map_or_else(|| values.iter().copied().try_vec(), copied)
 }
 
 pub(super) fn optional_floats(values: Option<List>) -> Result<Option<Vec<f64>>> {

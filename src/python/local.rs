@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use super::convert::*;
 use super::run::{Progress, run};
 use super::search::PyValidation;
-use super::voters::{PyVoters, candidate};
+use super::voters::PyVoters;
 use crate::Candidate;
 use crate::local::LocalRidge;
 

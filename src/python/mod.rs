@@ -4,6 +4,7 @@ mod components;
 mod convert;
 mod local;
 mod model;
+mod pool;
 mod run;
 mod search;
 mod voters;
@@ -14,15 +15,15 @@ use pyo3::prelude::*;
 mod extension {
     #[pymodule_export]
     use super::components::{
-        aggregate, apply_scaling, column_scaling, distance_matrix, input_scaling, kernel_weights,
-        loss_of_rows, loss_of_values, prediction_scaling,
+        aggregate, apply_scaling, check_components, column_scaling, distance_matrix, input_scaling,
+        kernel_weights, loss_of_rows, loss_of_values, mix, prediction_scaling,
     };
     #[pymodule_export]
     use super::local::{local_held_out, local_predict};
     #[pymodule_export]
     use super::model::PyModel;
     #[pymodule_export]
-    use super::run::{set_thread_limit, thread_count};
+    use super::pool::{set_thread_limit, thread_count};
     #[pymodule_export]
     use super::search::{
         PyFolds, PyValidation, choose, deal_folds, grid_axes, search_adaptively, search_grid,

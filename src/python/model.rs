@@ -9,7 +9,7 @@ use pyo3::types::PyBytes;
 
 use super::convert::*;
 use super::run::run;
-use super::voters::{candidate, cost};
+use super::voters::cost;
 use crate::model::Spaces;
 use crate::{Label, Model, Names, Voters};
 

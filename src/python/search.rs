@@ -7,7 +7,7 @@ use pyo3::types::{PyDict, PyList};
 
 use super::convert::*;
 use super::run::{Progress, run};
-use super::voters::{PyVoters, candidate};
+use super::voters::PyVoters;
 use crate::memory::{Grow, TryVec, copied, copied_matrix};
 use crate::tuning::{self, Scorer};
 use crate::{Candidates, Error, Fold, Folds, Result, Tuned, Validation};

@@ -8,9 +8,9 @@ use pyo3::prelude::*;
 
 use super::convert::*;
 use super::run::{Progress, run};
+use crate::Voters;
 use crate::memory::copied_matrix;
 use crate::voters::{Ruler, Space};
-use crate::{Candidate, Voters};
 
 #[derive(FromPyObject)]
 pub(super) enum Measure {
@@ -100,10 +100,6 @@ impl PyVoters {
     fn typical_distances(&self, py: Python) -> PyResult<[f64; 2]> {
         run(py, 0.0, None, |control| self.0.typical_distances(control))
     }
-}
-
-pub(super) fn candidate((alpha, beta): (f64, f64)) -> Candidate {
-    Candidate { alpha, beta }
 }
 
 fn ruler(function: Py<PyAny>) -> Ruler {

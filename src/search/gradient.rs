@@ -30,7 +30,7 @@ impl Validation<'_> {
         control: &Control,
     ) -> Result<(f64, [f64; 2])> {
         kernel.check()?;
-        loss.check_for(&self.voters.targets)?;
+        loss.check_for(self.voters.targets.are_classes())?;
         at.check()?;
         if kernel.support().is_some() || loss == Loss::ZeroOne {
             return Err(Error::Unsupported(
@@ -109,29 +109,48 @@ impl Scratch {
             sums.make_room(ballot.channels())?;
         }
         for segment in 0..ballot.ends.len() {
-            let voters = ballot.segment(segment);
-            let (weights, values) = ballot.mass_pair(voters.clone());
-            let [mixed, u, v] =
-                [&self.mixed, &ballot.u, &ballot.v].map(|column| &column[voters.clone()]);
-            dispatch!(level, simd => {
-                let anchor = kernel.decay(simd, splat(simd, nearest));
-                let mut totals = [[splat(simd, 0.0); 2]; 3];
-                for at in offsets(mixed.len()) {
-                    let distance = load_or(simd, mixed, at, nearest);
-                    let closeness = kernel.relative(simd, distance, anchor);
-                    let slope = kernel.log_slope(simd, distance) * closeness;
-                    let terms = [closeness, slope * load_or(simd, u, at, 0.0), slope * load_or(simd, v, at, 0.0)];
-                    let masses = [load_or(simd, weights, at, 0.0), load_or(simd, values, at, 0.0)];
-                    for (total, term) in totals.iter_mut().zip(terms) {
-                        *total = [term.mul_add(masses[0], total[0]), term.mul_add(masses[1], total[1])];
-                    }
-                }
-                for (sums, totals) in self.sums.iter_mut().zip(totals) {
-                    let totals = [totals[0].reduce_sum(), totals[1].reduce_sum()];
-                    sums.extend_from_slice(&totals[..ballot.channels_per_segment()]);
-                }
+            // Naming the usual kernel lets the compiler specialise the loop.
+            let totals = dispatch!(level, simd => match kernel {
+                Kernel::Radial => sum_segment(simd, Kernel::Radial, ballot, segment, &self.mixed, nearest),
+                _ => sum_segment(simd, kernel, ballot, segment, &self.mixed, nearest),
             });
+            for (sums, totals) in self.sums.iter_mut().zip(totals) {
+                sums.extend_from_slice(&totals[..ballot.channels_per_segment()]);
+            }
         }
         Ok(())
     }
+}
+
+/// A segment's two channels, and their derivatives in alpha and in beta.
+#[inline(always)]
+fn sum_segment<S: Simd>(
+    simd: S,
+    kernel: Kernel,
+    ballot: &Ballot,
+    segment: usize,
+    mixed: &[f64],
+    nearest: f64,
+) -> [[f64; 2]; 3] {
+    let voters = ballot.segment(segment);
+    let (weights, values) = ballot.mass_pair(voters.clone());
+    let (mixed, u, v) = (&mixed[voters.clone()], &ballot.u[voters.clone()], &ballot.v[voters]);
+    let anchor = kernel.decay(simd, splat(simd, nearest));
+    let mut totals = [[splat(simd, 0.0); 2]; 3];
+    for at in offsets(mixed.len()) {
+        let distance = load_or(simd, mixed, at, nearest);
+        let closeness = kernel.relative(simd, distance, anchor);
+        let slope = kernel.log_slope(simd, distance) * closeness;
+        let terms =
+            [closeness, slope * load_or(simd, u, at, 0.0), slope * load_or(simd, v, at, 0.0)];
+        let masses = [load_or(simd, weights, at, 0.0), load_or(simd, values, at, 0.0)];
+        for (total, term) in totals.iter_mut().zip(terms) {
+            *total = [term.mul_add(masses[0], total[0]), term.mul_add(masses[1], total[1])];
+        }
+    }
+    let mut sums = [[0.0; 2]; 3];
+    for (sums, totals) in sums.iter_mut().zip(totals) {
+        *sums = [totals[0].reduce_sum(), totals[1].reduce_sum()];
+    }
+    sums
 }

@@ -49,7 +49,7 @@ impl Validation<'_> {
         betas: &[f64],
         control: &Control,
     ) -> Result<Array2<f64>> {
-        loss.check_for(&self.voters.targets)?;
+        loss.check_for(self.voters.targets.are_classes())?;
         let grid = Grid::new(kernel, alphas, betas)?;
         let spread = self.spread()?;
         let mut sorted = zero_matrix(grid.alphas.sorted.len(), grid.betas.sorted.len())?;

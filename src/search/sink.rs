@@ -108,7 +108,7 @@ pub(super) struct PredictionSink<'a> {
 
 impl Sink for PredictionSink<'_> {
     fn take(&mut self, block: Block) {
-        let (outputs, regression) = (self.targets.outputs(), self.targets.values().is_some());
+        let (outputs, regression) = (self.targets.outputs(), !self.targets.are_classes());
         let channels = outputs + usize::from(regression);
         for (alpha, sums) in block.alphas.zip(block.sums.chunks(channels * block.width)) {
             for (column, beta) in block.betas.clone().enumerate() {

@@ -81,6 +81,17 @@ def test_the_fallback_holds_beside_own_components(twin):
     assert_allclose(own[0].predict(X + 99, P), Y.mean())
 
 
+def test_an_infinite_distance_times_zero_is_zero_beside_own_components():
+    def walled(x, y):
+        return np.where(np.arange(len(y)) % 7, cdist(x, y), np.inf)
+
+    own, built_in = (
+        fitted(distance=walled, alpha_list=[0, 1], **extra)[0]
+        for extra in ({"aggregator": Mean()}, {})
+    )
+    assert_allclose(scores(own), scores(built_in))
+
+
 def test_an_own_aggregator_still_gets_weights_for_a_far_query():
     own, built_in = fitted(aggregator=Mean())[0], fitted()[0]
     assert_allclose(own.predict(X + 1e4, P), built_in.predict(X + 1e4, P))

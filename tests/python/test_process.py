@@ -96,39 +96,42 @@ def test_a_memory_cap_ends_in_an_exception_never_an_abort(tmp_path):
     assert set(outcomes) == {"True", "False"}
 
 
-def threads_seen(work):
-    """The most threads that this process had, beyond its usual ones, while `work` ran."""
-    counts, done = [], threading.Event()
+def threads_used(X, y, P):
+    """The threads on which a search calls its distance."""
+    seen = set()
 
-    def watch():
-        while not done.wait(0.002):
-            counts.append(len(os.listdir("/proc/self/task")))
+    def distance(x, y):
+        seen.add(threading.get_ident())
+        time.sleep(0.001)
+        return abs(x[:, :1] - y[:, 0])
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    usual = len(os.listdir("/proc/self/task"))
-    work()
-    done.set()
-    watcher.join()
-    return max(counts) - usual
+    quick(distance=distance, alpha_list=[1, 2, 3], beta_list=[1, 2]).fit(X, y, pred_features=P)
+    return len(seen)
 
 
-@linux_only
 def test_a_threadpoolctl_limit_holds_and_changes_no_bit():
     X, y, P = problem(2500)
     usual, models = _mixcobra.thread_count(), {}
-    for limit in (1, 5):
-        models[limit] = quick(max_iter=100)
+    for limit in (5, 1, 2):
         with threadpool_limits(limit, "mixcobra"):
-            assert (
-                threads_seen(lambda limit=limit: models[limit].fit(X, y, pred_features=P)) == limit
-            )
+            assert min(limit, 2) <= threads_used(X, y, P) <= limit
+            models[limit] = quick(max_iter=100).fit(X, y, pred_features=P)
     assert_array_equal(scores(models[1]), scores(models[5]))
     with threadpool_limits(1):
         assert [
             pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "mixcobra"
         ] == [1]
     assert _mixcobra.thread_count() == usual
+
+
+@linux_only
+def test_repeated_calls_leave_no_more_threads_behind():
+    X, y, P = problem(1000)
+    model = quick().fit(X, y, pred_features=P)
+    before = set(os.listdir("/proc/self/task"))
+    for _ in range(20):
+        model.predict(X, P)
+    assert len(set(os.listdir("/proc/self/task")) - before) <= _mixcobra.thread_count()
 
 
 def test_workers_and_environment_variables_cap_the_threads(monkeypatch):

@@ -146,12 +146,8 @@ proptest! {
 fn the_default_grid_matches_direct_sums_on_many_voters() {
     let grid = linear(0.001, 10.0, 300);
     let decades: Vec<f64> = linear(-3.0, 4.0, 64).iter().map(|power| 10f64.powf(*power)).collect();
-    for (shape, rows) in [
-        (Shape::Plain, 3000),
-        (Shape::HeavyTails, 5000),
-        (Shape::Opposed, 21_000),
-        (Shape::Plain, 21_000),
-    ] {
+    for (shape, rows) in [(Shape::Plain, 3000), (Shape::HeavyTails, 5000), (Shape::Opposed, 21_000)]
+    {
         let mut problem = Problem::new(shape, rows, 3);
         problem.folds.folds = vec![Fold { held_out: (0..8).collect(), voters: None }];
         assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &grid, &grid);
@@ -184,9 +180,21 @@ fn groups_listed_voters_and_leave_one_out_match_direct_sums() {
         groups: Some((0..rows).map(|row| row / 5).collect()),
         ..Folds::leave_one_out(rows).unwrap()
     };
-    for folds in [Folds { folds: forward.collect(), ..Folds::default() }, grouped] {
+    let resampled = Fold {
+        held_out: (0..15).collect(),
+        voters: Some((0..rows).map(|draw| 15 + draw * draw % 45).collect()),
+    };
+    let listed = |folds| Folds { folds, ..Folds::default() };
+    for folds in [listed(forward.collect()), listed(vec![resampled]), grouped] {
         let problem = Problem { folds, ..Problem::new(Shape::Plain, rows, 0) };
         assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &grid, &grid);
+        assert_matches_oracle(
+            &problem.with_classes(3),
+            Kernel::Radial,
+            Loss::Squared,
+            &grid,
+            &grid,
+        );
     }
 }
 

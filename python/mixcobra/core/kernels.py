@@ -67,9 +67,8 @@ class _RustKernel(BuiltIn, BaseKernel):
         return self._name, 1.0
 
     def __call__(self, D: ArrayLike) -> Floats:
-        weights = as_floats(D, "D").copy(order="C")
-        _mixcobra.kernel_weights(self._named(), weights.reshape(1, -1), False)
-        return weights
+        distances = as_floats(D, "D")
+        return _mixcobra.kernel_weights(self._named(), distances.ravel()).reshape(distances.shape)
 
 
 class _CompactKernel(_RustKernel):

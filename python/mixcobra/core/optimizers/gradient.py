@@ -113,10 +113,14 @@ class BaseGradientOptimizer(BaseOptimizer):
         for step in range(1, self.max_iter + 1 if 0 < unit < math.inf else 0):
             lr = rate * _SPEEDS[self.speed](step)
             trial, state = self.step(x, lr, grad / unit, state)
+            predicted = float(grad @ (trial - x))
+            # The last quiet step need not be scored if the slope already shows that it is quiet.
+            if quiet_steps + 1 >= len(x) ** 2 and abs(predicted) <= min(self.tol, change):
+                break
             trial_score = float(objective(trial))
             history.append({"iter": step, "x": trial, "score": trial_score, "grad": grad, "lr": lr})
             previous, change = change, abs(trial_score - score)
-            rate = min(rate * _rate_factor(trial_score - score, float(grad @ (trial - x))), 1e30)
+            rate = min(rate * _rate_factor(trial_score - score, predicted), 1e30)
             if trial_score < score:
                 x, score = trial, trial_score
                 grad = self.gradient(objective, x, grad_fn)
