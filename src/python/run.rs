@@ -24,7 +24,8 @@ pub(super) fn run<T: Send>(
     job: impl FnOnce(&Control) -> Result<T> + Send,
 ) -> PyResult<T> {
     let useful_threads = (nanoseconds / WORK_PER_THREAD) as usize;
-    if useful_threads < 2 {
+    // A worker that waited for another pool would take up more work inside a user's function.
+    if useful_threads < 2 || rayon::current_thread_index().is_some() {
         return Ok(py.detach(|| job(&Control::serial()))?);
     }
     with_pool(py, useful_threads, |pool| watch(pool, progress.as_ref(), job))

@@ -11,7 +11,7 @@ use crate::{Control, Kernel, Loss};
 
 #[derive(Default)]
 struct Scratch {
-    mixed: Vec<f64>,
+    closeness: Vec<f64>,
     /// The channels, and their derivatives in alpha and in beta.
     sums: [Vec<f64>; 3],
     shares: Vec<f64>,
@@ -102,8 +102,7 @@ impl Scratch {
     }
 
     fn sum(&mut self, level: Level, kernel: Kernel, at: Candidate, ballot: &Ballot) -> Result<()> {
-        ballot.mix(level, at, &mut self.mixed)?;
-        let nearest = extent(level, &self.mixed).0;
+        ballot.closeness(level, kernel, at, &mut self.closeness)?;
         for sums in &mut self.sums {
             sums.clear();
             sums.make_room(ballot.channels())?;
@@ -111,8 +110,8 @@ impl Scratch {
         for segment in 0..ballot.ends.len() {
             // Naming the usual kernel lets the compiler specialise the loop.
             let totals = dispatch!(level, simd => match kernel {
-                Kernel::Radial => sum_segment(simd, Kernel::Radial, ballot, segment, &self.mixed, nearest),
-                _ => sum_segment(simd, kernel, ballot, segment, &self.mixed, nearest),
+                Kernel::Radial => sum_segment(simd, Kernel::Radial, at, ballot, segment, &self.closeness),
+                _ => sum_segment(simd, kernel, at, ballot, segment, &self.closeness),
             });
             for (sums, totals) in self.sums.iter_mut().zip(totals) {
                 sums.extend_from_slice(&totals[..ballot.channels_per_segment()]);
@@ -127,22 +126,24 @@ impl Scratch {
 fn sum_segment<S: Simd>(
     simd: S,
     kernel: Kernel,
+    Candidate { alpha, beta }: Candidate,
     ballot: &Ballot,
     segment: usize,
-    mixed: &[f64],
-    nearest: f64,
+    closeness: &[f64],
 ) -> [[f64; 2]; 3] {
     let voters = ballot.segment(segment);
     let (weights, values) = ballot.mass_pair(voters.clone());
-    let (mixed, u, v) = (&mixed[voters.clone()], &ballot.u[voters.clone()], &ballot.v[voters]);
-    let anchor = kernel.decay(simd, splat(simd, nearest));
+    let (closeness, u, v) =
+        (&closeness[voters.clone()], &ballot.u[voters.clone()], &ballot.v[voters]);
     let mut totals = [[splat(simd, 0.0); 2]; 3];
-    for at in offsets(mixed.len()) {
-        let distance = load_or(simd, mixed, at, nearest);
-        let closeness = kernel.relative(simd, distance, anchor);
-        let slope = kernel.log_slope(simd, distance) * closeness;
-        let terms =
-            [closeness, slope * load_or(simd, u, at, 0.0), slope * load_or(simd, v, at, 0.0)];
+    for at in offsets(closeness.len()) {
+        let (u, v, closeness) = (
+            load_or(simd, u, at, 0.0),
+            load_or(simd, v, at, 0.0),
+            load_or(simd, closeness, at, 0.0),
+        );
+        let slope = kernel.log_slope(simd, u * alpha + v * beta) * closeness;
+        let terms = [closeness, slope * u, slope * v];
         let masses = [load_or(simd, weights, at, 0.0), load_or(simd, values, at, 0.0)];
         for (total, term) in totals.iter_mut().zip(terms) {
             *total = [term.mul_add(masses[0], total[0]), term.mul_add(masses[1], total[1])];

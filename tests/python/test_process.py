@@ -96,6 +96,19 @@ def test_a_memory_cap_ends_in_an_exception_never_an_abort(tmp_path):
     assert set(outcomes) == {"True", "False"}
 
 
+def test_an_own_distance_may_call_a_built_in_one_on_many_rows():
+    # It runs on a worker thread, which must not take up another block while it waits.
+    assert run("""
+        X, y, P = problem(20_000)
+        fold = [(np.arange(2000, len(y)), np.arange(2000))]
+        nested = lambda x, y: mixcobra.core.EuclideanDistance().matrix(x, y)
+        model = MIX(alpha_list=1, beta_list=1, cv=fold)
+        built_in = scores(model.fit(X, y, pred_features=P))
+        own = scores(model.set_params(distance=nested).fit(X, y, pred_features=P))
+        print((own == built_in).all())
+    """) == ["True"]
+
+
 def threads_used(X, y, P):
     """The threads on which a search calls its distance."""
     seen = set()

@@ -1,6 +1,7 @@
 """What all components share, and how a name, class, instance or function becomes one."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar
@@ -8,6 +9,8 @@ from typing import Any, Self, TypeVar
 from .factory import BaseFactory
 
 T = TypeVar("T")
+
+_class_signature = functools.lru_cache(inspect.signature)
 
 
 class Component:
@@ -54,7 +57,8 @@ def overrides(component: object, base: type, *methods: str) -> bool:
 
 def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
     """The offered keyword arguments that `function` can take."""
-    parameters = inspect.signature(function).parameters
+    read = _class_signature if isinstance(function, type) else inspect.signature
+    parameters = read(function).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return {name: value for name, value in offered.items() if takes_any or name in parameters}
 
