@@ -154,10 +154,11 @@ def _descend(optimizer: BaseGradientOptimizer, objective: Objective) -> Search:
         ranges = [(0.1 / distance, 300 / distance) for distance in typical]
     else:
         ranges = [optimizer.init_range] * 2
-    lows, highs = np.log(np.clip(ranges, 1e-30, _mixcobra.MAX_PARAMETER))[-count:].T
-    axes = np.exp(np.linspace(lows, highs, optimizer.n_tries)).clip(max=_mixcobra.MAX_PARAMETER).T
+    lows, highs = np.clip(ranges, 1e-30, _mixcobra.MAX_PARAMETER).T
+    alphas, betas = np.geomspace(lows, highs, optimizer.n_tries, axis=1)
     alpha, beta, first_score, _ = _mixcobra.search_grid(
-        *_padded(dict(zip(objective.names, axes, strict=True))),
+        alphas if count == 2 else _NO_ALPHA,
+        betas,
         lambda alphas, betas, _: objective.grid(alphas, betas, _START_ROWS),
     )
     start = np.log([alpha, beta][-count:])

@@ -90,10 +90,14 @@ impl PyValidation {
         sample: Option<usize>,
         part: Option<(usize, usize)>,
     ) -> PyResult<Self> {
-        let validation = Validation::new(&voters.get().0, &folds.get().0)?
-            .sample(sample.unwrap_or(usize::MAX))?;
-        let (start, stop) = part.unwrap_or((0, validation.len()));
-        let items = validation.part(start..stop)?.into_items();
+        let mut validation = Validation::new(&voters.get().0, &folds.get().0)?;
+        if let Some(rows) = sample {
+            validation = validation.sample(rows)?;
+        }
+        if let Some((start, stop)) = part {
+            validation = validation.part(start..stop)?;
+        }
+        let items = validation.into_items();
         Ok(Self { voters, folds, items })
     }
 
