@@ -5,10 +5,10 @@ use pyo3::prelude::*;
 
 use super::convert::*;
 use super::run::run;
-use crate::error::{require_finite, require_size};
-use crate::limits::{MAX_MATRIX_ENTRIES, require_within};
-use crate::memory::zeros;
-use crate::simd::Level;
+use crate::runtime::error::{require_finite, require_size};
+use crate::runtime::limits::{MAX_MATRIX_ENTRIES, require_within};
+use crate::runtime::memory::zeros;
+use crate::runtime::simd::Level;
 
 /// Raises what a search with these components would, so that no base model is fitted in vain.
 #[pyfunction]
@@ -81,7 +81,7 @@ pub(super) fn mix<'py>(
             mixed.chunks_mut(columns.max(1)).try_for_each(|row| kernel.apply_without_underflow(row))
         })
     })?;
-    Ok(crate::into_matrix(mixed, rows, columns).into_pyarray(py))
+    Ok(crate::runtime::memory::into_matrix(mixed, rows, columns).into_pyarray(py))
 }
 
 #[pyfunction]

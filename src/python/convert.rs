@@ -4,7 +4,7 @@ use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2}
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
-use crate::memory::{TryVec, copied};
+use crate::runtime::memory::{TryVec, copied};
 use crate::{
     Candidate, Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling, Targets,
 };

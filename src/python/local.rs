@@ -8,7 +8,7 @@ use super::run::{Progress, run};
 use super::search::PyValidation;
 use super::voters::PyVoters;
 use crate::Candidate;
-use crate::local::LocalRidge;
+use crate::stack::local::LocalRidge;
 
 /// The voters' design, the `(alpha, beta)` pairs, and the penalties.
 #[derive(FromPyObject)]

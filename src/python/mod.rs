@@ -32,11 +32,11 @@ mod extension {
     use super::voters::PyVoters;
 
     #[pymodule_export]
-    const MAX_MATRIX_ENTRIES: usize = crate::limits::MAX_MATRIX_ENTRIES;
+    const MAX_MATRIX_ENTRIES: usize = crate::runtime::limits::MAX_MATRIX_ENTRIES;
     #[pymodule_export]
-    const MAX_PARAMETER: f64 = crate::limits::MAX_PARAMETER;
+    const MAX_PARAMETER: f64 = crate::runtime::limits::MAX_PARAMETER;
     #[pymodule_export]
-    const MAX_VALUE: f64 = crate::limits::MAX_VALUE;
+    const MAX_VALUE: f64 = crate::runtime::limits::MAX_VALUE;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Result;
-use crate::memory::probe;
+use crate::runtime::memory::probe;
 
 /// threadpoolctl's limit; 0 for none.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);

@@ -8,8 +8,8 @@ use pyo3::types::{PyDict, PyList};
 use super::convert::*;
 use super::run::{Progress, run};
 use super::voters::PyVoters;
-use crate::memory::{Grow, TryVec, copied, copied_matrix};
-use crate::tuning::{self, Scorer};
+use crate::runtime::memory::{Grow, TryVec, copied, copied_matrix};
+use crate::tune::grid::{self as tuning, Scorer};
 use crate::{Candidates, Error, Fold, Folds, Result, Tuned, Validation};
 
 /// The held-out rows of each fold.
@@ -121,7 +121,12 @@ impl PyValidation {
         start: usize,
     ) -> PyResult<(NewList<'py, isize>, usize)> {
         let validation = self.get();
-        crate::error::require(start < validation.len(), "start", "a scored row", start as f64)?;
+        crate::runtime::error::require(
+            start < validation.len(),
+            "start",
+            "a scored row",
+            start as f64,
+        )?;
         let mut rows = Vec::new();
         validation.electorate(start, &mut rows)?;
         let stop =

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use super::convert::*;
 use super::run::{Progress, run};
 use crate::Voters;
-use crate::memory::copied_matrix;
+use crate::runtime::memory::copied_matrix;
 use crate::voters::{Ruler, Space};
 
 #[derive(FromPyObject)]

@@ -4,9 +4,9 @@ use std::f64::consts::PI;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use crate::error::Result;
-use crate::memory::Grow;
-use crate::simd::{Buffer, WIDTH};
+use crate::runtime::error::Result;
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::{Buffer, WIDTH};
 
 /// Sums are computed at this many nodes of a panel.
 pub(super) const NODES: usize = WIDTH;

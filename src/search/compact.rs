@@ -6,11 +6,11 @@
 
 use super::sink::{Block, Sink};
 use crate::Control;
-use crate::ballot::Ballot;
-use crate::error::Result;
-use crate::kernel::Support;
-use crate::memory::{Grow, zeros};
-use crate::simd::{Buffer, WIDTH};
+use crate::formula::kernel::Support;
+use crate::runtime::error::Result;
+use crate::runtime::memory::{Grow, zeros};
+use crate::runtime::simd::{Buffer, WIDTH};
+use crate::voters::ballot::Ballot;
 
 /// Bins in the table that finds a beta by its value.
 const BINS: u64 = 1 << 13;

@@ -3,10 +3,10 @@
 use std::ops::Range;
 
 use super::axis::{NODES, Tile};
-use crate::ballot::{Ballot, Candidate};
-use crate::error::Result;
-use crate::memory::Grow;
-use crate::simd::*;
+use crate::runtime::error::Result;
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::*;
+use crate::voters::ballot::{Ballot, Candidate};
 use crate::{Control, Kernel};
 
 /// Voters whose factors are held in cache at once.

@@ -4,8 +4,8 @@
 //! cell and its place within the cell are read off its bits.
 
 use super::axis::{NODES, Panel};
-use crate::error::Result;
-use crate::simd::Buffer;
+use crate::runtime::error::Result;
+use crate::runtime::simd::Buffer;
 
 const MAX_TERMS: usize = 16;
 pub(super) const INPUT_TERMS: usize = 12;

@@ -1,12 +1,12 @@
 //! The exact gradient of the score.
 
 use super::Validation;
-use crate::ballot::{self, Ballot, Candidate};
-use crate::control::Spares;
-use crate::error::{Error, Result};
-use crate::memory::Grow;
-use crate::simd::*;
+use crate::runtime::control::Spares;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::*;
 use crate::voters::Walk;
+use crate::voters::ballot::{self, Ballot, Candidate};
 use crate::{Control, Kernel, Loss};
 
 #[derive(Default)]

@@ -6,11 +6,11 @@ use super::Validation;
 use super::compact::{self, Compact};
 use super::sink::{Block, Sink};
 use super::smooth::{self, Smooth};
-use crate::ballot::{Ballot, Candidate, Tally};
-use crate::error::Result;
-use crate::limits::{MAX_CANDIDATES, require_parameters, require_within};
-use crate::memory::{Grow, TryVec, copied};
-use crate::simd::{LANES, WIDTH};
+use crate::runtime::error::Result;
+use crate::runtime::limits::{MAX_CANDIDATES, require_parameters, require_within};
+use crate::runtime::memory::{Grow, TryVec, copied};
+use crate::runtime::simd::{LANES, WIDTH};
+use crate::voters::ballot::{Ballot, Candidate, Tally};
 use crate::{Control, Kernel};
 
 /// Grids this small are summed one candidate at a time.

@@ -2,10 +2,10 @@
 
 use super::axis::{ANALYSIS, NODES, Panel, Tile, UNIT_NODES};
 use super::sink::{Block, Sink};
-use crate::ballot::Ballot;
-use crate::error::Result;
-use crate::memory::Grow;
-use crate::simd::*;
+use crate::runtime::error::Result;
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::*;
+use crate::voters::ballot::Ballot;
 
 /// The error allowed in a channel, relative to its size plus its floor times the total weight.
 pub(super) const TOLERANCE: f64 = 1e-9;

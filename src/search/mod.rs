@@ -19,12 +19,12 @@ mod validation;
 
 use ndarray::{Array2, Array3};
 
-use crate::ballot::Ballot;
-use crate::control::Spares;
-use crate::error::Result;
-use crate::limits;
-use crate::memory::{zero_matrix, zeros};
+use crate::runtime::control::Spares;
+use crate::runtime::error::Result;
+use crate::runtime::limits;
+use crate::runtime::memory::{zero_matrix, zeros};
 use crate::voters::Walk;
+use crate::voters::ballot::Ballot;
 use crate::{Control, Kernel, Loss, Normalizer};
 use grid::{Grid, Method, Scratch};
 use sink::{LossSink, PredictionSink};
@@ -110,7 +110,7 @@ impl Validation<'_> {
         let mut sorted = limits::matrix("the held-out predictions", self.len(), per_row)?;
         let floors = Floors {
             residual: LEAST_RESIDUAL * self.spread()?,
-            own_class: crate::loss::LEAST_PROBABILITY,
+            own_class: crate::formula::loss::LEAST_PROBABILITY,
         };
         for (rows, columns) in grid.slabs(outputs)? {
             let method = grid.method(self, rows.clone(), columns.clone(), control)?;
@@ -157,7 +157,8 @@ impl Validation<'_> {
         residual: f64,
         control: &Control,
     ) -> Result<Vec<f64>> {
-        let own_class = if loss == Loss::Log { crate::loss::LEAST_PROBABILITY } else { residual };
+        let own_class =
+            if loss == Loss::Log { crate::formula::loss::LEAST_PROBABILITY } else { residual };
         let floors = Floors { residual, own_class };
         let spares = Spares::<(Walk, Scratch)>::default();
         control.sum(0..self.len(), |block| {

@@ -9,10 +9,10 @@ use fearless_simd::f64x4;
 
 use super::axis::{NODES, trim};
 use super::expansion::{Cells, INPUT_TERMS};
-use crate::ballot::Ballot;
-use crate::error::Result;
-use crate::memory::Grow;
-use crate::simd::*;
+use crate::runtime::error::Result;
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::*;
+use crate::voters::ballot::Ballot;
 
 /// A queue is emptied once it has this many voters, whose powers fit in the first-level cache.
 const BATCH: u32 = 48;

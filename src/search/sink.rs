@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use crate::simd::*;
-use crate::{Loss, Targets, ballot};
+use crate::runtime::simd::*;
+use crate::voters::ballot;
+use crate::{Loss, Targets};
 
 /// One row's channels on a rectangle of the grid. Each candidate's may share any positive factor.
 pub(super) struct Block<'a> {

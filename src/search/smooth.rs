@@ -8,10 +8,10 @@ use super::expansion::Cells;
 use super::interpolate::{self, Verdict};
 use super::sink::Sink;
 use super::{exact, transform};
-use crate::ballot::Ballot;
-use crate::error::Result;
-use crate::memory::Grow;
-use crate::simd::{Buffer, Level, extent};
+use crate::runtime::error::Result;
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::{Buffer, Level, extent};
+use crate::voters::ballot::Ballot;
 use crate::{Control, Kernel, Voters};
 
 /// A voter is dropped from a tile where its weight stays `exp(-50)` below another's.

@@ -7,10 +7,10 @@ use super::axis::{Axis, NODES, Nodes, Panel, Tile};
 use super::expansion::{Cells, Expansion};
 use super::interpolate::TOLERANCE;
 use super::moments::{Moments, Shape};
-use crate::ballot::Ballot;
-use crate::error::Result;
-use crate::memory::Grow;
-use crate::simd::*;
+use crate::runtime::error::Result;
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::*;
+use crate::voters::ballot::Ballot;
 
 /// Rows that span more cells than this on an axis are summed exactly instead.
 const MAX_CELLS: usize = 128;

@@ -4,11 +4,11 @@ use std::borrow::Cow;
 use std::iter::repeat_n;
 use std::ops::Range;
 
-use crate::ballot::Ballot;
-use crate::error::{Error, Result};
-use crate::folds::shuffle;
-use crate::memory::{Grow, TryVec, copied, zeros};
+use crate::data::folds::shuffle;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::memory::{Grow, TryVec, copied, zeros};
 use crate::voters::Walk;
+use crate::voters::ballot::Ballot;
 use crate::{Control, Folds, Voters};
 
 #[derive(Clone, Copy)]
@@ -150,7 +150,7 @@ impl<'a> Validation<'a> {
         mut work: impl FnMut(usize, usize, &Ballot) -> Result<()>,
     ) -> Result<()> {
         let rows = self.items[block.clone()].iter().map(|item| item.row).try_vec()?;
-        let queries = self.voters.table.select(&rows)?;
+        let queries = self.voters.table.view().select(&rows)?;
         walk.visit(self.voters, queries.view(), control, |offset, walk| {
             let index = block.start + offset;
             if walk.key != Some(self.key(index)) {

@@ -1,8 +1,8 @@
 //! Fitting a [`Model`] from inputs, base predictions and targets.
 
-use crate::error::{Result, require_size};
 use crate::model::Spaces;
-use crate::tuning::{check_grid, search_adaptively, search_grid};
+use crate::runtime::error::{Result, require_size};
+use crate::tune::grid::{check_grid, search_adaptively, search_grid};
 use crate::{
     Candidates, Control, Distance, Features, Folds, Kernel, Loss, Model, Names, Normalizer,
     Strategy, Targets, Tuned, Validation, Voters,
@@ -18,7 +18,7 @@ use crate::{
 /// | `normalizer` | standard | Centres and scales both spaces | |
 /// | `input_constant` | 5 | Multiplies the inputs | Above 0, up to 1e30 |
 /// | `prediction_constant` | 50 | Multiplies the predictions | Above 0, up to 1e30 |
-/// | `strategy` | 300 x 300 grid | The candidates | See [`limits`](crate::limits) |
+/// | `strategy` | 300 x 300 grid | The candidates | See [`limits`](crate::runtime::limits) |
 /// | `folds` | 5 | Folds, stratified among classes | 2 to the number of rows |
 /// | `seed` | 0 | Shuffles the folds | |
 /// | `one_parameter` | false | One distance on the joined columns; only beta is tuned | |

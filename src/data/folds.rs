@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use rand_mt::Mt;
 
-use crate::error::{Result, require, require_size, require_some};
-use crate::memory::{Grow, TryVec, granted};
+use crate::runtime::error::{Result, require, require_size, require_some};
+use crate::runtime::memory::{Grow, TryVec, granted};
 
 /// One round of cross-validation.
 #[derive(Clone, Debug, PartialEq)]

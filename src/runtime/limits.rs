@@ -1,6 +1,6 @@
 //! The largest requests that the crate accepts.
 
-use crate::error::{Error, Result, require_all, require_some};
+use crate::runtime::error::{Error, Result, require_all, require_some};
 
 /// Candidates in one grid, such as 5,000 x 5,000.
 pub const MAX_CANDIDATES: usize = 25_000_000;
@@ -35,5 +35,5 @@ pub(crate) fn require_moderate<'a>(
 
 /// A zeroed matrix, within [`MAX_MATRIX_ENTRIES`] and the memory at hand.
 pub(crate) fn matrix(what: &'static str, rows: usize, columns: usize) -> Result<Vec<f64>> {
-    crate::memory::zeros(require_within(what, [rows, columns], MAX_MATRIX_ENTRIES)?)
+    crate::runtime::memory::zeros(require_within(what, [rows, columns], MAX_MATRIX_ENTRIES)?)
 }

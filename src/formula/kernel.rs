@@ -2,8 +2,8 @@
 
 use std::f64::consts::LN_2;
 
-use crate::error::{Error, Result, require_all, require_positive};
-use crate::simd::*;
+use crate::runtime::error::{Error, Result, require_all, require_positive};
+use crate::runtime::simd::*;
 
 /// The weight of a row at the mixed distance `D = alpha * D_X + beta * D_R`.
 ///
@@ -19,7 +19,7 @@ use crate::simd::*;
 /// assert_eq!(values, [1.0, 0.5, 0.25]);
 /// # Ok::<(), mixcobra::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Kernel {
     /// `exp(-D)`.
     #[default]

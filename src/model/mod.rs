@@ -1,11 +1,13 @@
 //! The fitted aggregation.
 
+pub(crate) mod params;
+
 use ndarray::{Array2, s};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result, require_size};
-use crate::memory::{TryVec, zero_matrix};
-use crate::voters::Table;
+use crate::data::features::Table;
+use crate::runtime::error::{Error, Result, require_size};
+use crate::runtime::memory::{TryVec, zero_matrix};
 use crate::{Candidate, Control, Distance, Features, Kernel, Scaling, Voters};
 
 /// Queries normalised at a time, so that predicting needs little more memory than its result.
@@ -88,9 +90,10 @@ impl Model {
         let outputs = self.evaluate(queries, &Control::new())?;
         match self.classes() {
             None => Ok(outputs.into_raw_vec_and_offset().0),
-            Some(_) => {
-                outputs.outer_iter().map(|shares| crate::aggregate::leader(shares) as f64).try_vec()
-            }
+            Some(_) => outputs
+                .outer_iter()
+                .map(|shares| crate::formula::aggregate::leader(shares) as f64)
+                .try_vec(),
         }
     }
 
@@ -106,8 +109,11 @@ impl Model {
     pub fn evaluate(&self, queries: Features, control: &Control) -> Result<Array2<f64>> {
         queries.check_rows()?;
         let (rows, width) = (queries.len(), self.voters.targets.outputs());
-        let mut out =
-            crate::into_matrix(crate::limits::matrix("the result", rows, width)?, rows, width);
+        let mut out = crate::runtime::memory::into_matrix(
+            crate::runtime::limits::matrix("the result", rows, width)?,
+            rows,
+            width,
+        );
         for start in (0..rows).step_by(BATCH) {
             let batch = start..(start + BATCH).min(rows);
             let table = self.spaces.normalise(queries.slice(batch.clone()))?;

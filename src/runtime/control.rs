@@ -9,7 +9,8 @@ use std::sync::{Mutex, PoisonError};
 
 use fearless_simd::Level;
 
-use crate::error::{Error, Result};
+use crate::runtime::error::{Error, Result};
+use crate::runtime::memory::TryVec;
 
 /// Lets another thread watch or stop a long call.
 ///
@@ -120,6 +121,27 @@ impl Control {
             self.divide(0..rows, block_size(rows), out, &job)?;
         }
         Ok(())
+    }
+
+    /// Runs `count` independent jobs, and returns their results in order.
+    pub(crate) fn map<T: Send>(
+        &self,
+        count: usize,
+        job: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        let slots = (0..count).map(|_| Mutex::new(None)).try_vec()?;
+        let run = |jobs: Range<usize>, _: &mut [f64]| {
+            for index in jobs {
+                let outcome = job(index)?;
+                *slots[index].lock().unwrap_or_else(PoisonError::into_inner) = Some(outcome);
+            }
+            Ok(Vec::new())
+        };
+        self.divide(0..count, 1, &mut [], &run)?;
+        slots
+            .into_iter()
+            .filter_map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner))
+            .try_vec()
     }
 
     fn divide(

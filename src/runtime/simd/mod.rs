@@ -10,8 +10,8 @@ pub(crate) use fearless_simd::{Level, dispatch, prelude::*};
 pub(crate) use math::{begin_pow, exp, finish_pow, ln, pow};
 pub(crate) use product::{Strided, add_product, granule, product, register};
 
-use crate::error::Result;
-use crate::memory::granted;
+use crate::runtime::error::Result;
+use crate::runtime::memory::granted;
 
 /// Floats in a [`Vector`].
 pub(crate) const LANES: usize = 8;

@@ -3,14 +3,14 @@
 use ndarray::{Array2, ArrayView2, Axis, Zip};
 use serde::{Deserialize, Serialize};
 
-use crate::blend::blend_weights;
-use crate::error::{
+use crate::data::blend::blend_weights;
+use crate::data::targets::Targets;
+use crate::data::weights::relative_weights;
+use crate::runtime::error::{
     Result, require, require_all, require_finite, require_positive, require_size, require_some,
 };
-use crate::limits::MAX_PARAMETER;
-use crate::memory::{TryVec, filled, zero_matrix, zeros};
-use crate::targets::Targets;
-use crate::voters::relative_weights;
+use crate::runtime::limits::MAX_PARAMETER;
+use crate::runtime::memory::{TryVec, filled, zero_matrix, zeros};
 
 /// Values further than this many spreads from the centre count as lying there, so that the
 /// distances from a very far query still differ in floating point.
@@ -24,7 +24,7 @@ const PREDICTION_SHARE: f64 = 0.06;
 const EVEN_SHARE: f64 = 0.25;
 
 /// How columns are centred and scaled.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Normalizer {
     /// Each input column by its mean and standard deviation, and the predictions by those of the
     /// targets. Units and offsets do not matter, and constant columns are ignored.
@@ -209,7 +209,7 @@ impl Scaling {
         require_all(&self.spread, "spread", "finite and 0 or more", |spread| {
             (0.0..=f64::MAX).contains(&spread)
         })?;
-        crate::limits::require_parameters("factor", &[self.factor])
+        crate::runtime::limits::require_parameters("factor", &[self.factor])
     }
 }
 

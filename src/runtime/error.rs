@@ -30,7 +30,7 @@ pub enum Error {
     /// The request makes no sense, for the reason given.
     #[error("{0}")]
     Unsupported(String),
-    /// The request exceeds one of the [`limits`](crate::limits).
+    /// The request exceeds one of the [`limits`](crate::runtime::limits).
     #[error("{what} would have {size} entries, above the limit of {limit}")]
     TooLarge {
         /// What was asked for.

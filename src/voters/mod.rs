@@ -1,19 +1,19 @@
 //! The aggregation rows, and the walk that turns queries into ballots.
 
-use std::ops::Range;
+pub(crate) mod ballot;
 
-use ndarray::{Array2, ArrayView2, s};
+use ndarray::{Array2, ArrayView2};
 
-use crate::ballot::{self, Ballot, Candidate, Tally};
-use crate::control::{MAX_BLOCK, Spares};
-use crate::distance::Packed;
-use crate::error::{Result, require, require_all, require_size, require_some};
-use crate::limits::{self, require_moderate};
-use crate::memory::{Grow, TryVec, copied_matrix, filled, zero_matrix};
+use self::ballot::{Ballot, Candidate, Tally};
+use crate::data::features::{Features, Table};
+use crate::data::weights::relative_weights;
+use crate::formula::distance::Packed;
+use crate::runtime::control::{MAX_BLOCK, Spares};
+use crate::runtime::error::{Result, require_all, require_size};
+use crate::runtime::limits;
+use crate::runtime::memory::{Grow, TryVec, copied_matrix};
 use crate::{Control, Distance, Kernel, Targets};
 
-/// Sample weights below this share of the largest count as zero.
-const LEAST_WEIGHT: f64 = 1e-100;
 /// Larger distances count as this one, so that a cube of it times a target stays finite.
 const FARTHEST: f64 = 1e60;
 
@@ -24,83 +24,6 @@ pub(crate) type DistanceFn = dyn Fn(ArrayView2<f64>, Space) -> Result<Array2<f64
 pub(crate) enum Space {
     Inputs,
     Predictions,
-}
-
-/// Rows in both spaces. Without inputs, only the predictions are compared.
-#[derive(Clone, Copy, Debug)]
-pub struct Features<'a> {
-    /// One row of inputs for each observation.
-    pub inputs: Option<ArrayView2<'a, f64>>,
-    /// The base models' predictions for the same observations.
-    pub predictions: ArrayView2<'a, f64>,
-}
-
-impl<'a> Features<'a> {
-    /// Inputs and predictions, as MixCOBRA compares them.
-    pub fn new(inputs: ArrayView2<'a, f64>, predictions: ArrayView2<'a, f64>) -> Self {
-        Self { inputs: Some(inputs), predictions }
-    }
-
-    /// Predictions alone, as COBRA and GradientCOBRA compare them.
-    pub fn predictions(predictions: ArrayView2<'a, f64>) -> Self {
-        Self { inputs: None, predictions }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.predictions.nrows()
-    }
-
-    pub(crate) fn input_width(&self) -> usize {
-        self.inputs.map_or(0, |inputs| inputs.ncols())
-    }
-
-    pub(crate) fn check_rows(&self) -> Result<()> {
-        require_size(
-            "rows of inputs",
-            self.len(),
-            self.inputs.map_or(self.len(), |inputs| inputs.nrows()),
-        )
-    }
-
-    fn check(&self) -> Result<()> {
-        self.check_rows()?;
-        self.inputs.map_or(Ok(()), |inputs| require_moderate(inputs, "inputs"))?;
-        require_moderate(self.predictions, "predictions")
-    }
-
-    pub(crate) fn slice(self, rows: Range<usize>) -> Self {
-        Self {
-            inputs: self.inputs.map(|inputs| inputs.slice_move(s![rows.clone(), ..])),
-            predictions: self.predictions.slice_move(s![rows, ..]),
-        }
-    }
-}
-
-/// [`Features`] that own their rows.
-pub(crate) struct Table {
-    pub(crate) inputs: Option<Array2<f64>>,
-    pub(crate) predictions: Array2<f64>,
-}
-
-impl Table {
-    pub(crate) fn view(&self) -> Features<'_> {
-        Features {
-            inputs: self.inputs.as_ref().map(|inputs| inputs.view()),
-            predictions: self.predictions.view(),
-        }
-    }
-
-    pub(crate) fn select(&self, rows: &[usize]) -> Result<Self> {
-        let select = |all: &Array2<f64>| -> Result<_> {
-            let mut some = zero_matrix(rows.len(), all.ncols())?;
-            some.outer_iter_mut().zip(rows).for_each(|(mut out, &row)| out.assign(&all.row(row)));
-            Ok(some)
-        };
-        Ok(Self {
-            inputs: self.inputs.as_ref().map(select).transpose()?,
-            predictions: select(&self.predictions)?,
-        })
-    }
 }
 
 pub(crate) enum Ruler {
@@ -216,7 +139,7 @@ impl Voters {
             control,
             |ballot, _, closeness: &mut Vec<f64>, out| {
                 ballot.closeness(control.level, kernel, at, closeness)?;
-                let total = crate::simd::dot(control.level, closeness, &ballot.weights);
+                let total = crate::runtime::simd::dot(control.level, closeness, &ballot.weights);
                 if total > 0.0 {
                     for ((&row, closeness), weight) in
                         self.eligible.iter().zip(&*closeness).zip(&ballot.weights)
@@ -257,7 +180,7 @@ impl Voters {
                 })
             })
         })?;
-        Ok(crate::into_matrix(out, queries.len(), width))
+        Ok(crate::runtime::memory::into_matrix(out, queries.len(), width))
     }
 
     fn check_queries(&self, queries: Features) -> Result<()> {
@@ -278,7 +201,8 @@ impl Voters {
         self.measure(queries, control, &mut distances)?;
         distances.iter_mut().flatten().for_each(|distance| *distance = capped(*distance));
         let [u, v] = distances;
-        let shaped = |distances| crate::into_matrix(distances, queries.len(), self.len());
+        let shaped =
+            |distances| crate::runtime::memory::into_matrix(distances, queries.len(), self.len());
         Ok(Table { inputs: queries.inputs.map(|_| shaped(u)), predictions: shaped(v) })
     }
 
@@ -287,7 +211,7 @@ impl Voters {
         let step = self.eligible.len().div_ceil(4);
         let probes: Vec<usize> = self.eligible.iter().copied().step_by(step).collect();
         let Table { inputs, predictions } =
-            self.distances(self.table.select(&probes)?.view(), control)?;
+            self.distances(self.table.view().select(&probes)?.view(), control)?;
         Ok([inputs.unwrap_or_default(), predictions].map(|matrix| {
             let mut distances = matrix.into_raw_vec_and_offset().0;
             distances.retain(|&distance| distance > 0.0);
@@ -416,26 +340,4 @@ fn capped(distance: f64) -> f64 {
 
 fn gather(values: &[f64], rows: &[usize], out: &mut Vec<f64>) -> Result<()> {
     out.refill(rows.iter().map(|&row| values[row]))
-}
-
-/// Checked sample weights, divided by the largest.
-pub(crate) fn relative_weights(weights: Option<&[f64]>, rows: usize) -> Result<Vec<f64>> {
-    require_some("the table", rows)?;
-    let Some(weights) = weights else { return filled(1.0, rows) };
-    require_size("sample weights", rows, weights.len())?;
-    require_all(weights, "sample weights", "finite and 0 or more", |weight| {
-        (0.0..=f64::MAX).contains(&weight)
-    })?;
-    let largest = weights.iter().copied().fold(0.0, f64::max);
-    require(
-        largest > 0.0,
-        "the largest sample weight of the aggregation rows",
-        "above zero",
-        largest,
-    )?;
-    weights
-        .iter()
-        .map(|weight| weight / largest)
-        .map(|weight| if weight < LEAST_WEIGHT { 0.0 } else { weight })
-        .try_vec()
 }

@@ -2,10 +2,10 @@
 
 use ndarray::ArrayView2;
 
-use crate::error::{Error, Result, require, require_positive, require_size};
-use crate::memory::{TryVec, zeros};
-use crate::simd::*;
-use crate::targets::Targets;
+use crate::data::targets::Targets;
+use crate::runtime::error::{Error, Result, require, require_positive, require_size};
+use crate::runtime::memory::{TryVec, zeros};
+use crate::runtime::simd::*;
 
 /// The log loss treats smaller probabilities as this one.
 pub(crate) const LEAST_PROBABILITY: f64 = 1e-12;
@@ -16,7 +16,7 @@ const TIE: f64 = 1e-9;
 ///
 /// On classes, the losses of `r` compare the probabilities with the one-hot truth, summed over
 /// the classes and halved when there are two: [`Loss::Squared`] is the Brier score.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Loss {
     /// `r^2`.
     #[default]
@@ -56,7 +56,7 @@ impl Loss {
         self.check_for(truth.are_classes())?;
         require_size("rows of predictions", truth.len(), predicted.nrows())?;
         require_size("columns of predictions", truth.outputs(), predicted.ncols())?;
-        crate::error::require_finite(predicted, "predictions")?;
+        crate::runtime::error::require_finite(predicted, "predictions")?;
         Ok(match truth {
             Targets::Values(values) => {
                 let mut losses =

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use crate::Kernel;
-use crate::error::Result;
-use crate::memory::Grow;
-use crate::simd::*;
+use crate::runtime::error::Result;
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::*;
 
 /// The multipliers of the two distances.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Candidate {
     /// Multiplies the distance between inputs.
     pub alpha: f64,
@@ -18,7 +18,7 @@ pub struct Candidate {
 
 impl Candidate {
     pub(crate) fn check(self) -> Result<()> {
-        crate::limits::require_parameters("alpha and beta", &[self.alpha, self.beta])
+        crate::runtime::limits::require_parameters("alpha and beta", &[self.alpha, self.beta])
     }
 
     /// Fills `out` with the mixed distances.

@@ -9,9 +9,9 @@ use ndarray::{Array2, ArrayView2};
 use postcard::ser_flavors::Size;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
-use crate::memory::{HEADROOM, probe, zeros};
 use crate::model::Spaces;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::memory::{HEADROOM, probe, zeros};
 use crate::{Candidate, Distance, Features, Kernel, Model, Names, Targets, Voters};
 
 const MAGIC: &[u8; 8] = b"MIXCOBRA";

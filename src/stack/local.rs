@@ -2,13 +2,13 @@
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 
-use crate::ballot::{Ballot, Candidate};
-use crate::control::Spares;
-use crate::error::{Result, require_positive, require_size};
-use crate::limits::{self, require_moderate, require_within};
-use crate::memory::{Grow, TryVec};
-use crate::simd::*;
+use crate::runtime::control::Spares;
+use crate::runtime::error::{Result, require_positive, require_size};
+use crate::runtime::limits::{self, require_moderate, require_within};
+use crate::runtime::memory::{Grow, TryVec};
+use crate::runtime::simd::*;
 use crate::voters::Walk;
+use crate::voters::ballot::{Ballot, Candidate};
 use crate::{Control, Features, Kernel, Validation, Voters};
 
 /// Voters whose terms are held in cache at once.
@@ -87,7 +87,7 @@ impl<'a> LocalRidge<'a> {
                 })
             })
         })?;
-        Ok(crate::into_matrix(out, validation.len(), width))
+        Ok(crate::runtime::memory::into_matrix(out, validation.len(), width))
     }
 
     fn outputs(&self) -> usize {

@@ -6,9 +6,9 @@
 use ndarray::{ArrayView1, ArrayView2};
 
 use super::Distance;
-use crate::error::Result;
-use crate::memory::{Grow, filled};
-use crate::simd::*;
+use crate::runtime::error::Result;
+use crate::runtime::memory::{Grow, filled};
+use crate::runtime::simd::*;
 
 /// Floats of packed rows that stay in the first-level cache while the queries pass over them.
 const CACHED: usize = 2048;

@@ -2,9 +2,9 @@
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 
-use crate::error::{Result, require_size};
-use crate::memory::{Grow, filled};
-use crate::simd::{Level, dot};
+use crate::runtime::error::{Result, require_size};
+use crate::runtime::memory::{Grow, filled};
+use crate::runtime::simd::{Level, dot};
 use crate::{Targets, limits};
 
 impl Targets {
@@ -31,7 +31,7 @@ impl Targets {
                 self.aggregate_row(&tamed, &ones, out);
             }
         }
-        Ok(crate::into_matrix(out, weights.nrows(), self.outputs()))
+        Ok(crate::runtime::memory::into_matrix(out, weights.nrows(), self.outputs()))
     }
 
     /// False if the total weight is too extreme to trust.

@@ -5,8 +5,8 @@ mod packed;
 use ndarray::{Array2, ArrayView2, s};
 
 use crate::Control;
-use crate::error::{Error, Result, require, require_finite, require_size, require_some};
-use crate::limits;
+use crate::runtime::error::{Error, Result, require, require_finite, require_size, require_some};
+use crate::runtime::limits;
 pub(crate) use packed::Packed;
 
 /// How far apart two rows are. A row's distance to itself is exactly 0.
@@ -19,7 +19,7 @@ pub(crate) use packed::Packed;
 /// assert_eq!(matrix, array![[5.0]]);
 /// # Ok::<(), mixcobra::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Distance {
     /// The root of the summed squared gaps.
     #[default]
@@ -54,7 +54,7 @@ impl Distance {
     ) -> Result<Array2<f64>> {
         let mut out = limits::matrix("the distance matrix", x.nrows(), y.nrows())?;
         self.fill_matrix(x, y, &mut out, control)?;
-        Ok(crate::into_matrix(out, x.nrows(), y.nrows()))
+        Ok(crate::runtime::memory::into_matrix(out, x.nrows(), y.nrows()))
     }
 
     pub(crate) fn fill_matrix(

@@ -2,17 +2,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, require, require_some};
-use crate::limits::{MAX_CLASSES, require_moderate, require_within};
+use crate::runtime::error::{Result, require, require_some};
+use crate::runtime::limits::{MAX_CLASSES, require_moderate, require_within};
+use crate::runtime::memory::TryVec;
+use crate::runtime::stored;
 
 /// The observed outcome of each row.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Targets {
     /// Numbers, for regression.
-    Values(Vec<f64>),
+    Values(#[serde(with = "stored::list")] Vec<f64>),
     /// Classes, numbered from 0.
     Classes {
         /// The class of each row.
+        #[serde(with = "stored::list")]
         codes: Vec<usize>,
         /// How many classes there are. Some may have no row.
         count: usize,
@@ -61,6 +64,16 @@ impl Targets {
             Self::Values(values) => Some(values),
             Self::Classes { .. } => None,
         }
+    }
+
+    pub(crate) fn select(&self, rows: &[usize]) -> Result<Self> {
+        Ok(match self {
+            Self::Values(values) => Self::Values(rows.iter().map(|&row| values[row]).try_vec()?),
+            Self::Classes { codes, count } => Self::Classes {
+                codes: rows.iter().map(|&row| codes[row]).try_vec()?,
+                count: *count,
+            },
+        })
     }
 
     pub(crate) fn check(&self) -> Result<()> {

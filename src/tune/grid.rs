@@ -2,10 +2,10 @@
 
 use ndarray::Array2;
 
-use crate::ballot::Candidate;
-use crate::error::{Error, Result, require_some};
-use crate::limits::{MAX_CANDIDATES, MAX_PARAMETER, require_parameters, require_within};
-use crate::memory::{TryVec, copied};
+use crate::runtime::error::{Error, Result, require_some};
+use crate::runtime::limits::{MAX_CANDIDATES, MAX_PARAMETER, require_parameters, require_within};
+use crate::runtime::memory::{TryVec, copied};
+use crate::voters::ballot::Candidate;
 
 /// Scores this close, relatively, differ by rounding alone.
 const TIE: f64 = 1e-12;
@@ -230,7 +230,7 @@ fn surface(
     scorer: &mut Scorer,
 ) -> Result<Surface> {
     let scores = scorer(&alphas, &betas, sample)?;
-    crate::error::require_size("scores", alphas.len() * betas.len(), scores.len())?;
+    crate::runtime::error::require_size("scores", alphas.len() * betas.len(), scores.len())?;
     Ok(Surface { alphas, betas, scores, sample })
 }
 

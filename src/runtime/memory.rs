@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use bytemuck::Zeroable;
 use ndarray::{Array2, ArrayView2};
 
-use crate::error::{Error, Result};
+use crate::runtime::error::{Error, Result};
 
 /// Bytes left free for the small allocations that cannot report failure.
 pub(crate) const HEADROOM: usize = 4 << 20;
@@ -47,8 +47,12 @@ pub(crate) fn copied<T: Copy>(values: &[T]) -> Result<Vec<T>> {
     values.iter().copied().try_vec()
 }
 
+pub(crate) fn into_matrix(values: Vec<f64>, rows: usize, columns: usize) -> Array2<f64> {
+    Array2::from_shape_vec((rows, columns), values).expect("the buffer was sized from this shape")
+}
+
 pub(crate) fn zero_matrix(rows: usize, columns: usize) -> Result<Array2<f64>> {
-    Ok(crate::into_matrix(zeros(rows.saturating_mul(columns))?, rows, columns))
+    Ok(into_matrix(zeros(rows.saturating_mul(columns))?, rows, columns))
 }
 
 /// A copy in row-major order.

@@ -2,9 +2,9 @@
 
 use ndarray::{Array1, ArrayView2, Zip, s};
 
-use crate::error::{Result, require_size};
-use crate::limits::require_moderate;
-use crate::memory::{TryVec, filled, zero_matrix, zeros};
+use crate::runtime::error::{Result, require_size};
+use crate::runtime::limits::require_moderate;
+use crate::runtime::memory::{TryVec, filled, zero_matrix, zeros};
 
 /// A few weights gain nothing from more rows than this.
 const MAX_ROWS: usize = 10_000;

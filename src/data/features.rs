@@ -1,0 +1,91 @@
+//! Rows in the two spaces: the inputs, and the base models' predictions.
+
+use std::ops::Range;
+
+use ndarray::{Array2, ArrayView2, s};
+use serde::{Deserialize, Serialize};
+
+use crate::runtime::error::{Result, require_size};
+use crate::runtime::limits::require_moderate;
+use crate::runtime::memory::zero_matrix;
+use crate::runtime::stored;
+
+/// Rows in both spaces. Without inputs, only the predictions are compared.
+#[derive(Clone, Copy, Debug)]
+pub struct Features<'a> {
+    /// One row of inputs for each observation.
+    pub inputs: Option<ArrayView2<'a, f64>>,
+    /// The base models' predictions for the same observations.
+    pub predictions: ArrayView2<'a, f64>,
+}
+
+impl<'a> Features<'a> {
+    /// Inputs and predictions, as MixCOBRA compares them.
+    pub fn new(inputs: ArrayView2<'a, f64>, predictions: ArrayView2<'a, f64>) -> Self {
+        Self { inputs: Some(inputs), predictions }
+    }
+
+    /// Predictions alone, as COBRA and GradientCOBRA compare them.
+    pub fn predictions(predictions: ArrayView2<'a, f64>) -> Self {
+        Self { inputs: None, predictions }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.predictions.nrows()
+    }
+
+    pub(crate) fn input_width(&self) -> usize {
+        self.inputs.map_or(0, |inputs| inputs.ncols())
+    }
+
+    pub(crate) fn check_rows(&self) -> Result<()> {
+        require_size(
+            "rows of inputs",
+            self.len(),
+            self.inputs.map_or(self.len(), |inputs| inputs.nrows()),
+        )
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_rows()?;
+        self.inputs.map_or(Ok(()), |inputs| require_moderate(inputs, "inputs"))?;
+        require_moderate(self.predictions, "predictions")
+    }
+
+    pub(crate) fn select(self, rows: &[usize]) -> Result<Table> {
+        let select = |all: ArrayView2<f64>| -> Result<_> {
+            let mut some = zero_matrix(rows.len(), all.ncols())?;
+            some.outer_iter_mut().zip(rows).for_each(|(mut out, &row)| out.assign(&all.row(row)));
+            Ok(some)
+        };
+        Ok(Table {
+            inputs: self.inputs.map(select).transpose()?,
+            predictions: select(self.predictions)?,
+        })
+    }
+
+    pub(crate) fn slice(self, rows: Range<usize>) -> Self {
+        Self {
+            inputs: self.inputs.map(|inputs| inputs.slice_move(s![rows.clone(), ..])),
+            predictions: self.predictions.slice_move(s![rows, ..]),
+        }
+    }
+}
+
+/// [`Features`] that own their rows.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Table {
+    #[serde(with = "stored::optional_matrix")]
+    pub(crate) inputs: Option<Array2<f64>>,
+    #[serde(with = "stored::matrix")]
+    pub(crate) predictions: Array2<f64>,
+}
+
+impl Table {
+    pub(crate) fn view(&self) -> Features<'_> {
+        Features {
+            inputs: self.inputs.as_ref().map(|inputs| inputs.view()),
+            predictions: self.predictions.view(),
+        }
+    }
+}

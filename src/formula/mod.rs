@@ -1,0 +1,7 @@
+//! The formulas, each written once: distances, kernels, losses and weighted means.
+
+pub(crate) mod aggregate;
+pub(crate) mod criterion;
+pub(crate) mod distance;
+pub(crate) mod kernel;
+pub(crate) mod loss;

@@ -1,0 +1,3 @@
+//! Local stacking.
+
+pub(crate) mod local;

@@ -1,0 +1,3 @@
+//! From scores to a choice.
+
+pub(crate) mod grid;
