@@ -3,13 +3,13 @@
 from . import _threads as _threads
 from . import core
 from ._classical import COBRARegressor
-from ._encoder import TableEncoder
+from ._data.encoder import TableEncoder
 from ._inspection import Explanation
-from ._landmarks import LandmarkRidge
 from ._local_stacking import LocalStackingRegressor
 from ._mix import MixCOBRAClassifier, MixCOBRARegressor
 from ._mixcobra import VERSION as __version__
 from ._plots import HeldOutErrorDisplay, NeighborsDisplay, SearchDisplay
+from ._pool.defaults import LandmarkRidge
 from ._prediction_only import CombinedClassifier, GradientCOBRA
 from ._storage import StoredModel, load_model, save_model
 

@@ -14,9 +14,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import validate_data
 
-from . import _pool
-from ._arrays import Floats, Labels, Rows
-from ._data import (
+from ._data.arrays import Floats, Labels, Rows
+from ._data.encoder import TableEncoder
+from ._data.sample import (
     Sample,
     Table,
     as_groups,
@@ -26,14 +26,14 @@ from ._data import (
     column_names,
     require_columns,
 )
-from ._encoder import TableEncoder
+from ._data.settings import as_seed, require_integer
 from ._engine import Engine, outcomes_of
 from ._fitted import PICKLE_FORMAT, Fitted
 from ._objective import Objective
-from ._params import PoolParams
-from ._partition import Partition, Partitioner
+from ._pool import fitting as _pool
+from ._pool.members import PoolParams
+from ._pool.partition import Partition, Partitioner
 from ._search import Search
-from ._settings import as_seed, require_integer
 from ._spaces import Spaces
 from .core.aggregators import BaseAggregator
 from .core.distances import BaseDistance

@@ -12,14 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _mixcobra
-from ._arrays import Floats, as_floats
-from ._data import Table
+from ._data.arrays import Floats, as_floats
+from ._data.sample import Table
+from ._data.settings import RandomSource, candidate_list, require_integer
 from ._engine import Candidate, Engine
 from ._kernel_rule import PREDICTION_CONSTANT, Tunable
 from ._objective import Objective
 from ._prediction_only import COBRA_MODELS
 from ._search import Search
-from ._settings import RandomSource, candidate_list, require_integer
 from ._spaces import multiplier
 from ._tasks import Regression
 from ._tuning import Tuner

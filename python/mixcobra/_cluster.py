@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from joblib.parallel import get_active_backend
 
-from ._arrays import batches
+from ._data.arrays import batches
 from ._progress import Report
 
 T = TypeVar("T")

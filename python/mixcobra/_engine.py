@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from . import _mixcobra
-from ._arrays import (
+from ._data.arrays import (
     Floats,
     Indices,
     Labels,

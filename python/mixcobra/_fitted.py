@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ._arrays import Floats, Labels
-from ._folds import Folds
+from ._data.arrays import Floats, Labels
+from ._pool.folds import Folds
 from ._search import Search
 from ._spaces import Spaces
 

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Floats, Indices, Labels, Rows, batches, or_ones, require_entries
-from ._data import Table
+from ._data.arrays import Floats, Indices, Labels, Rows, batches, or_ones, require_entries
+from ._data.sample import Table
+from ._data.settings import require_integer
 from ._objective import Objective
 from ._predicting import Predicting
-from ._settings import require_integer
 from .core.types import SplitIndices
 
 if TYPE_CHECKING:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import _mixcobra
-from ._arrays import Floats, Labels, Rows
+from ._data.arrays import Floats, Labels, Rows
 from ._engine import Candidate, Engine
-from ._folds import Folds
 from ._objective import Objective
+from ._pool.folds import Folds
 from .core.aggregators import WeightedMeanAggregator
 from .core.distances import EuclideanDistance
 from .core.kernels import RadialKernel

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _mixcobra
-from ._arrays import Floats, Labels
-from ._data import Table
+from ._data.arrays import Floats, Labels
+from ._data.sample import Table
+from ._data.settings import candidate_list, require_integer, require_positive
 from ._engine import Candidate, Engine, as_candidate
-from ._folds import Folds
 from ._inspection import Inspectable
 from ._objective import Objective
+from ._pool.folds import Folds
 from ._search import Search
-from ._settings import candidate_list, require_integer, require_positive
 from ._spaces import multiplier
 from ._tasks import Classification, Regression
 from ._tuning import Axis, Tuner

@@ -8,16 +8,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from . import _mixcobra
-from ._arrays import Floats, Rows, or_ones
-from ._data import Sample, Table
+from ._data.arrays import Floats, Rows, or_ones
+from ._data.sample import Sample, Table
+from ._data.settings import RandomSource
 from ._engine import Candidate
 from ._inspection import HELD_OUT_ROWS
-from ._landmarks import LandmarkRidge
 from ._objective import Objective
-from ._pool import Member
+from ._pool.defaults import LandmarkRidge
+from ._pool.fitting import Member
 from ._progress import Progress, Report, portion
 from ._search import Search
-from ._settings import RandomSource
 from ._spaces import Spaces
 from ._tasks import Regression
 from .core.aggregators import WeightedMeanAggregator

@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
-from ._arrays import Floats, Indices
+from ._data.arrays import Floats, Indices
 from ._engine import Engine
-from ._folds import Folds
+from ._pool.folds import Folds
 
 
 def distinct_rows(table: Floats) -> tuple[Indices, Indices]:

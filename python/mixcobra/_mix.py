@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from ._data.settings import RandomSource
 from ._kernel_rule import (
     INPUT_CONSTANT,
     PREDICTION_CONSTANT,
@@ -15,7 +16,6 @@ from ._kernel_rule import (
     KernelRule,
     constant_or,
 )
-from ._settings import RandomSource
 from .core.estimators import EstimatorFactory
 from .core.normalizers import BaseNormalizer
 

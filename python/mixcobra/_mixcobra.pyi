@@ -5,7 +5,7 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import NDArray
 
-from ._arrays import Floats, Indices, Named, Outcomes, Rows
+from ._data.arrays import Floats, Indices, Named, Outcomes, Rows
 
 __all__ = [
     "MAX_MATRIX_ENTRIES",

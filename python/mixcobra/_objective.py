@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _mixcobra
-from ._arrays import Floats, Indices, Named, as_floats, batches
 from ._cluster import active_cluster
+from ._data.arrays import Floats, Indices, Named, as_floats, batches
 from ._engine import Candidate, Engine, as_candidate
-from ._folds import Folds
+from ._pool.folds import Folds
 from ._progress import Progress, Report, portion
 from ._scoring import Scorer
 from .core.distances import BaseDistance

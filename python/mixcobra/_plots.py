@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ._arrays import Floats, Labels
-from ._data import Table
+from ._data.arrays import Floats, Labels
+from ._data.sample import Table
+from ._data.settings import require_integer
 from ._inspection import Inspectable
 from ._search import Surface
-from ._settings import require_integer
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from . import _pool
-from ._arrays import Floats, Rows, batches
 from ._base import Consensus
 from ._cluster import active_cluster
-from ._data import (
+from ._data.arrays import Floats, Rows, batches
+from ._data.sample import (
     Table,
     as_predictions_matrix,
     is_frame,
@@ -16,6 +15,7 @@ from ._data import (
     take,
 )
 from ._engine import Candidate, Engine, as_candidate
+from ._pool import fitting as _pool
 from ._progress import Progress, Report, portion
 
 #: Queries handled at a time, so that memory does not grow with their number.

@@ -5,17 +5,17 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ._arrays import Floats, Rows
+from ._data.arrays import Floats, Rows
+from ._data.settings import RandomSource
 from ._engine import Candidate, Engine
-from ._folds import Folds
 from ._kernel_rule import (
     KernelClassifier,
     KernelRegressor,
     constant_or,
 )
 from ._merge import distinct_rows, merged
+from ._pool.folds import Folds
 from ._progress import Report
-from ._settings import RandomSource
 from .core.losses import built_in_loss
 from .core.normalizers import BaseNormalizer
 from .core.optimizers import AdaptiveOptimizer

@@ -3,8 +3,8 @@
 import numpy as np
 
 from . import _mixcobra
-from ._arrays import Floats, Indices, Labels, one_hot
-from ._settings import require_choice
+from ._data.arrays import Floats, Indices, Labels, one_hot
+from ._data.settings import require_choice
 from .core.losses import BaseLoss, built_in_loss
 
 

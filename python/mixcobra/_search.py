@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ._arrays import Floats
+from ._data.arrays import Floats
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from . import _mixcobra
-from ._arrays import Floats, Labels, Outcomes, Rows, as_floats, code_labels, one_hot, require_finite
-from ._data import Table
-from ._encoder import TableEncoder
+from ._data.arrays import (
+    Floats,
+    Labels,
+    Outcomes,
+    Rows,
+    as_floats,
+    code_labels,
+    one_hot,
+    require_finite,
+)
+from ._data.encoder import TableEncoder
+from ._data.sample import Table
 from .core.normalizers import BaseNormalizer, built_in_normalizer
 
 #: The centres, the spreads and the factor.

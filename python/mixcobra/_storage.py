@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from . import _mixcobra
-from ._arrays import Floats, Labels, Rows, as_floats, code_labels
-from ._data import Table, require_columns
+from ._data.arrays import Floats, Labels, Rows, as_floats, code_labels
+from ._data.sample import Table, require_columns
 from ._kernel_rule import Tunable
 from ._predicting import Predicting
 from .core.distances import built_in_distance

@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from . import _mixcobra, _pool
-from ._arrays import Floats, Indices, Labels, Rows, as_floats, code_labels, one_hot, or_ones
-from ._data import Sample, Table, as_labels, as_values
+from . import _mixcobra
+from ._data.arrays import Floats, Indices, Labels, Rows, as_floats, code_labels, one_hot, or_ones
+from ._data.sample import Sample, Table, as_labels, as_values
+from ._data.settings import require_number
 from ._engine import outcomes_of
 from ._inspection import Inspectable
 from ._intervals import Calibration
-from ._settings import require_number
+from ._pool import fitting as _pool
 from ._spaces import Spaces
 from .core.distances import built_in_distance
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from . import _mixcobra
-from ._arrays import Floats
+from ._data.arrays import Floats
+from ._data.settings import candidate_list, require_choice
 from ._objective import Objective
 from ._search import Search
-from ._settings import candidate_list, require_choice
 from .core._component import accepted, overrides, resolve
 from .core.optimizers import (
     AdaptiveOptimizer,

@@ -14,7 +14,7 @@ from sklearn.model_selection import RepeatedKFold, ShuffleSplit, TimeSeriesSplit
 
 import mixcobra
 from mixcobra import _mixcobra
-from mixcobra._arrays import Rows
+from mixcobra._data.arrays import Rows
 
 GRID = [0.07, 0.31, 0.93, 1.7, 2.9]
 KINDS = {

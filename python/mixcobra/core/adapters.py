@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Floats, as_floats
+from .._data.arrays import Floats, as_floats
 from ._component import Component
 from .factory import BaseFactory
 

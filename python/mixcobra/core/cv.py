@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _mixcobra
-from .._arrays import Indices
-from .._settings import RandomSource, as_seed, require_integer
+from .._data.arrays import Indices
+from .._data.settings import RandomSource, as_seed, require_integer
 from ._component import Component
 from .factory import BaseFactory
 from .types import SplitIndices

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _mixcobra
-from .._arrays import Floats, Named, as_floats
+from .._data.arrays import Floats, Named, as_floats
 from ._component import BuiltIn, Component, overrides
 from .factory import BaseFactory
 

@@ -12,7 +12,7 @@ import sklearn.base
 from numpy.typing import ArrayLike
 from sklearn.utils.metaestimators import available_if
 
-from .._arrays import Floats, Labels, as_floats
+from .._data.arrays import Floats, Labels, as_floats
 from ._component import Component
 from .factory import BaseFactory, _Entry
 

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .. import _mixcobra
-from .._arrays import Floats, Named, as_floats
+from .._data.arrays import Floats, Named, as_floats
 from ._component import BuiltIn, Component, overrides
 from .factory import BaseFactory
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 
 from .. import _mixcobra
-from .._arrays import Floats, as_floats
+from .._data.arrays import Floats, as_floats
 from ._component import BuiltIn, Component, overrides
 from .factory import BaseFactory
 

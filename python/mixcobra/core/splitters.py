@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.model_selection import GroupShuffleSplit, ShuffleSplit
 
-from .._arrays import Indices
-from .._settings import RandomSource, as_seed, require_number
+from .._data.arrays import Indices
+from .._data.settings import RandomSource, as_seed, require_number
 from ._component import Component
 from .factory import BaseFactory
 from .types import SplitIndices

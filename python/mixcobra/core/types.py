@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._arrays import Indices
+from .._data.arrays import Indices
 
 
 @dataclass(frozen=True)

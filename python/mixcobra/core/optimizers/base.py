@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ..._arrays import Floats
+from ..._data.arrays import Floats
 from .._component import Component
 from ..factory import BaseFactory
 

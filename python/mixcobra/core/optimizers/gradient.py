@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..._arrays import Floats, as_floats
-from ..._settings import require_choice, require_integer, require_positive
+from ..._data.arrays import Floats, as_floats
+from ..._data.settings import require_choice, require_integer, require_positive
 from .base import BaseOptimizer, Objective, OptimizerFactory, Result
 
 State = dict[str, Any]

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ... import _mixcobra
-from ..._arrays import Floats, as_floats
-from ..._settings import require_choice, require_integer
+from ..._data.arrays import Floats, as_floats
+from ..._data.settings import require_choice, require_integer
 from .base import BaseOptimizer, Objective, OptimizerFactory, Result
 
 _RISKS: dict[str, Callable[[Any], Any]] = {

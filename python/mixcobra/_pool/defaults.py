@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from ._arrays import Floats
-from ._data import Table
-from ._settings import RandomSource
+from .._data.arrays import Floats
+from .._data.sample import Table
+from .._data.settings import RandomSource
 
 #: Some hundreds of coefficients gain little from more rows than this.
 _MAX_ROWS = 50_000

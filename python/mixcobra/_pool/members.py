@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 
-from ._pool import Member, instantiate, read_members
+from .fitting import Member, instantiate, read_members
 
 
 class PoolParams(BaseEstimator):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._mixcobra import MAX_MATRIX_ENTRIES
+from .._mixcobra import MAX_MATRIX_ENTRIES
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]

@@ -13,11 +13,11 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import has_fit_parameter
 
-from ._arrays import Floats, Indices, Labels, as_floats, code_labels, one_hot
-from ._data import Sample, Table
-from ._encoder import TableEncoder, has_only_numbers
-from ._threads import fork_safe
-from .core.estimators import EstimatorFactory, snake_case
+from .._data.arrays import Floats, Indices, Labels, as_floats, code_labels, one_hot
+from .._data.encoder import TableEncoder, has_only_numbers
+from .._data.sample import Sample, Table
+from .._threads import fork_safe
+from ..core.estimators import EstimatorFactory, snake_case
 
 #: Fitting a support vector machine on more rows than this takes many minutes.
 _SVM_ROWS = 50_000

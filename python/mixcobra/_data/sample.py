@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.utils import _safe_indexing, check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from . import _mixcobra
-from ._arrays import Floats, Indices, Labels, as_array, as_floats, require_finite
+from .. import _mixcobra
+from .arrays import Floats, Indices, Labels, as_array, as_floats, require_finite
 
 #: A pandas or polars DataFrame, a CSR matrix, or an array.
 Table = Any

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ._data import Sample
-from ._folds import Folds, Pair, as_splitter, keeps_time_order, make_folds, pairs
-from .core.cv import KFoldCV, TimeSeriesCV
-from .core.splitters import OverlapSplitter
+from .._data.sample import Sample
+from ..core.cv import KFoldCV, TimeSeriesCV
+from ..core.splitters import OverlapSplitter
+from .folds import Folds, Pair, as_splitter, keeps_time_order, make_folds, pairs
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from . import _mixcobra
-from ._arrays import Floats, as_floats
+from .. import _mixcobra
+from .arrays import Floats, as_floats
 
 RandomSource = int | np.random.RandomState | np.random.Generator | None
 

@@ -9,8 +9,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
-from ._arrays import Floats, Labels, code_labels, one_hot
-from ._data import Table, is_frame
+from .arrays import Floats, Labels, code_labels, one_hot
+from .sample import Table, is_frame
 
 _MAX_CATEGORIES = 32
 _DAY = 86_400e6

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import LeaveOneOut
 
-from . import _mixcobra
-from ._arrays import Indices, require_entries
-from ._data import Sample
-from .core._component import accepted, overrides
-from .core.cv import CVFactory, KFoldCV, StratifiedKFoldCV, TimeSeriesCV
-from .core.types import SplitIndices
+from .. import _mixcobra
+from .._data.arrays import Indices, require_entries
+from .._data.sample import Sample
+from ..core._component import accepted, overrides
+from ..core.cv import CVFactory, KFoldCV, StratifiedKFoldCV, TimeSeriesCV
+from ..core.types import SplitIndices
 
 Pair = tuple[Indices, Indices]
 

@@ -1,0 +1,1 @@
+"""Users' tables, labels, predictions and settings, read into arrays."""

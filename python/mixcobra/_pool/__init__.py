@@ -1,0 +1,1 @@
+"""The base models: who they are, which rows they learn from, and what they predict."""
