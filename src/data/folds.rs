@@ -3,16 +3,20 @@
 use std::collections::HashMap;
 
 use rand_mt::Mt;
+use serde::{Deserialize, Serialize};
 
 use crate::runtime::error::{Result, require, require_size, require_some};
-use crate::runtime::memory::{Grow, TryVec, granted};
+use crate::runtime::memory::{Grow, TryVec, copied, granted};
+use crate::runtime::stored;
 
 /// One round of cross-validation.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fold {
     /// The rows that are predicted and scored.
+    #[serde(with = "stored::list")]
     pub held_out: Vec<usize>,
     /// The rows that vote; `None` for all that are not held out.
+    #[serde(with = "stored::optional_indices")]
     pub voters: Option<Vec<usize>>,
 }
 
@@ -23,13 +27,16 @@ pub struct Fold {
 /// assert_eq!(folds.folds[0].held_out, [2, 6]);
 /// # Ok::<(), mixcobra::Error>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Folds {
     /// The rounds.
+    #[serde(with = "stored::list")]
     pub folds: Vec<Fold>,
     /// Which rows count towards the score; `None` for all. The others only vote.
+    #[serde(with = "stored::optional_flags")]
     pub scored: Option<Vec<bool>>,
     /// The group of each row. A row never votes for its own group.
+    #[serde(with = "stored::optional_indices")]
     pub groups: Option<Vec<usize>>,
 }
 
@@ -69,6 +76,16 @@ impl Folds {
     /// Scores each row with the votes of all the others.
     pub fn leave_one_out(rows: usize) -> Result<Self> {
         Self::k_fold(rows, rows, None, None)
+    }
+
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        let mut folds = Vec::new();
+        for fold in &self.folds {
+            let voters = fold.voters.as_deref().map(copied).transpose()?;
+            folds.try_push(Fold { held_out: copied(&fold.held_out)?, voters })?;
+        }
+        let scored = self.scored.as_deref().map(copied).transpose()?;
+        Ok(Self { folds, scored, groups: self.groups.as_deref().map(copied).transpose()? })
     }
 
     pub(crate) fn check(&self, rows: usize) -> Result<()> {

@@ -11,6 +11,7 @@ use crate::runtime::error::{
 };
 use crate::runtime::limits::MAX_PARAMETER;
 use crate::runtime::memory::{TryVec, filled, zero_matrix, zeros};
+use crate::runtime::stored;
 
 /// Values further than this many spreads from the centre count as lying there, so that the
 /// distances from a very far query still differ in floating point.
@@ -42,8 +43,10 @@ pub enum Normalizer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scaling {
     /// What is subtracted from each column.
+    #[serde(with = "stored::list")]
     pub center: Vec<f64>,
     /// What each column is divided by. A column whose spread is 0 becomes 0.
+    #[serde(with = "stored::list")]
     pub spread: Vec<f64>,
     /// What all columns are then multiplied by.
     pub factor: f64,

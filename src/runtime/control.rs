@@ -30,9 +30,20 @@ use crate::runtime::memory::TryVec;
 pub struct Control {
     pub(crate) level: Level,
     serial: bool,
+    host: Option<Box<dyn Host>>,
     cancelled: AtomicBool,
     done: AtomicUsize,
     total: AtomicUsize,
+}
+
+/// A program that lends its own threads, and keeps the calling one for its signals and callbacks.
+pub(crate) trait Host: std::fmt::Debug + Send + Sync {
+    /// Runs `job` on a rayon pool, and [`Host::poll`]s until it ends.
+    fn run(&self, control: &Control, job: &mut (dyn FnMut() + Send)) -> Result<()>;
+    /// Hears the finished share of the current pass. An error ends the call.
+    fn poll(&self, share: f64) -> Result<()>;
+    /// Hears what the coming passes are for.
+    fn announce(&self, work: std::fmt::Arguments);
 }
 
 impl Default for Control {
@@ -47,6 +58,7 @@ impl Control {
         Self {
             level: Level::new(),
             serial: false,
+            host: None,
             cancelled: AtomicBool::new(false),
             done: AtomicUsize::new(0),
             total: AtomicUsize::new(0),
@@ -56,6 +68,11 @@ impl Control {
     /// Stays on the calling thread and never touches a rayon pool.
     pub fn serial() -> Self {
         Self { serial: true, ..Self::new() }
+    }
+
+    #[cfg(feature = "python")]
+    pub(crate) fn hosted(host: impl Host + 'static, serial: bool) -> Self {
+        Self { serial, host: Some(Box::new(host)), ..Self::new() }
     }
 
     /// One control for each instruction set that this processor has, for tests and benchmarks.
@@ -93,6 +110,28 @@ impl Control {
         if self.cancelled.load(Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
     }
 
+    /// Like [`Control::check`], for a loop that stays on the calling thread.
+    pub(crate) fn poll(&self, share: f64) -> Result<()> {
+        self.check()?;
+        self.host.as_ref().map_or(Ok(()), |host| host.poll(share))
+    }
+
+    pub(crate) fn announce(&self, work: std::fmt::Arguments) {
+        self.host.iter().for_each(|host| host.announce(work));
+    }
+
+    /// Moves `work` to the host's threads, unless it is there already.
+    pub(crate) fn install<T: Send>(&self, mut work: impl FnMut() -> Result<T> + Send) -> Result<T> {
+        match &self.host {
+            Some(host) if !self.serial && rayon::current_thread_index().is_none() => {
+                let mut outcome = Err(Error::Cancelled);
+                host.run(self, &mut || outcome = work())?;
+                outcome
+            }
+            _ => work(),
+        }
+    }
+
     pub(crate) fn begin(&self, rows: usize) {
         self.done.store(0, Relaxed);
         self.total.store(rows, Relaxed);
@@ -105,7 +144,7 @@ impl Control {
         work: impl Fn(Range<usize>) -> Result<Vec<f64>> + Sync,
     ) -> Result<Vec<f64>> {
         let job = |rows, _: &mut [f64]| work(rows);
-        self.divide(rows.clone(), block_size(rows.len()), &mut [], &job)
+        self.install(|| self.divide(rows.clone(), block_size(rows.len()), &mut [], &job))
     }
 
     /// Hands `work` each block of `rows` with its equal share of `out`.
@@ -118,7 +157,7 @@ impl Control {
         self.begin(rows);
         if rows > 0 {
             let job = |rows, out: &mut [f64]| work(rows, out).map(|()| Vec::new());
-            self.divide(0..rows, block_size(rows), out, &job)?;
+            self.install(|| self.divide(0..rows, block_size(rows), out, &job))?;
         }
         Ok(())
     }
@@ -137,7 +176,7 @@ impl Control {
             }
             Ok(Vec::new())
         };
-        self.divide(0..count, 1, &mut [], &run)?;
+        self.install(|| self.divide(0..count, 1, &mut [], &run))?;
         slots
             .into_iter()
             .filter_map(|slot| slot.into_inner().unwrap_or_else(PoisonError::into_inner))

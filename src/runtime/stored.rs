@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 
 use ndarray::Array2;
 use serde::de::{self, SeqAccess, Visitor};
@@ -18,14 +19,100 @@ thread_local! {
     static CAUSE: Cell<Option<Error>> = const { Cell::new(None) };
 }
 
-/// Why this thread's last encoding or decoding failed, if memory was the reason.
-pub(crate) fn take_cause() -> Option<Error> {
-    CAUSE.take()
+/// Keeps `cause` for [`encode`] or [`decode`] to return, and returns a text for serde's own error.
+pub(crate) fn remember(cause: Error) -> &'static str {
+    CAUSE.set(Some(cause));
+    "see the cause"
 }
 
-fn remember(cause: Error) -> &'static str {
-    CAUSE.set(Some(cause));
-    "out of memory"
+/// A part of a model that is computed on first use, and stored if it has been.
+#[derive(Clone)]
+pub(crate) struct Lazy<T>(OnceLock<T>);
+
+impl<T> Lazy<T> {
+    pub(crate) fn new(value: Option<T>) -> Self {
+        Self(value.map_or_else(OnceLock::new, OnceLock::from))
+    }
+
+    pub(crate) fn get(&self) -> Option<&T> {
+        self.0.get()
+    }
+
+    /// Two threads may both compute it. They get the same value, and neither waits for the other.
+    pub(crate) fn get_or(&self, compute: impl FnOnce() -> Result<T, Error>) -> Result<&T, Error> {
+        match self.0.get() {
+            Some(value) => Ok(value),
+            None => compute().map(|value| self.0.get_or_init(|| value)),
+        }
+    }
+}
+
+impl<T> Default for Lazy<T> {
+    fn default() -> Self {
+        Self::new(None)
+    }
+}
+
+impl<T: Serialize> Serialize for Lazy<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.get().serialize(serializer)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lazy<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Option::deserialize(deserializer).map(Self::new)
+    }
+}
+
+/// `value` in the postcard encoding, after `header` bytes of zeros.
+pub(crate) fn encode(value: &impl Serialize, header: usize) -> Result<Vec<u8>, Error> {
+    let length = postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default());
+    let mut bytes = super::memory::zeros(header + length.map_err(failure)?)?;
+    postcard::to_slice(value, &mut bytes[header..]).map_err(failure)?;
+    Ok(bytes)
+}
+
+pub(crate) fn decode<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
+    postcard::from_bytes(bytes).map_err(failure)
+}
+
+fn failure(error: postcard::Error) -> Error {
+    CAUSE.take().unwrap_or_else(|| Error::CorruptFile(error.to_string()))
+}
+
+/// A `String`, whose length the file chooses.
+pub(crate) mod text {
+    use super::*;
+
+    pub(crate) fn serialize<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(text)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<String, D::Error> {
+        let (text, mut owned) = (<&str>::deserialize(deserializer)?, String::new());
+        granted::<u8>(text.len(), owned.try_reserve_exact(text.len()).is_ok())
+            .map_err(|cause| de::Error::custom(remember(cause)))?;
+        Ok(owned + text)
+    }
+}
+
+/// A `Vec<String>`.
+pub(crate) mod texts {
+    use super::*;
+    pub(crate) use list::serialize;
+
+    #[derive(Deserialize)]
+    struct Text(#[serde(with = "text")] String);
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<String>, D::Error> {
+        let texts = list::deserialize(deserializer)?.into_iter().map(|Text(text)| text).try_vec();
+        texts.map_err(|cause| de::Error::custom(remember(cause)))
+    }
 }
 
 /// A `Vec` of anything.
@@ -163,3 +250,4 @@ macro_rules! optional {
 optional!(optional_matrix, "matrix", Array2<f64>);
 optional!(optional_indices, "list", Vec<usize>);
 optional!(optional_flags, "list", Vec<bool>);
+optional!(optional_floats, "floats", Vec<f64>);

@@ -28,7 +28,6 @@ use crate::voters::ballot::Ballot;
 use crate::{Control, Kernel, Loss, Normalizer};
 use grid::{Grid, Method, Scratch};
 use sink::{LossSink, PredictionSink};
-#[cfg(feature = "python")]
 pub(crate) use validation::Item;
 pub use validation::Validation;
 

@@ -172,8 +172,7 @@ fn settle(mut items: Vec<Item>, folds: &Folds) -> Vec<Item> {
     items
 }
 
-/// A Python object cannot borrow, so it keeps the parts.
-#[cfg(feature = "python")]
+/// An objective that owns its voters and folds cannot also borrow them, so it keeps the parts.
 impl<'a> Validation<'a> {
     pub(crate) fn into_items(self) -> Vec<Item> {
         self.items.into_owned()
