@@ -1,42 +1,18 @@
-"""Plots in scikit-learn's Display style. They need the `plot` extra."""
+"""The loss that the search saw."""
 
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ._data.arrays import Floats, Labels
-from ._data.sample import Table
-from ._data.settings import require_integer
-from ._inspection import Inspectable
-from ._search import Surface
+from .._data.arrays import Floats
+from .._search import Surface
+from .base import ACCENT, Display
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
 
-_MUTED, _ACCENT = "#9db4c8", "#d1495b"
 
-
-class _Display:
-    """After `plot`, `ax_` and `figure_` hold the axes and the figure."""
-
-    def plot(self, ax: "Axes | None" = None) -> Self:
-        """Draws on `ax`, or on a new figure."""
-        if ax is None:
-            try:
-                import matplotlib.pyplot as plt
-            except ImportError as error:
-                raise ImportError("plots need matplotlib: install mixcobra's plot extra") from error
-            ax = plt.subplots(layout="constrained")[1]
-        self.ax_, self.figure_ = ax, ax.figure
-        self._draw(ax)
-        return self
-
-    def _draw(self, ax: "Axes") -> None:
-        raise NotImplementedError
-
-
-class SearchDisplay(_Display):
+class SearchDisplay(Display):
     """The cross-validated loss over (alpha, beta), or along the bandwidth, with the optimum."""
 
     def __init__(
@@ -54,7 +30,7 @@ class SearchDisplay(_Display):
         self.path = path
 
     @classmethod
-    def from_estimator(cls, estimator: Inspectable, *, ax: "Axes | None" = None) -> Self:
+    def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
         """Plots a fitted estimator's search."""
         search = estimator._state().search
         return cls(search.names, search.params, search.score, search.surfaces, search.path).plot(ax)
@@ -71,7 +47,7 @@ class SearchDisplay(_Display):
         ax.plot(
             *point,
             "*",
-            color=_ACCENT,
+            color=ACCENT,
             markeredgecolor="white",
             markersize=16,
             label=values,
@@ -129,91 +105,6 @@ class SearchDisplay(_Display):
         if self.names[1] == "min_agree":
             ax.yaxis.set_major_locator(MaxNLocator(integer=True))
         ax.figure.colorbar(colours, ax=ax, label="cross-validated loss", extend="max")
-
-
-class HeldOutErrorDisplay(_Display):
-    """Each base model's held-out error beside the ensemble's."""
-
-    def __init__(self, errors: "pd.Series[float]") -> None:
-        self.errors = errors
-
-    @classmethod
-    def from_estimator(
-        cls, estimator: Inspectable, *, metric: str | None = None, ax: "Axes | None" = None
-    ) -> Self:
-        """Plots a column of `held_out_errors_`; by default the RMSE or the Brier score."""
-        table = estimator.held_out_errors_
-        if metric is not None and metric not in table:
-            raise ValueError(f"metric must be one of {list(table)}, got {metric!r}")
-        return cls(table[metric or table.columns[1]]).plot(ax)
-
-    def _draw(self, ax: "Axes") -> None:
-        values = np.asarray(self.errors, dtype=np.float64)
-        colours = [_MUTED] * (len(values) - 1) + [_ACCENT]
-        _bars(ax, list(self.errors.index), values, colours, [_number(value) for value in values])
-        ax.set_xlabel(f"held-out {self.errors.name}", parse_math=False)
-
-
-class NeighborsDisplay(_Display):
-    """The training rows behind one prediction, with their weights and targets."""
-
-    def __init__(self, index: Labels, weights: Floats, targets: Labels, title: str) -> None:
-        self.index = index
-        self.weights = weights
-        self.targets = targets
-        self.title = title
-
-    @classmethod
-    def from_estimator(
-        cls,
-        estimator: Any,
-        X: Table,
-        *,
-        query: int = 0,
-        n_neighbors: int = 10,
-        pred_X: Table | None = None,
-        ax: "Axes | None" = None,
-    ) -> Self:
-        """Explains the row of `X` at the position `query`."""
-        from sklearn.utils import _safe_indexing
-
-        row = [require_integer(query, "query", 0, np.shape(X)[0] - 1)]
-        X, pred_X = _safe_indexing(X, row), None if pred_X is None else _safe_indexing(pred_X, row)
-        found = estimator.explain(X, n_neighbors, pred_X=pred_X)
-        support = (
-            "no neighbour in reach"
-            if found.fallback[0]
-            else f"{found.effective_neighbors[0]:,.1f} effective neighbours"
-        )
-        title = f"Prediction {_number(estimator.predict(X, pred_X)[0])}, from {support}"
-        return cls(found.index[0], found.weights[0], found.targets[0], title).plot(ax)
-
-    def _draw(self, ax: "Axes") -> None:
-        _bars(
-            ax,
-            list(self.index),
-            self.weights,
-            _MUTED,
-            [f"y = {_number(target)}" for target in self.targets],
-        )
-        ax.set(xlabel="share of the weight", ylabel="training row")
-        ax.set_title(self.title, parse_math=False)
-
-
-def _bars(ax: "Axes", names: list[Any], lengths: Floats, colours: Any, notes: list[str]) -> None:
-    # Users' labels may hold dollar signs, which matplotlib would otherwise read as formulas.
-    bars = ax.barh(range(len(names)), lengths, color=colours)
-    ax.set_yticks(range(len(names)), [str(name) for name in names], parse_math=False)
-    ax.bar_label(bars, notes, padding=3, parse_math=False)
-    ax.margins(x=0.2)
-    ax.yaxis.set_inverted(True)
-    ax.spines[["top", "right"]].set_visible(False)
-
-
-def _number(value: Any) -> str:
-    if not isinstance(value, float):
-        return str(value)
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def _scale(axes: list[Floats]) -> str:

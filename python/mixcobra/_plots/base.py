@@ -1,0 +1,47 @@
+"""What the displays share: the figure, the colours, and how numbers are written."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+from .._data.arrays import Floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MUTED, ACCENT = "#9db4c8", "#d1495b"
+
+
+class Display:
+    """After `plot`, `ax_` and `figure_` hold the axes and the figure."""
+
+    def plot(self, ax: "Axes | None" = None) -> Self:
+        """Draws on `ax`, or on a new figure."""
+        if ax is None:
+            try:
+                import matplotlib.pyplot as plt
+            except ImportError as error:
+                raise ImportError("plots need matplotlib: install mixcobra's plot extra") from error
+            ax = plt.subplots(layout="constrained")[1]
+        self.ax_, self.figure_ = ax, ax.figure
+        self._draw(ax)
+        return self
+
+    def _draw(self, ax: "Axes") -> None:
+        raise NotImplementedError
+
+
+def draw_bars(
+    ax: "Axes", names: list[Any], lengths: Floats, colours: Any, notes: list[str]
+) -> None:
+    # Users' labels may hold dollar signs, which matplotlib would otherwise read as formulas.
+    bars = ax.barh(range(len(names)), lengths, color=colours)
+    ax.set_yticks(range(len(names)), [str(name) for name in names], parse_math=False)
+    ax.bar_label(bars, notes, padding=3, parse_math=False)
+    ax.margins(x=0.2)
+    ax.yaxis.set_inverted(True)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def number(value: Any) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
