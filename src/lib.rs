@@ -10,6 +10,7 @@ mod runtime;
 mod search;
 mod stack;
 mod tune;
+mod uncertainty;
 mod voters;
 
 pub use data::features::Features;

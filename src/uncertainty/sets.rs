@@ -1,0 +1,87 @@
+//! Prediction sets: the likeliest class, and every other whose probability passes a threshold.
+//!
+//! A row's score is minus the probability of its true class, as in the least ambiguous sets of
+//! Sadinle, Lei and Wasserman. The likeliest class is always in the set, so it gets the least
+//! score of all: the threshold then takes credit for the rows that it covers, and sets are smaller
+//! than if it were added afterwards.
+
+use ndarray::{Array2, ArrayView1, ArrayView2};
+use serde::{Deserialize, Serialize};
+
+use super::ranking::{Members, Ranking, require_levels};
+use crate::data::sample::Sample;
+use crate::runtime::error::{Error, Result, require_size, require_some};
+use crate::runtime::limits::require_moderate;
+use crate::runtime::memory::{TryVec, filled};
+use crate::runtime::stored;
+
+/// The score of the likeliest class: below minus any probability.
+const LIKELIEST: f64 = -2.0;
+/// Probabilities that differ by less than this share are tied, whatever their rounding.
+const TIE: f64 = 1e-9;
+
+/// The held-out scores of a classifier.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Sets {
+    overall: Ranking,
+    #[serde(with = "stored::list")]
+    by_class: Vec<Ranking>,
+}
+
+impl Sets {
+    /// `probabilities` are the held-out ones of the rows of `sample`.
+    pub(crate) fn fit(sample: Sample, probabilities: ArrayView2<f64>) -> Result<Self> {
+        let Some(codes) = sample.targets.codes() else {
+            return Err(Error::Unsupported("a regressor has intervals, not sets".into()));
+        };
+        require_some("the list of held-out rows", codes.len())?;
+        require_size("rows of probabilities", codes.len(), probabilities.nrows())?;
+        require_size("classes", sample.targets.outputs(), probabilities.ncols())?;
+        require_moderate(probabilities, "probabilities")?;
+        let scores = (probabilities.outer_iter().zip(codes))
+            .map(|(row, &class)| if class == likeliest(row) { LIKELIEST } else { -row[class] })
+            .try_vec()?;
+        let mut by_class = filled(Ranking::new(&[], &[], None)?, probabilities.ncols())?;
+        for rows in Members::of(codes)?.groups() {
+            let of = |all: &[f64]| rows.iter().map(|&row| all[row]).try_vec();
+            let groups = sample.groups.map(|all| rows.iter().map(|&row| all[row]).try_vec());
+            by_class[codes[rows[0]]] =
+                Ranking::new(&of(&scores)?, &of(sample.weights)?, groups.transpose()?.as_deref())?;
+        }
+        Ok(Self { overall: Ranking::new(&scores, sample.weights, sample.groups)?, by_class })
+    }
+
+    /// Rows by classes. With `per_class`, the coverage holds within each class. A class is in every
+    /// set where the held-out rows are too few to rule it out.
+    pub(crate) fn sets(
+        &self,
+        probabilities: ArrayView2<f64>,
+        coverage: f64,
+        per_class: bool,
+    ) -> Result<Array2<bool>> {
+        require_levels(&[coverage], "coverage")?;
+        require_size("classes", self.by_class.len(), probabilities.ncols())?;
+        let thresholds = (self.by_class.iter())
+            .map(|own| -if per_class { own } else { &self.overall }.ceiling(coverage) * (1.0 - TIE))
+            .try_vec()?;
+        let mut sets = filled(false, probabilities.len())?;
+        for (set, row) in sets.chunks_exact_mut(thresholds.len()).zip(probabilities.outer_iter()) {
+            for ((member, probability), threshold) in set.iter_mut().zip(row).zip(&thresholds) {
+                *member = probability >= threshold;
+            }
+            set[likeliest(row)] = true;
+        }
+        Ok(Array2::from_shape_vec(probabilities.dim(), sets).expect("it was sized from this shape"))
+    }
+
+    pub(crate) fn check(&self, _: usize, _: usize, classes: Option<usize>) -> Result<()> {
+        require_some("the list of classes", self.by_class.len())?;
+        require_size("classes of the sets", classes.unwrap_or(0), self.by_class.len())?;
+        self.by_class.iter().chain([&self.overall]).try_for_each(Ranking::check)
+    }
+}
+
+/// The first of the likeliest classes, which is the one that is predicted.
+fn likeliest(row: ArrayView1<f64>) -> usize {
+    (1..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best })
+}
