@@ -1,4 +1,4 @@
-//! Kernel-weighted ridge regression around each query: the local part of local stacking.
+//! Kernel-weighted ridge regression around a point.
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 
@@ -7,6 +7,7 @@ use crate::runtime::error::{Result, require_positive, require_size};
 use crate::runtime::limits::{self, require_moderate, require_within};
 use crate::runtime::memory::{Grow, TryVec};
 use crate::runtime::simd::*;
+use crate::stack::numbers::inner;
 use crate::voters::Walk;
 use crate::voters::ballot::{Ballot, Candidate};
 use crate::{Control, Features, Kernel, Validation, Voters};
@@ -15,7 +16,7 @@ use crate::{Control, Features, Kernel, Validation, Voters};
 const BATCH: usize = 48;
 const MAX_TERMS: usize = 4096;
 
-/// Regresses the voters' targets on `design`, centred at the query, and keeps the intercept.
+/// Regresses the voters' targets on `design`, centred at the query.
 /// Every coefficient is penalised, so a heavy penalty gives 0.
 pub(crate) struct LocalRidge<'a> {
     /// One row for each voter.
@@ -47,8 +48,22 @@ impl<'a> LocalRidge<'a> {
         Ok(Self { design, candidates, penalties })
     }
 
-    /// Queries by candidates and penalties. `centers` are the queries' own rows of the design.
+    /// The intercepts alone.
     pub(crate) fn predict(
+        &self,
+        voters: &Voters,
+        queries: Features,
+        centers: ArrayView2<f64>,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        let terms = self.design.ncols() + 1;
+        let all = self.solve(voters, queries, centers, control)?;
+        Ok(all.slice(ndarray::s![.., terms - 1..;terms]).to_owned())
+    }
+
+    /// For each query, candidate and penalty, the slopes and then the intercept. `centers` are the
+    /// queries' own rows of the design.
+    pub(crate) fn solve(
         &self,
         voters: &Voters,
         queries: Features,
@@ -61,7 +76,7 @@ impl<'a> LocalRidge<'a> {
         require_moderate(centers, "the queries' design")?;
         voters.map_queries(
             queries,
-            self.outputs(),
+            self.outputs() * (self.design.ncols() + 1),
             control,
             |ballot, query, scratch: &mut Scratch, out| {
                 self.fit(control.level, voters, ballot, centers.row(query), scratch, out)
@@ -69,7 +84,7 @@ impl<'a> LocalRidge<'a> {
         )
     }
 
-    /// The same for each scored row, from the rows that may vote for it.
+    /// The intercepts for each scored row, from the rows that may vote for it.
     pub(crate) fn held_out(
         &self,
         validation: &Validation,
@@ -157,16 +172,24 @@ impl<'a> LocalRidge<'a> {
         let solutions = grams
             .chunks_exact(step * step)
             .flat_map(|gram| self.penalties.iter().map(move |&penalty| (gram, penalty)));
-        for (out, (gram, penalty)) in out.iter_mut().zip(solutions) {
-            factor.refill(gram.iter().copied())?;
-            *out = last_coefficient(factor, step, count - 1, penalty);
+        let kept = (out.len() / self.outputs().max(1)).max(1);
+        for (out, (gram, penalty)) in out.chunks_exact_mut(kept).zip(solutions) {
+            factor.refill(gram[..(count - 1) * step].iter().copied())?;
+            last_coefficients(factor, step, count - 1, penalty, out);
         }
         Ok(())
     }
 }
 
-/// Eliminates all unknowns but the last from the upper triangle of `[G + penalty I | right side]`.
-fn last_coefficient(system: &mut [f64], step: usize, unknowns: usize, penalty: f64) -> f64 {
+/// Solves the upper triangle of `[G + penalty I | right side]` for as many of the last unknowns
+/// as `out` holds.
+fn last_coefficients(
+    system: &mut [f64],
+    step: usize,
+    unknowns: usize,
+    penalty: f64,
+    out: &mut [f64],
+) {
     // No true pivot is below the penalty; a computed one can be, by rounding.
     let pivot = |diagonal: f64| diagonal.max(0.0) + penalty;
     for first in 0..unknowns - 1 {
@@ -180,7 +203,11 @@ fn last_coefficient(system: &mut [f64], step: usize, unknowns: usize, penalty: f
                 .for_each(|(entry, above)| *entry -= multiple * above);
         }
     }
-    let last = &system[(unknowns - 1) * step..];
-    let coefficient = last[unknowns] / pivot(last[unknowns - 1]);
-    if coefficient.is_finite() { coefficient } else { 0.0 }
+    let skipped = unknowns - out.len();
+    for row in (skipped..unknowns).rev() {
+        let line = &system[row * step..];
+        let known = inner(&line[row + 1..unknowns], &out[row + 1 - skipped..]);
+        let coefficient = (line[unknowns] - known) / pivot(line[row]);
+        out[row - skipped] = if coefficient.is_finite() { coefficient } else { 0.0 };
+    }
 }

@@ -1,0 +1,109 @@
+//! Cuts a large table into overlapping cells, each small enough for an exact solution.
+//!
+//! A complete binary tree halves the rows across their widest direction. A cell answers the
+//! queries that fall into it, from its own rows and from those that lie just beyond its walls.
+
+use ndarray::{Array2, ArrayView2};
+
+use crate::runtime::control::Control;
+use crate::runtime::error::Result;
+use crate::runtime::memory::{TryVec, into_matrix, zeros};
+use crate::stack::numbers::{add_scaled, inner, mean};
+
+/// A cell has at least this many rows for each that lies within its walls.
+const OVERLAP: f64 = 2.0;
+/// Rows that the widest direction is estimated from, and the power iterations for it.
+const PROBES: usize = 256;
+const ITERATIONS: usize = 6;
+
+pub(super) struct Partition {
+    /// The walls, level by level: a unit normal, and then its threshold.
+    pub(super) walls: Array2<f64>,
+    /// The rows of each cell, equally many.
+    pub(super) cells: Vec<Vec<usize>>,
+}
+
+/// A row, and the sum of its squared distances beyond a node's walls.
+#[derive(Clone, Copy)]
+struct Member {
+    row: usize,
+    outside: f64,
+}
+
+/// Makes cells of at most `size` of the `points`.
+pub(super) fn partition(
+    points: ArrayView2<f64>,
+    size: usize,
+    control: &Control,
+) -> Result<Partition> {
+    let (count, width) = points.dim();
+    let flat = points.as_slice().expect("the points are stored row by row");
+    let point = |member: &Member| &flat[member.row * width..][..width];
+    let mut nodes = vec![(0..count).map(|row| Member { row, outside: 0.0 }).try_vec()?];
+    let mut walls = Vec::new();
+    while nodes[0].len() > size {
+        let inside = count as f64 / (2 * nodes.len()) as f64;
+        let kept = ((OVERLAP * inside) as usize).clamp(size, nodes[0].len());
+        let halves = control.map(nodes.len(), |node| {
+            let members = &nodes[node];
+            // The members are ordered so that those inside come first.
+            let core = &members[..((2.0 * inside) as usize).clamp(1, members.len())];
+            let mut wall =
+                widest(&core.iter().step_by(core.len().div_ceil(PROBES)).map(point).try_vec()?)?;
+            let heights = members.iter().map(|member| inner(&wall, point(member))).try_vec()?;
+            let mut middle = heights[..core.len()].iter().copied().try_vec()?;
+            // Just off the median, so that no row's side depends on rounding.
+            let threshold = *middle.select_nth_unstable_by(core.len() / 2, f64::total_cmp).1 + 1e-6;
+            let half = |sign: f64| -> Result<Vec<Member>> {
+                let beyond = members.iter().zip(&heights).map(|(member, height)| Member {
+                    outside: member.outside + (sign * (height - threshold)).max(0.0).powi(2),
+                    ..*member
+                });
+                let mut half = beyond.try_vec()?;
+                half.sort_unstable_by_key(|member| ((member.outside as f32).to_bits(), member.row));
+                half[..kept].iter().copied().try_vec()
+            };
+            wall.push(threshold);
+            Ok((wall, [half(1.0)?, half(-1.0)?]))
+        })?;
+        nodes.clear();
+        for (wall, halves) in halves {
+            walls.extend(wall);
+            nodes.extend(halves);
+        }
+    }
+    let cells = nodes.iter().map(|members| members.iter().map(|member| member.row).try_vec());
+    Ok(Partition {
+        walls: into_matrix(walls, nodes.len() - 1, width + 1),
+        cells: cells.collect::<Result<_>>()?,
+    })
+}
+
+/// The cell that `point` falls into.
+pub(super) fn locate(walls: &Array2<f64>, point: &[f64]) -> usize {
+    let (flat, width) = (walls.as_slice().expect("walls are stored row by row"), point.len());
+    let mut node = 0;
+    while node < walls.nrows() {
+        let wall = &flat[node * (width + 1)..];
+        node = 2 * node + 1 + usize::from(inner(wall, point) > wall[width]);
+    }
+    node - walls.nrows()
+}
+
+/// Roughly the first principal direction.
+fn widest(points: &[&[f64]]) -> Result<Vec<f64>> {
+    let width = points[0].len();
+    let center = (0..width).map(|axis| mean(points.iter().map(|point| point[axis]))).try_vec()?;
+    let mut direction = (0..width).map(|axis| 1.0 / (1.0 + axis as f64).sqrt()).try_vec()?;
+    for _ in 0..ITERATIONS {
+        let (mut next, level) = (zeros(width)?, inner(&direction, &center));
+        points
+            .iter()
+            .for_each(|point| add_scaled(&mut next, inner(&direction, point) - level, point));
+        let length = inner(&next, &next).sqrt();
+        if length > 1e-9 {
+            direction = next.iter().map(|value| value / length).try_vec()?;
+        }
+    }
+    Ok(direction)
+}

@@ -1,0 +1,104 @@
+//! What the expert regresses: one-hot classes, or a target both warped and as it is.
+//!
+//! A target is first mapped to `u` in [0, 1]. The warp `ln(1 + (e^w - 1) u) / w` then runs from a
+//! logarithm (`w` large) through the identity to a mirrored logarithm.
+
+use serde::{Deserialize, Serialize};
+
+use crate::data::targets::Targets;
+use crate::runtime::error::{Result, require};
+use crate::runtime::memory::TryVec;
+use crate::stack::numbers::{quantile, require_learned, sorted};
+
+/// At this warp the ends of the range are stretched 400 times apart.
+pub(super) const MAX_WARP: f64 = 6.0;
+/// The share of targets at either end that may be gross errors.
+const TAIL: f64 = 0.04;
+/// A target this many times the bulk's range beyond the bulk teaches the expert nothing.
+const FENCE: f64 = 6.0;
+/// How far beyond the targets' range, as a share of it, a prediction may go.
+const MARGIN: f64 = 0.25;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Response {
+    Classes(usize),
+    Values { low: f64, range: f64, warp: f64 },
+}
+
+impl Response {
+    /// The unwarped response, and those of `rows` that it accepts.
+    pub(super) fn survey(targets: &Targets, rows: &[usize]) -> Result<(Self, Vec<usize>)> {
+        let Some(values) = targets.values() else {
+            return Ok((Self::Classes(targets.outputs()), rows.iter().copied().try_vec()?));
+        };
+        let mut kept = sorted(rows.iter().map(|&row| values[row]))?;
+        let tail = TAIL.max(1.0 / kept.len() as f64).min(0.1);
+        let (low, high) = (quantile(&kept, tail), quantile(&kept, 1.0 - tail));
+        let reach = if high > low { FENCE * (high - low) } else { f64::INFINITY };
+        let inside = |value: f64| (low - reach..=high + reach).contains(&value);
+        kept.retain(|&value| inside(value));
+        let range = (kept[kept.len() - 1] - kept[0]).max(f64::MIN_POSITIVE);
+        let rows = rows.iter().copied().filter(|&row| inside(values[row])).try_vec()?;
+        Ok((Self::Values { low: kept[0], range, warp: 0.0 }, rows))
+    }
+
+    pub(super) fn warped(self, warp: f64) -> Self {
+        match self {
+            Self::Values { low, range, .. } => Self::Values { low, range, warp },
+            classes => classes,
+        }
+    }
+
+    pub(super) fn outputs(self) -> usize {
+        match self {
+            Self::Classes(count) => count,
+            Self::Values { .. } => 2,
+        }
+    }
+
+    pub(super) fn encode(self, targets: &Targets, row: usize, output: usize) -> f64 {
+        match self {
+            Self::Classes(_) => f64::from(targets.class(row) == output),
+            Self::Values { low, range, warp } => {
+                let share = (targets.value(row) - low) / range;
+                if output == 0 && warp.abs() > 1e-9 {
+                    (warp.exp_m1() * share).ln_1p() / warp
+                } else {
+                    share
+                }
+            }
+        }
+    }
+
+    /// The logarithm of the warp's slope at a row's target.
+    pub(super) fn log_slope(self, targets: &Targets, row: usize) -> f64 {
+        match self {
+            Self::Values { warp, .. } if warp.abs() > 1e-9 => {
+                (warp.exp_m1() / warp).ln() - warp * self.encode(targets, row, 0)
+            }
+            _ => 0.0,
+        }
+    }
+
+    /// Turns predicted outputs into the targets' units.
+    pub(super) fn decode(self, outputs: &mut [f64]) {
+        let Self::Values { low, range, warp } = self else { return };
+        if warp.abs() > 1e-9 {
+            outputs[0] = (warp * outputs[0].clamp(-1.0, 2.0)).exp_m1() / warp.exp_m1();
+        }
+        outputs
+            .iter_mut()
+            .for_each(|share| *share = low + range * share.clamp(-MARGIN, 1.0 + MARGIN));
+    }
+
+    pub(super) fn check(self, classes: Option<usize>) -> Result<()> {
+        let fits = match self {
+            Self::Classes(count) => classes == Some(count),
+            Self::Values { low, range, warp } => {
+                require_learned(&[low, range], "the expert's range")?;
+                classes.is_none() && warp.abs() <= MAX_WARP
+            }
+        };
+        require(fits, "the expert's outputs", "those of the model", self.outputs() as f64)
+    }
+}

@@ -1,0 +1,104 @@
+//! Improves the global stack for a loss that is only a black box, by a pattern search.
+//!
+//! Each step asks the loss once about a move either way in each direction, and about all of the
+//! previous step's good moves together. A direction's stride grows while it pays.
+
+use super::{Global, Term};
+use crate::formula::criterion::Criterion;
+use crate::runtime::error::Result;
+use crate::runtime::memory::{Grow, TryVec, filled};
+use crate::stack::numbers::{add_scaled, inner, largest, quantile, sorted};
+use crate::stack::panel::Panel;
+
+const STEPS: usize = 8;
+/// With more classes than this the offsets stay as they are, so that the cost stays linear.
+const MAX_OFFSETS: usize = 8;
+
+#[derive(Clone, Copy)]
+enum Direction {
+    /// Towards one term alone.
+    Towards(usize),
+    /// All weights in proportion.
+    Scale,
+    Offset(usize),
+}
+
+pub(in crate::stack) fn polish(
+    start: &Global,
+    panel: &Panel,
+    criterion: Criterion,
+) -> Result<Global> {
+    let (features, width, places) = (start.all_features(panel)?, start.width(), panel.everyone()?);
+    let (outputs, classifying) = (start.offsets.len(), panel.link.classes().is_some());
+    let mut directions = (0..start.terms.len())
+        .filter(|&term| !(classifying && matches!(start.terms[term], Term::Value(_))))
+        .map(Direction::Towards)
+        .chain([Direction::Scale])
+        .try_vec()?;
+    if outputs <= MAX_OFFSETS {
+        (0..outputs).try_for_each(|output| directions.try_push(Direction::Offset(output)))?;
+    }
+    let unit = if classifying {
+        1.0
+    } else {
+        let residual = |place| {
+            start.offsets[0] + inner(&start.weights, &features[place * width..])
+                - panel.value(place)
+        };
+        quantile(&sorted(places.iter().map(|&place| residual(place).abs()))?, 0.5)
+    };
+    let shift = |global: &mut Global, direction: Direction, stride: f64| match direction {
+        Direction::Towards(term) if start.terms[term] == Term::Disagreement => {
+            global.weights[term] += stride
+        }
+        Direction::Towards(term) => {
+            let total: f64 = global.weights.iter().map(|weight| weight.abs()).sum();
+            let share = (0.5 * stride).clamp(-global.weights[term] / total.max(1e-9), 1.0);
+            global.weights.iter_mut().for_each(|weight| *weight *= 1.0 - share);
+            global.weights[term] += share * total;
+        }
+        Direction::Scale => global
+            .weights
+            .iter_mut()
+            .for_each(|weight| *weight *= (0.5 * unit.min(1.0) * stride).exp()),
+        Direction::Offset(output) => add_scaled(&mut global.offsets[output..], stride, &[unit]),
+    };
+
+    let (mut best, mut joint, mut strides) =
+        (start.clone(), start.clone(), filled(0.4, directions.len())?);
+    for _ in 0..STEPS {
+        let mut trials = vec![best.clone(), joint];
+        for (&direction, &stride) in directions.iter().zip(&strides) {
+            for stride in [stride, -stride] {
+                let mut trial = best.clone();
+                shift(&mut trial, direction, stride);
+                trials.try_push(trial)?;
+            }
+        }
+        let verdicts = panel.judge(criterion, &places, trials.len(), |place, trial, out| {
+            trials[trial].scores(&features[place * width..][..width], out)
+        })?;
+        // A move must gain more than rounding could.
+        let gain = |verdict: f64| {
+            if verdict < verdicts[0] - 1e-9 * verdicts[0].abs() {
+                verdicts[0] - verdict
+            } else {
+                0.0
+            }
+        };
+        let gains = verdicts.iter().map(|&verdict| gain(verdict)).try_vec()?;
+        joint = best;
+        for ((&direction, stride), gains) in
+            directions.iter().zip(&mut strides).zip(gains[2..].chunks(2))
+        {
+            if gains[0].max(gains[1]) > 0.0 {
+                shift(&mut joint, direction, if gains[0] >= gains[1] { *stride } else { -*stride });
+                *stride = (*stride * 1.5).min(2.0);
+            } else {
+                *stride *= 0.5;
+            }
+        }
+        best = trials.swap_remove(largest(&gains, 1)?[0]);
+    }
+    Ok(best)
+}

@@ -1,0 +1,214 @@
+//! The learned metric: where a row of inputs lies.
+//!
+//! Each column is *bent* part of the way towards its ranks, which tames long tails; *stretched* by
+//! its own factor; and the columns are then *sheared* into each other, so that a direction that
+//! matters need not be an axis: `z = (I + shear)' (stretch * bent(x))`.
+
+use ndarray::{Array2, ArrayView1, ArrayView2};
+use serde::{Deserialize, Serialize};
+
+use super::numbers::{add_scaled, largest, mean, quantile, require_learned, sorted, variance};
+use super::rounds::drawn;
+use crate::data::sample::Sample;
+use crate::runtime::error::{Result, require, require_finite, require_size};
+use crate::runtime::memory::{TryVec, filled, zero_matrix, zeros};
+use crate::runtime::stored;
+
+/// Wider tables keep their most relevant columns, since a few thousand rows cannot teach more.
+const MAX_COLUMNS: usize = 96;
+/// Quantiles that a column's ranks are interpolated between.
+const KNOTS: usize = 17;
+/// Rows that quantiles and relevance are estimated from.
+const SURVEYED: usize = 2000;
+/// As far as [`Scaling`](crate::Scaling) lets a value lie from the centre.
+const FARTHEST: f64 = 1e10;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Metric {
+    pub(super) axes: Axes,
+    /// Square, or empty for none.
+    #[serde(with = "stored::matrix")]
+    pub(super) shear: Array2<f64>,
+    /// Columns by knots: the quantiles, and their ranks in the column's own spread.
+    #[serde(with = "stored::matrix")]
+    pub(super) knots: Array2<f64>,
+    #[serde(with = "stored::matrix")]
+    pub(super) ranks: Array2<f64>,
+}
+
+/// One entry for each column that is used.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Axes {
+    #[serde(with = "stored::list")]
+    pub(super) columns: Vec<usize>,
+    #[serde(with = "stored::floats")]
+    pub(super) centers: Vec<f64>,
+    #[serde(with = "stored::floats")]
+    pub(super) spreads: Vec<f64>,
+    /// From 0 for the values to 1 for the ranks.
+    #[serde(with = "stored::floats")]
+    pub(super) bends: Vec<f64>,
+    #[serde(with = "stored::floats")]
+    pub(super) stretches: Vec<f64>,
+}
+
+impl Metric {
+    /// Standardises the given columns, and nothing else.
+    pub(super) fn plain(columns: Vec<usize>, centers: Vec<f64>, spreads: Vec<f64>) -> Result<Self> {
+        let width = columns.len();
+        let (bends, stretches) = (zeros(width)?, filled(1.0, width)?);
+        Ok(Self {
+            axes: Axes { columns, centers, spreads, bends, stretches },
+            shear: zero_matrix(0, 0)?,
+            knots: zero_matrix(width, 1)?,
+            ranks: zero_matrix(width, 1)?,
+        })
+    }
+
+    /// The metric that learning starts from. Only the `teachers`' targets are looked at.
+    pub(super) fn survey(sample: &Sample, counted: &[usize], teachers: &[usize]) -> Result<Self> {
+        let Some(inputs) = sample.rows.inputs else { return Self::plain(vec![], vec![], vec![]) };
+        let varies = |&column: &usize| {
+            counted.iter().any(|&row| inputs[[row, column]] != inputs[[counted[0], column]])
+        };
+        let mut columns = (0..inputs.ncols()).filter(varies).try_vec()?;
+        if columns.len() > MAX_COLUMNS {
+            let rows = drawn(teachers.iter().copied(), SURVEYED, sample.seed)?;
+            let scores = columns.iter().map(|&column| relevance(sample, inputs, column, &rows));
+            let kept = largest(&scores.collect::<Result<Vec<_>>>()?, MAX_COLUMNS)?;
+            columns = kept.iter().map(|&place| columns[place]).try_vec()?;
+        }
+        let rows = drawn(counted.iter().copied(), SURVEYED, sample.seed)?;
+        let width = columns.len();
+        let mut metric = Self::plain(columns, zeros(width)?, filled(1.0, width)?)?;
+        (metric.knots, metric.ranks) = (zero_matrix(width, KNOTS)?, zero_matrix(width, KNOTS)?);
+        for axis in 0..width {
+            let mut values =
+                sorted(rows.iter().map(|&row| inputs[[row, metric.axes.columns[axis]]]))?;
+            metric.axes.centers[axis] = quantile(&values, 0.5);
+            values.iter_mut().for_each(|value| *value = metric.standardised(axis, *value));
+            for knot in 0..KNOTS {
+                let at = quantile(&values, knot as f64 / (KNOTS - 1) as f64);
+                metric.knots[[axis, knot]] = at;
+                metric.ranks[[axis, knot]] = (values.partition_point(|&value| value < at)
+                    + values.partition_point(|&value| value <= at))
+                    as f64;
+            }
+            let ranked = variance(values.iter().map(|&value| metric.rank(axis, value)));
+            let factor = (variance(values.iter().copied()) / ranked.max(1e-12)).sqrt();
+            let middle = metric.rank(axis, 0.0);
+            metric.ranks.row_mut(axis).mapv_inplace(|rank| (rank - middle) * factor);
+        }
+        Ok(metric)
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.axes.columns.len()
+    }
+
+    pub(super) fn standardised(&self, axis: usize, value: f64) -> f64 {
+        standardised(value, self.axes.centers[axis], self.axes.spreads[axis])
+    }
+
+    pub(super) fn rank(&self, axis: usize, value: f64) -> f64 {
+        let (knots, ranks) = (self.knots.row(axis), self.ranks.row(axis));
+        match knots.iter().filter(|&&knot| knot <= value).count() {
+            0 => ranks[0],
+            above if above == knots.len() => ranks[above - 1],
+            above => {
+                let share = (value - knots[above - 1]) / (knots[above] - knots[above - 1]);
+                ranks[above - 1] + share * (ranks[above] - ranks[above - 1])
+            }
+        }
+    }
+
+    /// Fills `out`, of [`Metric::width`] numbers, with the row's place.
+    pub(super) fn place(&self, row: ArrayView1<f64>, out: &mut [f64]) {
+        let Axes { columns, bends, stretches, .. } = &self.axes;
+        let shear = self.shear.as_slice().expect("the shear is stored row by row");
+        out.fill(0.0);
+        for (axis, &column) in columns.iter().enumerate() {
+            let value = self.standardised(axis, row[column]);
+            let bent = value + bends[axis] * (self.rank(axis, value) - value);
+            out[axis] += stretches[axis] * bent;
+            if !shear.is_empty() {
+                add_scaled(out, stretches[axis] * bent, &shear[axis * columns.len()..]);
+            }
+        }
+    }
+
+    /// How far a unit step along each axis moves a row.
+    pub(super) fn reaches(&self) -> impl Iterator<Item = f64> {
+        self.axes.stretches.iter().enumerate().map(|(axis, stretch)| match self.shear.is_empty() {
+            true => *stretch,
+            false => {
+                let line = self.shear.row(axis);
+                stretch * (1.0 + 2.0 * line[axis] + line.dot(&line)).max(0.0).sqrt()
+            }
+        })
+    }
+
+    pub(super) fn check(&self, inputs: usize) -> Result<()> {
+        let (Axes { columns, centers, spreads, bends, stretches }, width) =
+            (&self.axes, self.width());
+        let last = columns.iter().copied().max();
+        require(
+            last.is_none_or(|last| last < inputs) && width <= inputs,
+            "the metric's columns",
+            "among the inputs",
+            width as f64,
+        )?;
+        for list in [centers, spreads, bends, stretches] {
+            require_size("the metric's axes", width, list.len())?;
+            require_finite(list, "the metric")?;
+        }
+        let side = if self.shear.is_empty() { 0 } else { width };
+        require(self.shear.dim() == (side, side), "the metric's shear", "square", side as f64)?;
+        let shape = (width, self.knots.ncols().max(1));
+        let rising = self.knots.dim() == shape
+            && self.knots.outer_iter().all(|knots| knots.iter().is_sorted());
+        require(
+            rising && self.ranks.dim() == shape,
+            "the metric's knots",
+            "one rising row a column",
+            width as f64,
+        )?;
+        require_learned(bends.iter().chain(stretches), "the metric")?;
+        [&self.shear, &self.knots, &self.ranks]
+            .into_iter()
+            .try_for_each(|part| require_learned(part, "the metric"))
+    }
+}
+
+/// A spread of 0 marks a constant.
+pub(super) fn standardised(value: f64, center: f64, spread: f64) -> f64 {
+    if spread > 0.0 { ((value - center) / spread).clamp(-FARTHEST, FARTHEST) } else { 0.0 }
+}
+
+/// The variance of the targets' means between eighths of a column.
+fn relevance(
+    sample: &Sample,
+    inputs: ArrayView2<f64>,
+    column: usize,
+    rows: &[usize],
+) -> Result<f64> {
+    const BINS: usize = 8;
+    let values = sorted(rows.iter().map(|&row| inputs[[row, column]]))?;
+    let targets = sample.targets;
+    let center = mean(rows.iter().map(|&row| targets.value(row)));
+    let (mut sums, mut counts) = (zero_matrix(BINS, targets.outputs())?, [0.0; BINS]);
+    for &row in rows {
+        let at = inputs[[row, column]];
+        let twice = values.partition_point(|&value| value < at)
+            + values.partition_point(|&value| value <= at);
+        let bin = twice * BINS / (2 * rows.len());
+        counts[bin] += 1.0;
+        sums[[bin, targets.class(row)]] +=
+            if targets.are_classes() { 1.0 } else { targets.value(row) - center };
+    }
+    Ok(sums
+        .outer_iter()
+        .zip(counts)
+        .map(|(sums, count)| sums.dot(&sums) / f64::max(count, 1.0))
+        .sum())
+}

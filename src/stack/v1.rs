@@ -1,0 +1,152 @@
+//! A stack stored in format 1, as a setting of today's: a plain metric, no expert, and the local
+//! ridge solved at each query from the stored rows.
+
+use ndarray::{Array2, s};
+
+use super::Stack;
+use super::global::{Global, Term};
+use super::local::frame::{Frame, Site};
+use super::local::rows::Rows;
+use super::local::{Local, Mix, Solutions};
+use super::metric::Metric;
+use super::numbers::inner;
+use super::panel::Link;
+use super::predict::Members;
+use crate::data::features::Table;
+use crate::data::sample::HeldOut;
+use crate::data::weights::relative_weights;
+use crate::runtime::error::{Error, Result, require, require_size, require_some};
+use crate::runtime::memory::{TryVec, copied_matrix, into_matrix, zero_matrix};
+use crate::{Candidate, Control, Folds, Scaling};
+
+/// The rows that format 1 scored at most.
+const HELD_OUT_ROWS: usize = 5000;
+
+/// The pickled attributes of these names.
+pub(crate) struct V1 {
+    pub(crate) input_scaling: Scaling,
+    pub(crate) prediction_scaling: Scaling,
+    /// `X_l_norm_` and `Y_l_norm_`.
+    pub(crate) voters: Table,
+    pub(crate) targets: Vec<f64>,
+    pub(crate) weights: Option<Vec<f64>>,
+    pub(crate) prediction_design: Array2<f64>,
+    pub(crate) local_columns: Vec<usize>,
+    pub(crate) input_scale: f64,
+    pub(crate) stack_offset: f64,
+    pub(crate) candidates: Array2<f64>,
+    pub(crate) column_weights: Vec<f64>,
+}
+
+impl Stack {
+    pub(crate) fn from_v1(parts: V1) -> Result<Self> {
+        let V1 { input_scaling, prediction_scaling, voters, targets, prediction_design, .. } =
+            parts;
+        let (count, inputs, models) =
+            (targets.len(), voters.view().input_width(), voters.predictions.ncols());
+        voters.view().check()?;
+        require_some("the list of models", models)?;
+        require_size("rows of predictions", count, voters.view().len())?;
+        input_scaling.check(inputs)?;
+        prediction_scaling.check(models)?;
+        require_size("column weights", inputs, parts.column_weights.len())?;
+        require(
+            prediction_design.dim() == (models, models + 1),
+            "the prediction design",
+            "models by models + 1",
+            models as f64,
+        )?;
+
+        // The stored spreads were divided by the column weights, which become the stretches.
+        let weights = &parts.column_weights;
+        let spreads =
+            input_scaling.spread.iter().zip(weights).map(|(spread, weight)| spread * weight);
+        let mut metric =
+            Metric::plain((0..inputs).try_vec()?, input_scaling.center, spreads.try_vec()?)?;
+        metric.axes.stretches =
+            weights.iter().map(|weight| weight * input_scaling.factor).try_vec()?;
+        let factor = prediction_scaling.factor;
+        require(factor > 0.0, "the factor of the predictions", "positive", factor)?;
+        let link = Link::Values {
+            center: prediction_scaling.center[0],
+            spread: prediction_scaling.spread[0],
+        };
+
+        let mut directions = copied_matrix(prediction_design.t())?;
+        directions *= factor;
+        let mut guesses = zero_matrix(models, models)?;
+        guesses.diag_mut().fill(factor);
+        let global = Global {
+            mixture: Vec::new(),
+            terms: (0..models).map(Term::Value).try_vec()?,
+            weights: directions.row(models).iter().copied().try_vec()?,
+            offsets: vec![parts.stack_offset],
+        };
+        let frame = Frame {
+            zoom: 1.0,
+            guesses,
+            directions,
+            axes: parts.local_columns,
+            input_scale: parts.input_scale,
+        };
+        frame.check(inputs, models)?;
+
+        let (mut design, mut residuals, mut site) =
+            (zero_matrix(count, frame.design_width())?, targets, Site::default());
+        for (row, (mut design, residual)) in design.outer_iter_mut().zip(&mut residuals).enumerate()
+        {
+            let place =
+                voters.inputs.iter().flat_map(|inputs| inputs.row(row)).copied().try_vec()?;
+            let line = voters.predictions.row(row).iter().map(|value| value / factor).try_vec()?;
+            frame.locate(&place, &line, &mut site)?;
+            design.assign(&ndarray::aview1(&site.design));
+            *residual =
+                link.standardised(*residual) - inner(&global.weights, &line) - parts.stack_offset;
+        }
+        let rows = Rows::new(
+            voters,
+            design,
+            residuals,
+            &relative_weights(parts.weights.as_deref(), count)?,
+            |_| 1.0,
+        )?;
+        let local =
+            Local { frame, mix: mix(&parts.candidates)?, solutions: Solutions::AtQuery(rows) };
+        let stack =
+            Self { members: Members { link, inputs, models, metric, expert: None }, global, local };
+        stack.check(inputs, models, None).map(|()| stack)
+    }
+
+    /// Held-out predictions for the stored rows, of a stack that has them.
+    pub(crate) fn v1_held_out(&self, folds: &Folds, control: &Control) -> Result<HeldOut> {
+        let Solutions::AtQuery(rows) = &self.local.solutions else {
+            return Err(Error::Unsupported("this stack keeps no rows to score".into()));
+        };
+        let corrections = rows.held_out(&self.local.mix, folds, HELD_OUT_ROWS, control)?;
+        let stacked = rows.design().slice_move(s![.., self.local.frame.directions.nrows() - 1]);
+        let scores = corrections
+            .iter()
+            .map(|&(row, correction)| self.global.offsets[0] + stacked[row] + correction);
+        let mut predicted = scores.try_vec()?;
+        predicted.chunks_mut(1).for_each(|score| self.members.link.predict(score));
+        let rows = corrections.iter().map(|&(row, _)| row).try_vec()?;
+        Ok(HeldOut { predicted: into_matrix(predicted, rows.len(), 1), rows })
+    }
+}
+
+/// From rows of alpha, beta, penalty and weight, kernel by kernel.
+fn mix(candidates: &Array2<f64>) -> Result<Mix> {
+    require_size("columns of candidates", 4, candidates.ncols())?;
+    if candidates.nrows() == 0 {
+        let kernels = vec![Candidate { alpha: 0.5, beta: 0.0 }];
+        return Ok(Mix { kernels, penalties: vec![1.0], weights: vec![0.0] });
+    }
+    let kernels =
+        candidates.outer_iter().map(|row| Candidate { alpha: row[0], beta: row[1] }).try_vec()?;
+    let each = kernels.iter().take_while(|&&kernel| kernel == kernels[0]).count().max(1);
+    Ok(Mix {
+        kernels: kernels.into_iter().step_by(each).try_vec()?,
+        penalties: candidates.column(2).iter().take(each).copied().try_vec()?,
+        weights: candidates.column(3).iter().copied().try_vec()?,
+    })
+}
