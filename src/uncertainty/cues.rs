@@ -54,6 +54,8 @@ struct Voice {
 #[derive(Default)]
 pub(super) struct Reading {
     pub(super) cues: Vec<f64>,
+    /// The first cue.
+    pub(super) consensus: f64,
     /// How far the row is beyond the held-out ones, in distance and in disagreement.
     pub(super) beyond: f64,
     scratch: novelty::Scratch,
@@ -102,7 +104,7 @@ impl Cues {
         related: impl Fn(usize) -> bool,
         reading: &mut Reading,
     ) -> Result<()> {
-        let Reading { cues, beyond, scratch } = reading;
+        let Reading { cues, beyond, scratch, .. } = reading;
         let remoteness = self.novelty.measure(level, compared(rows).row(row), related, scratch)?;
         let predictions = rows.predictions.row(row);
         let consensus = self.consensus(predictions);
@@ -116,6 +118,7 @@ impl Cues {
         }
         let quarrel = (disagreement - self.discord).max(0.0);
         *beyond = (self.novelty.beyond(remoteness) + quarrel * quarrel).sqrt();
+        reading.consensus = cues[0];
         Ok(())
     }
 

@@ -1,9 +1,12 @@
 //! Grows one regression tree on binned cues.
 //!
 //! A split is the one that most lowers the squared error of the residuals' sizes and, with less
-//! say, of the residuals themselves. It is sought among a random part of the cues.
+//! say, of the residuals themselves. The root looks at every cue, so that every tree finds a
+//! plain cause of noise among many idle columns; later splits look at a random third. A child departs
+//! from its parent the less, the fewer rows the parent has (the hierarchical shrinkage of Agarwal and
+//! others), so deep splits add little noise to what the first ones found.
 
-use std::ops::{Add, Sub};
+use std::ops::{Add, Range, Sub};
 
 use ndarray::ArrayView2;
 use rand_mt::Mt;
@@ -13,11 +16,17 @@ use crate::runtime::control::Control;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, copied};
 
-/// Bins for a cue: fine enough to set apart a thirtieth of the rows.
-const BINS: usize = 32;
+/// Bins for a cue. A noisy tenth of the rows needs its edge placed to within a fraction of a percent.
+const BINS: usize = 256;
+/// A node merges bins until it has no more than one for this many rows, or [`FEWEST_BINS`].
+const ROWS_PER_BIN: usize = 2;
+const FEWEST_BINS: usize = 32;
+/// A node of this many effective rows passes on half of a split's change in size, and in centre.
+const SIZE_DOUBT: f64 = 30.0;
+const CENTRE_DOUBT: f64 = 80.0;
 /// A residual varies about twice as much as its size, and its centre has had a model already.
 const CENTRE_SAY: f64 = 0.25;
-/// The most cues that one split looks at, which bounds the time on a wide table.
+/// The most cues that a later split looks at, which bounds the time on a wide table.
 const MOST_TRIED: usize = 48;
 /// Gains and cues this close are equal, so that rounding, and with it units, decides nothing.
 const TIE: f64 = 1e-6;
@@ -103,6 +112,28 @@ pub(super) struct Nursery<'a> {
     leaf: f64,
 }
 
+/// A node that is yet to be grown.
+#[derive(Clone)]
+struct Bud {
+    rows: Range<usize>,
+    depth: usize,
+    tally: Tally,
+    guess: Guess,
+}
+
+impl Bud {
+    fn child(&self, rows: Range<usize>, tally: Tally) -> Self {
+        let (parent, own) = (self.tally.guess(), tally.guess());
+        let trust = |doubt: f64| self.tally.weight / (self.tally.weight + doubt);
+        let ratio = own.size / parent.size.max(f64::MIN_POSITIVE);
+        let guess = Guess {
+            centre: self.guess.centre + trust(CENTRE_DOUBT) * (own.centre - parent.centre),
+            size: self.guess.size * (1.0 + trust(SIZE_DOUBT) * (ratio - 1.0)),
+        };
+        Self { rows, depth: self.depth + 1, tally, guess }
+    }
+}
+
 struct Split<'a> {
     on: &'a Binned,
     /// The last bin that goes left.
@@ -126,22 +157,29 @@ impl<'a> Nursery<'a> {
     pub(super) fn grow(&self, rows: &mut [usize], seed: u32) -> Result<Vec<Node>> {
         let mut random = Mt::new(seed);
         let mut cues = self.cues.iter().try_vec()?;
-        let tried = cues.len().div_ceil(3).min(MOST_TRIED);
-        let (mut nodes, mut waiting) = (Vec::new(), vec![(0..rows.len(), 0)]);
-        while let Some((span, depth)) = waiting.get(nodes.len()).cloned() {
-            let rows = &mut rows[span.clone()];
-            let all = rows.iter().fold(Tally::default(), |sum, &row| sum + self.rows[row]);
-            let mut node = Node::leaf(nodes.len(), all.guess());
-            if depth < MAX_DEPTH && all.weight >= 2.0 * self.leaf {
+        let some = cues.len().div_ceil(3).min(MOST_TRIED);
+        let sum =
+            |rows: &[usize]| rows.iter().fold(Tally::default(), |sum, &row| sum + self.rows[row]);
+        let tally = sum(rows);
+        let mut buds = vec![Bud { rows: 0..rows.len(), depth: 0, tally, guess: tally.guess() }];
+        let (mut nodes, mut bins) = (Vec::new(), [Tally::default(); BINS]);
+        while let Some(bud) = buds.get(nodes.len()).cloned() {
+            let rows = &mut rows[bud.rows.clone()];
+            let mut node = Node::leaf(nodes.len(), bud.guess);
+            if bud.depth < MAX_DEPTH && bud.tally.weight >= 2.0 * self.leaf {
+                let tried = if bud.depth == 0 { cues.len() } else { some };
                 for place in 0..tried {
                     let pick = place + random.next_u32() as usize % (cues.len() - place);
                     cues.swap(place, pick);
                 }
-                if let Some(Split { on, bin }) = self.best_split(rows, all, &cues[..tried]) {
-                    let middle = span.start + partition(rows, |row| on.bins[row] as usize <= bin);
-                    (node.cue, node.edge, node.left) = (on.cue, on.edges[bin], waiting.len());
-                    waiting.try_push((span.start..middle, depth + 1))?;
-                    waiting.try_push((middle..span.end, depth + 1))?;
+                if let Some(Split { on, bin }) =
+                    self.best_split(rows, bud.tally, &cues[..tried], &mut bins)
+                {
+                    let count = partition(rows, |row| usize::from(on.bins[row]) <= bin);
+                    let middle = bud.rows.start + count;
+                    (node.cue, node.edge, node.left) = (on.cue, on.edges[bin], buds.len());
+                    buds.try_push(bud.child(bud.rows.start..middle, sum(&rows[..count])))?;
+                    buds.try_push(bud.child(middle..bud.rows.end, sum(&rows[count..])))?;
                 }
             }
             nodes.try_push(node)?;
@@ -149,22 +187,31 @@ impl<'a> Nursery<'a> {
         Ok(nodes)
     }
 
-    fn best_split<'b>(&self, rows: &[usize], all: Tally, cues: &[&'b Binned]) -> Option<Split<'b>> {
+    /// `bins` come empty, and are left so.
+    fn best_split<'b>(
+        &self,
+        rows: &[usize],
+        all: Tally,
+        cues: &[&'b Binned],
+        bins: &mut [Tally; BINS],
+    ) -> Option<Split<'b>> {
         let (mut best, mut to_beat) = (None, all.explained() * (1.0 + TIE) + TIE);
+        let most = FEWEST_BINS.max(rows.len() / ROWS_PER_BIN);
         for &on in cues {
-            let mut bins = [Tally::default(); BINS];
+            let merge = (on.edges.len() + 1).div_ceil(most).next_power_of_two().ilog2();
             for &row in rows {
-                let bin = &mut bins[on.bins[row] as usize % BINS];
+                let bin = &mut bins[usize::from(on.bins[row] >> merge)];
                 *bin = *bin + self.rows[row];
             }
             let mut left = Tally::default();
-            for (bin, &tally) in bins[..on.edges.len()].iter().enumerate() {
-                left = left + tally;
+            for (bin, tally) in bins[..=on.edges.len() >> merge].iter_mut().enumerate() {
+                left = left + std::mem::take(tally);
                 let right = all - left;
                 let explained = left.explained() + right.explained();
                 if (explained > to_beat) & (left.weight >= self.leaf) & (right.weight >= self.leaf)
                 {
-                    (best, to_beat) = (Some(Split { on, bin }), explained * (1.0 + TIE));
+                    best = Some(Split { on, bin: ((bin + 1) << merge) - 1 });
+                    to_beat = explained * (1.0 + TIE);
                 }
             }
         }

@@ -9,6 +9,7 @@
 //! | `novelty` | How far a query lies from the rows that were seen |
 //! | `cues` | What may tell a residual: the inputs, the models' disagreement, that distance |
 //! | `grow`, `forest` | Trees that learn a residual's centre and size from the cues |
+//! | `shape` | How far those trees are believed, and how lopsided a residual is |
 //! | `residuals` | Quantiles and intervals, from all of the above |
 //! | `sets` | Sets of classes |
 
@@ -19,6 +20,7 @@ mod novelty;
 mod ranking;
 mod residuals;
 mod sets;
+mod shape;
 
 pub(crate) use novelty::Novelty;
 pub(crate) use residuals::Residuals;
