@@ -9,6 +9,7 @@ mod python;
 mod runtime;
 mod search;
 mod stack;
+mod stream;
 mod tune;
 mod uncertainty;
 mod voters;
