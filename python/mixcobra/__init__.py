@@ -8,7 +8,13 @@ from ._inspection import Explanation
 from ._local_stacking import LocalStackingRegressor
 from ._mix import MixCOBRAClassifier, MixCOBRARegressor
 from ._mixcobra import VERSION as __version__
-from ._plots import HeldOutErrorDisplay, NeighborsDisplay, SearchDisplay
+from ._plots import (
+    CoverageDisplay,
+    HeldOutErrorDisplay,
+    NeighborsDisplay,
+    SearchDisplay,
+    TrustDisplay,
+)
 from ._pool.defaults import LandmarkRidge
 from ._prediction_only import CombinedClassifier, GradientCOBRA
 from ._storage import StoredModel, load_model, save_model
@@ -16,6 +22,7 @@ from ._storage import StoredModel, load_model, save_model
 __all__ = [
     "COBRARegressor",
     "CombinedClassifier",
+    "CoverageDisplay",
     "Explanation",
     "GradientCOBRA",
     "HeldOutErrorDisplay",
@@ -27,6 +34,7 @@ __all__ = [
     "SearchDisplay",
     "StoredModel",
     "TableEncoder",
+    "TrustDisplay",
     "__version__",
     "core",
     "load_model",

@@ -21,6 +21,8 @@ mod ranking;
 mod residuals;
 mod sets;
 mod shape;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use novelty::Novelty;
 pub(crate) use residuals::Residuals;

@@ -1,6 +1,14 @@
 """Plots in scikit-learn's Display style. They need the `plot` extra."""
 
 from .bars import HeldOutErrorDisplay, NeighborsDisplay
+from .coverage import CoverageDisplay
 from .search import SearchDisplay
+from .trust import TrustDisplay
 
-__all__ = ["HeldOutErrorDisplay", "NeighborsDisplay", "SearchDisplay"]
+__all__ = [
+    "CoverageDisplay",
+    "HeldOutErrorDisplay",
+    "NeighborsDisplay",
+    "SearchDisplay",
+    "TrustDisplay",
+]

@@ -1,0 +1,102 @@
+"""Which base model a local stack trusts where."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from .._data.sample import Table
+from .bands import bands_by, bands_of
+from .base import Display
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+#: Beyond this share of the darkest colour, a cell's number is written in white.
+_DARK = 0.6
+
+
+class TrustDisplay(Display):
+    """Each base model's mean weight in a local stack, in bands of one column.
+
+    Parameters
+    ----------
+    weights : DataFrame
+        Bands by models. The name of its index says what the bands divide.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from mixcobra import LocalStackingRegressor, TrustDisplay
+    >>> X, y = make_friedman1(300, noise=1, random_state=0)
+    >>> model = LocalStackingRegressor(["ridge", "svr"], random_state=0).fit(X, y)
+    >>> display = TrustDisplay.from_estimator(model, X, by=0, n_bins=4)
+    >>> len(display.weights)
+    4
+    """
+
+    def __init__(self, weights: "pd.DataFrame") -> None:
+        self.weights = weights
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Table,
+        *,
+        by: Any = None,
+        n_bins: int = 8,
+        pred_X: Table | None = None,
+        ax: "Axes | None" = None,
+    ) -> Self:
+        """Plots the `model_weights` of `estimator.explain(X)`.
+
+        Parameters
+        ----------
+        estimator : fitted local stack
+        X : table
+            The queries.
+        by : str, int or array, optional
+            A column of `X`, or one value for each row; by default the prediction.
+        n_bins : int
+            The most bands.
+        pred_X : table, optional
+            The base predictions, as in `predict`.
+        ax : Axes, optional
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        TrustDisplay
+            Its `weights` holds the numbers.
+        """
+        import pandas as pd
+
+        weights = estimator.explain(X, 1, pred_X=pred_X).model_weights
+        if weights is None:
+            raise ValueError(
+                f"this {type(estimator).__name__} weighs rows, not models: "
+                "use NeighborsDisplay, or a local stack"
+            )
+        if by is None:
+            bands = bands_of(estimator.predict(X, pred_X), "prediction", n_bins)
+        else:
+            bands = bands_by(X, by, n_bins)
+        means = weights.groupby(bands.codes).mean()
+        return cls(means.set_axis(pd.Index(bands.names, name=bands.title))).plot(ax)
+
+    def _draw(self, ax: "Axes") -> None:
+        values = self.weights.to_numpy(np.float64)
+        darkest = np.abs(values).max() or 1.0
+        ax.imshow(values, cmap="RdBu", vmin=-darkest, vmax=darkest, aspect="auto")
+        for (band, model), value in np.ndenumerate(values):
+            colour = "white" if abs(value) > _DARK * darkest else "black"
+            ax.text(model, band, f"{value:z.2f}", ha="center", va="center", color=colour)
+        models = [str(name) for name in self.weights.columns]
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
+        ax.set_xticks(range(len(models)), models, parse_math=False, **slant)
+        ax.set_yticks(range(len(values)), list(self.weights.index), parse_math=False)
+        ax.set_ylabel(str(self.weights.index.name or ""), parse_math=False)
+        ax.set_title("Mean weight of each model")
+        ax.spines[:].set_visible(False)
+        ax.tick_params(length=0)
