@@ -103,18 +103,6 @@ impl Residuals {
         Ok(into_matrix(quantiles, rows.len(), levels.len()))
     }
 
-    /// Rows by 2: the quantiles that leave equal shares of the targets below and above.
-    pub(crate) fn interval(
-        &self,
-        rows: Features,
-        predicted: &[f64],
-        coverage: f64,
-        control: &Control,
-    ) -> Result<Array2<f64>> {
-        require_levels(&[coverage], "coverage")?;
-        self.quantiles(rows, predicted, &[(1.0 - coverage) / 2.0, (1.0 + coverage) / 2.0], control)
-    }
-
     /// The best guess at a quantile, which is finite however few the held-out rows are.
     pub(crate) fn estimate(
         &self,

@@ -109,7 +109,7 @@ fn threads_and_batches_change_no_bit() {
     let (expected, parallel) = (problem.intervals(&problem.fit(), 0.9), Control::new());
     let fitted = problem.fit_with(&parallel);
     assert_eq!(
-        fitted.interval(problem.rows(), &problem.predicted, 0.9, &parallel).unwrap(),
+        fitted.quantiles(problem.rows(), &problem.predicted, &[0.05, 0.95], &parallel).unwrap(),
         expected
     );
     assert_eq!(problem.select(&[77]).intervals(&fitted, 0.9).row(0), expected.row(77));
@@ -203,11 +203,11 @@ fn extreme_problems_give_ordered_quantiles() {
 #[test]
 fn bad_queries_are_refused_by_name() {
     let problem = Problem::new(30, 2, 0, even);
-    let refusal = |rows, predicted, coverage| {
-        problem.fit().interval(rows, predicted, coverage, &Control::new()).unwrap_err().to_string()
+    let refusal = |rows, predicted, level| {
+        problem.fit().quantiles(rows, predicted, &[level], &Control::new()).unwrap_err().to_string()
     };
     let without_inputs = Features::predictions(problem.predictions.view());
-    assert!(refusal(problem.rows(), &problem.predicted, 90.0).contains("coverage"));
+    assert!(refusal(problem.rows(), &problem.predicted, 90.0).contains("between 0 and 1"));
     assert!(refusal(problem.rows(), &[0.0], 0.9).contains("predictions"));
     assert!(refusal(without_inputs, &problem.predicted, 0.9).contains("columns of inputs"));
 }

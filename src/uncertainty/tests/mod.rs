@@ -114,7 +114,8 @@ impl Problem {
     }
 
     fn intervals(&self, fitted: &Residuals, coverage: f64) -> Array2<f64> {
-        fitted.interval(self.rows(), &self.predicted, coverage, &Control::serial()).unwrap()
+        let levels = [(1.0 - coverage) / 2.0, (1.0 + coverage) / 2.0];
+        fitted.quantiles(self.rows(), &self.predicted, &levels, &Control::serial()).unwrap()
     }
 
     /// How the 90% intervals do on the rows whose inputs are `chosen`.
