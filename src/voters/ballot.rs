@@ -30,8 +30,10 @@ impl Candidate {
     }
 }
 
-/// Every method sums `kernel weight x mass` into *channels*.
+/// A query's voters, with their distances from it.
 ///
+/// Every method sums `kernel weight x mass` into *channels*. A voter's *mass* is its sample weight,
+/// or that times its target, and a *segment* is a run of voters that add to the same channels.
 /// Regression has one segment of voters and two channels: weight, and weight times target.
 /// Classification has a segment and a channel for each class, so a voter adds to one sum only.
 #[derive(Default)]
@@ -139,6 +141,20 @@ impl Ballot {
             self.tally_evenly(&mut scratch.sums)?;
         }
         Ok(&scratch.sums)
+    }
+
+    /// The prediction at one candidate, on a ballot whose targets are measured from zero.
+    pub(super) fn predict(
+        &self,
+        level: Level,
+        kernel: Kernel,
+        at: Candidate,
+        scratch: &mut Tally,
+        out: &mut [f64],
+    ) -> Result<()> {
+        let sums = self.vote(level, kernel, at, scratch)?;
+        predict(self.is_regression(), 0.0, |channel| sums[channel], out);
+        Ok(())
     }
 }
 

@@ -1,10 +1,13 @@
-//! The aggregation rows, and the walk that turns queries into ballots.
+//! The *voters*: the rows whose targets are averaged. A walk over queries gives each its
+//! [`Ballot`], the list of its voters with their distances.
 
 pub(crate) mod ballot;
+mod tiled;
 
 use ndarray::{Array2, ArrayView2};
 
 use self::ballot::{Ballot, Candidate, Tally};
+use self::tiled::Tiled;
 use crate::data::features::{Features, Table};
 use crate::data::weights::relative_weights;
 use crate::formula::distance::Packed;
@@ -110,14 +113,21 @@ impl Voters {
     ) -> Result<Array2<f64>> {
         kernel.check()?;
         at.check()?;
+        if let Ruler::BuiltIn { inputs, predictions } = &self.ruler
+            && kernel.separates()
+            && predictions.is_euclidean()
+            && self.targets.outputs() <= tiled::MAX_OUTPUTS
+        {
+            let inputs = inputs.as_ref();
+            return Tiled { voters: self, inputs, predictions, kernel, at }
+                .predict(queries, control);
+        }
         self.map_queries(
             queries,
             self.targets.outputs(),
             control,
             |ballot, _, tally: &mut Tally, out| {
-                let sums = ballot.vote(control.level, kernel, at, tally)?;
-                ballot::predict(ballot.is_regression(), 0.0, |channel| sums[channel], out);
-                Ok(())
+                ballot.predict(control.level, kernel, at, tally, out)
             },
         )
     }
@@ -165,11 +175,7 @@ impl Voters {
         let spares = Spares::<(Walk, T)>::default();
         control.fill(queries.len(), &mut out, |rows, out| {
             spares.lend(|(walk, scratch)| {
-                if walk.ballot.rows.is_empty() {
-                    walk.ballot.rows.refill(self.eligible.iter().copied())?;
-                    walk.seat(self)?;
-                    walk.center(0.0)?;
-                }
+                walk.seat_everyone(self)?;
                 walk.visit(self, queries.slice(rows.clone()), control, |index, walk| {
                     work(
                         walk.ballot(index)?,
@@ -222,7 +228,8 @@ impl Voters {
         }))
     }
 
-    /// How many queries have their distances computed together.
+    /// How many queries have their distances computed together: about 4 MB of them in a space, and
+    /// at least two of the groups of four that share a pass over the voters.
     fn batch(&self) -> usize {
         ((1 << 19) / self.len() / 4 * 4).clamp(8, MAX_BLOCK)
     }
@@ -285,6 +292,16 @@ impl Walk {
         self.in_order = ballot.rows.iter().copied().eq(0..voters.len());
         let end = |class| ballot.rows.partition_point(|&row| voters.targets.class(row) <= class);
         ballot.ends.refill((0..voters.targets.outputs()).map(end))
+    }
+
+    /// Gives a new walk the ballot on which all eligible rows vote.
+    fn seat_everyone(&mut self, voters: &Voters) -> Result<()> {
+        if self.ballot.rows.is_empty() {
+            self.ballot.rows.refill(voters.eligible.iter().copied())?;
+            self.seat(voters)?;
+            self.center(0.0)?;
+        }
+        Ok(())
     }
 
     /// Measures the targets from `center`.

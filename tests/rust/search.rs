@@ -1,3 +1,4 @@
+use mixcobra::ndarray::s;
 use mixcobra::{
     Candidate, Control, Distance, Features, Fold, Folds, Kernel, Loss, Targets, Validation, Voters,
 };
@@ -121,7 +122,7 @@ proptest! {
     }
 
     #[test]
-    fn predictions_match_direct_sums(shape in shapes(), rows in 3..80usize, seed: u64, kernel in kernels(), alpha in 0.0..20.0, beta in 0.0..2.0, count in 0..4usize) {
+    fn predictions_match_direct_sums(shape in shapes(), rows in prop_oneof![9 => 3..80usize, 1 => 250..300usize], seed: u64, kernel in prop_oneof![Just(Kernel::Radial), kernels()], alpha in 0.0..20.0, beta in 0.0..2.0, count in 0..4usize) {
         let problem = Problem::new(shape, rows, seed).with_weights(seed);
         let problem = if count > 0 { problem.with_classes(count) } else { problem };
         let (inputs, predictions) = (&problem.inputs * 1.1 + 0.01, &problem.predictions * 0.9 + 0.013);
@@ -242,4 +243,27 @@ fn a_constant_target_scores_exactly_zero() {
     let scores =
         validation.scores(Kernel::Radial, Loss::Squared, &[0.0], &grid, &Control::new()).unwrap();
     assert!(scores.iter().all(|&score| score == 0.0));
+}
+
+#[test]
+fn predictions_are_bit_identical_for_any_batch() {
+    // Some of these queries are so far out that their weights underflow.
+    let rows = 700;
+    let at = Candidate { alpha: 2.0, beta: 3.0 };
+    for count in [0, 3, 20] {
+        let problem = Problem::new(Shape::HeavyTails, rows, 1).with_weights(1);
+        let problem = if count > 0 { problem.with_classes(count) } else { problem };
+        let (voters, inputs) = (problem.voters(), &problem.inputs * 3.0);
+        let predict = |rows: std::ops::Range<usize>| {
+            let some = s![rows, ..];
+            let queries = Features::new(inputs.slice(some), problem.predictions.slice(some));
+            voters.predict(queries, Kernel::Radial, at, &Control::new()).unwrap()
+        };
+        let whole = predict(0..rows);
+        for size in [1, 7] {
+            for first in (0..rows).step_by(size) {
+                assert_eq!(predict(first..first + size), whole.slice(s![first..first + size, ..]));
+            }
+        }
+    }
 }

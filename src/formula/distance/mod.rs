@@ -1,5 +1,6 @@
 //! Distances between rows.
 
+mod fold;
 mod packed;
 
 use ndarray::{Array2, ArrayView2, s};

@@ -6,6 +6,7 @@
 use ndarray::{ArrayView1, ArrayView2};
 
 use super::Distance;
+use super::fold::{Fold, Gaps, LargestGap, RootOfSquares, Squares, Unequal, WholePowers};
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, filled};
 use crate::runtime::simd::*;
@@ -67,6 +68,27 @@ impl Packed {
         Ok(())
     }
 
+    pub(crate) fn is_euclidean(&self) -> bool {
+        self.distance == Distance::Euclidean
+    }
+
+    /// For a caller's own loop: the Euclidean distances from `N` queries, given column by column,
+    /// to the vector of rows at an offset. Gaps below 1e-154 count as zero.
+    #[inline(always)]
+    pub(crate) fn euclidean<S: Simd, const N: usize>(
+        &self,
+        simd: S,
+        queries: &[[f64; N]],
+        row: usize,
+    ) -> [Vector<S>; N] {
+        let mut totals = [splat(simd, 0.0); N];
+        for (queries, values) in queries.iter().zip(self.group(row)) {
+            let values = load(simd, values, row / LANES % 2 * LANES);
+            totals = each!(simd, |i| RootOfSquares.add(simd, totals[i], values - queries[i]); N);
+        }
+        each!(simd, |i| RootOfSquares.finish(simd, totals[i]); N)
+    }
+
     fn minkowski(&self, level: Level, power: f64, queries: &[f64], out: &mut [f64]) {
         let extreme = !(1e-30..=1e30).contains(&self.magnitude.max(magnitude(queries)));
         if power == 1.0 {
@@ -113,6 +135,7 @@ impl Packed {
         );
         // Eight registers of totals keep the pipelines full.
         let vectors = if register(simd) == LANES { 2 } else { 1 };
+        let (stride, mut spare) = (self.rows, [[0.0; WIDTH]; QUERIES]);
         for row in rows.step_by(vectors * LANES) {
             let mut totals = [[splat(simd, 0.0); 2]; QUERIES];
             let lane = row / LANES % 2 * LANES * (2 - vectors);
@@ -124,10 +147,19 @@ impl Packed {
                     }
                 }
             }
-            for (index, totals) in totals.into_iter().enumerate() {
-                let out = &mut out[index * self.rows..][..self.rows];
-                for (vector, &total) in totals[..vectors].iter().enumerate() {
-                    store(fold.finish(simd, total), out, row + vector * LANES);
+            // Whole vectors go straight from their registers, without a test of each lane.
+            let whole = row + vectors * LANES <= stride;
+            let (slots, step) =
+                if whole { (&mut out[row..], stride) } else { (spare.as_flattened_mut(), WIDTH) };
+            for index in 0..QUERIES {
+                let slots = &mut slots[index * step..][..vectors * LANES];
+                for (slot, &total) in slots.chunks_exact_mut(LANES).zip(&totals[index]) {
+                    fold.finish(simd, total).store_slice(slot);
+                }
+            }
+            if !whole {
+                for (out, spare) in out.chunks_mut(stride).zip(&spare) {
+                    out[row..].copy_from_slice(&spare[..stride - row]);
                 }
             }
         }
@@ -198,102 +230,5 @@ fn prepare(distance: Distance, row: ArrayView1<f64>, out: &mut Vec<f64>) {
             row.iter_mut().for_each(|value| *value /= norm);
         }
         out.push(f64::from(largest == 0.0));
-    }
-}
-
-/// A distance that takes in one gap at a time.
-trait Fold: Copy {
-    fn add<S: Simd>(self, simd: S, total: Vector<S>, gap: Vector<S>) -> Vector<S>;
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, _: S, total: Vector<S>) -> Vector<S> {
-        total
-    }
-}
-
-/// The summed squares times a factor.
-#[derive(Clone, Copy)]
-struct Squares(f64);
-
-impl Fold for Squares {
-    #[inline(always)]
-    fn add<S: Simd>(self, _: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
-        gap.mul_add(gap, total)
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, _: S, total: Vector<S>) -> Vector<S> {
-        total * self.0
-    }
-}
-
-#[derive(Clone, Copy)]
-struct RootOfSquares;
-
-impl Fold for RootOfSquares {
-    #[inline(always)]
-    fn add<S: Simd>(self, simd: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
-        Squares(1.0).add(simd, total, gap)
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, _: S, total: Vector<S>) -> Vector<S> {
-        total.sqrt()
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Gaps;
-
-impl Fold for Gaps {
-    #[inline(always)]
-    fn add<S: Simd>(self, _: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
-        total + gap.abs()
-    }
-}
-
-#[derive(Clone, Copy)]
-struct LargestGap;
-
-impl Fold for LargestGap {
-    #[inline(always)]
-    fn add<S: Simd>(self, _: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
-        total.max(gap.abs())
-    }
-}
-
-/// Minkowski's distance for a whole power of 3 or more.
-#[derive(Clone, Copy)]
-struct WholePowers(u32);
-
-impl Fold for WholePowers {
-    #[inline(always)]
-    fn add<S: Simd>(self, _: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
-        let mut rest = gap.abs();
-        for _ in 3..self.0 {
-            rest *= gap.abs();
-        }
-        (gap * gap).mul_add(rest, total)
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, simd: S, total: Vector<S>) -> Vector<S> {
-        pow(simd, total, 1.0 / f64::from(self.0))
-    }
-}
-
-/// The count of unequal columns over the number of columns.
-#[derive(Clone, Copy)]
-struct Unequal(f64);
-
-impl Fold for Unequal {
-    #[inline(always)]
-    fn add<S: Simd>(self, simd: S, total: Vector<S>, gap: Vector<S>) -> Vector<S> {
-        total + gap.simd_eq(0.0).select(splat(simd, 0.0), splat(simd, 1.0))
-    }
-
-    #[inline(always)]
-    fn finish<S: Simd>(self, _: S, total: Vector<S>) -> Vector<S> {
-        total / self.0
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-use super::{Vector, splat};
+use super::{Vector, each, splat};
 use fearless_simd::prelude::*;
 
 /// Adding this rounds a small float to an integer, which lands in the low mantissa bits.
@@ -38,32 +38,39 @@ const ATANH_SERIES: [f64; 7] = [
 
 /// A polynomial of even degree. Even and odd terms go apart, so two short dependency chains overlap.
 #[inline(always)]
-fn polynomial<S: Simd, const TERMS: usize>(
+fn polynomial<S: Simd, const TERMS: usize, const N: usize>(
     simd: S,
     terms: &[f64; TERMS],
-    x: Vector<S>,
-) -> Vector<S> {
-    let square = x * x;
-    let (mut even, mut odd) =
-        (square.mul_add(terms[TERMS - 1], terms[TERMS - 3]), splat(simd, terms[TERMS - 2]));
+    x: [Vector<S>; N],
+) -> [Vector<S>; N] {
+    let square = each!(simd, |i| x[i] * x[i]; N);
+    let mut even = each!(simd, |i| square[i].mul_add(terms[TERMS - 1], terms[TERMS - 3]); N);
+    let mut odd = [splat(simd, terms[TERMS - 2]); N];
     for pair in (0..TERMS / 2 - 1).rev() {
-        even = even.mul_add(square, terms[2 * pair]);
-        odd = odd.mul_add(square, terms[2 * pair + 1]);
+        even = each!(simd, |i| even[i].mul_add(square[i], terms[2 * pair]); N);
+        odd = each!(simd, |i| odd[i].mul_add(square[i], terms[2 * pair + 1]); N);
     }
-    odd.mul_add(x, even)
+    each!(simd, |i| odd[i].mul_add(x[i], even[i]); N)
 }
 
 /// Results that would be subnormal are zero, and those that would overflow stay near 1e308.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
-    let clamped = x.max(-708.0).min(709.0);
-    let rounded = clamped.mul_add(LOG2_E, ROUNDER);
-    let twos = rounded - ROUNDER;
-    let r = twos.mul_add(-LN_2_LOW, twos.mul_add(-LN_2_HIGH, clamped));
-    let scaled = Vector::<S>::from_bits(
-        polynomial(simd, &EXP_SERIES, r).to_bits() + (rounded.to_bits() << 52),
-    );
-    x.simd_lt(-708.0).select(splat(simd, 0.0), scaled)
+    exp_each(simd, [x])[0]
+}
+
+/// [`exp`] of several vectors, step by step. One alone waits on its own chain half of the time.
+#[inline(always)]
+pub(crate) fn exp_each<S: Simd, const N: usize>(simd: S, x: [Vector<S>; N]) -> [Vector<S>; N] {
+    let clamped = each!(simd, |i| x[i].min(709.0); N);
+    let rounded = each!(simd, |i| clamped[i].mul_add(LOG2_E, ROUNDER); N);
+    let twos = each!(simd, |i| rounded[i] - ROUNDER; N);
+    let r = each!(simd, |i| twos[i].mul_add(-LN_2_LOW, twos[i].mul_add(-LN_2_HIGH, clamped[i])); N);
+    let series = polynomial(simd, &EXP_SERIES, r);
+    each!(simd, |i| {
+        let scaled = Vector::<S>::from_bits(series[i].to_bits() + (rounded[i].to_bits() << 52));
+        x[i].simd_ge(-708.0).select(scaled, splat(simd, 0.0))
+    }; N)
 }
 
 /// Arguments below the least normal float count as that float.
@@ -75,7 +82,7 @@ pub(crate) fn ln<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     let twos = Vector::<S>::from_bits(biased + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
     // ln m = 2 atanh s.
     let s = (mantissa - 1.0) / (mantissa + 1.0);
-    twos.mul_add(LN_2, polynomial(simd, &ATANH_SERIES, s * s) * s)
+    twos.mul_add(LN_2, polynomial(simd, &ATANH_SERIES, [s * s])[0] * s)
 }
 
 /// `x` to a positive power, for `x >= 0`.

@@ -7,7 +7,7 @@ use std::ops::{Deref, DerefMut};
 
 use aligned_vec::{AVec, ConstAlign};
 pub(crate) use fearless_simd::{Level, dispatch, prelude::*};
-pub(crate) use math::{begin_pow, exp, finish_pow, ln, pow};
+pub(crate) use math::{begin_pow, exp, exp_each, finish_pow, ln, pow};
 pub(crate) use product::{Strided, add_product, granule, product, register};
 
 use crate::runtime::error::Result;
@@ -21,6 +21,18 @@ pub(crate) type Vector<S> = fearless_simd::f64x8<S>;
 
 /// Two vectors: the width that packed rows and tiles are padded to.
 pub(crate) const WIDTH: usize = 16;
+
+/// An array of vectors, one for each index. A closure might not inherit the instruction set.
+macro_rules! each {
+    ($simd:expr, |$index:ident| $vector:expr; $len:expr) => {{
+        let mut vectors = [$crate::runtime::simd::splat($simd, 0.0); $len];
+        for ($index, slot) in vectors.iter_mut().enumerate() {
+            *slot = $vector;
+        }
+        vectors
+    }};
+}
+pub(crate) use each;
 
 #[inline(always)]
 pub(crate) fn splat<S: Simd>(simd: S, value: f64) -> Vector<S> {
