@@ -14,9 +14,12 @@ mod tune;
 mod uncertainty;
 mod voters;
 
+pub use data::columns::{Column, Kind, Levels, Value};
+pub use data::encoder::Encoder;
 pub use data::features::Features;
 pub use data::folds::{Fold, Folds};
 pub use data::scaling::{Normalizer, Scaling};
+pub use data::screen::{Screened, screen};
 pub use data::targets::Targets;
 pub use formula::criterion::OwnLoss;
 pub use formula::distance::Distance;

@@ -1,9 +1,12 @@
 //! The rows that a model learns from: their features, targets, weights, folds and scales.
 
 pub(crate) mod blend;
+pub(crate) mod columns;
+pub(crate) mod encoder;
 pub(crate) mod features;
 pub(crate) mod folds;
 pub(crate) mod sample;
 pub(crate) mod scaling;
+pub(crate) mod screen;
 pub(crate) mod targets;
 pub(crate) mod weights;

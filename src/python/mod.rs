@@ -7,6 +7,7 @@ mod model;
 mod pool;
 mod run;
 mod search;
+mod table;
 mod voters;
 
 use pyo3::prelude::*;
@@ -28,6 +29,8 @@ mod extension {
     use super::search::{
         PyFolds, PyValidation, choose, deal_folds, grid_axes, search_adaptively, search_grid,
     };
+    #[pymodule_export]
+    use super::table::{PyColumn, PyEncoder, parse_numbers, screen};
     #[pymodule_export]
     use super::voters::PyVoters;
 

@@ -1,0 +1,234 @@
+//! Columns, the encoder and the screen, for Python.
+
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
+
+use crate::data::columns::parse_number;
+use crate::runtime::memory::{Grow, TryVec};
+use crate::{Column, Encoder, Error, Kind, Levels, Normalizer, Result, Targets, Value};
+
+type Floats<'py> = Bound<'py, PyArray1<f64>>;
+type Indices<'py> = Bound<'py, PyArray1<isize>>;
+type Weights<'py> = Option<PyReadonlyArray1<'py, f64>>;
+
+/// How one column of a table is read.
+///
+/// Parameters
+/// ----------
+/// name : str
+/// kind : "number", "code", "date", "duration" or "category"
+/// levels : list of str
+///     A category's levels.
+/// format : str, optional
+///     The `strptime` format of dates that come as text.
+///
+/// Examples
+/// --------
+/// >>> from mixcobra import Column
+/// >>> Column("town", "category", ["Ayr", "Ely"]).numbers(["ely ", "Rye"]).tolist()
+/// [1.0, -1.0]
+#[pyclass(name = "Column", module = "mixcobra", frozen, eq, from_py_object)]
+#[derive(Clone, PartialEq)]
+pub(super) struct PyColumn(pub(super) Column);
+
+#[pymethods]
+impl PyColumn {
+    #[new]
+    #[pyo3(signature = (name, kind = "number", levels = Vec::new(), format = None))]
+    fn new(name: String, kind: &str, levels: Vec<String>, format: Option<String>) -> Result<Self> {
+        let kinds = [
+            Kind::Number,
+            Kind::Code,
+            Kind::Date { format },
+            Kind::Duration,
+            Kind::Category { levels: Levels::new(levels)? },
+            Kind::Untyped,
+        ];
+        let unknown = || Error::Unsupported(format!("{kind:?} is not a kind of column"));
+        let kind = kinds.into_iter().find(|own| own.name() == kind).ok_or_else(unknown)?;
+        Ok(Self(Column { name, kind }))
+    }
+
+    #[getter]
+    fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    #[getter]
+    fn kind(&self) -> &'static str {
+        self.0.kind.name()
+    }
+
+    #[getter]
+    fn levels(&self) -> &[String] {
+        if let Kind::Category { levels } = &self.0.kind { levels.names() } else { &[] }
+    }
+
+    #[getter]
+    fn format(&self) -> Option<&str> {
+        if let Kind::Date { format } = &self.0.kind { format.as_deref() } else { None }
+    }
+
+    /// The number that stands for each text: its level's, or the one that it spells.
+    fn numbers<'py>(&self, texts: &Bound<'py, PyList>) -> PyResult<Floats<'py>> {
+        map_texts(texts, |text| self.0.number_of(Value::Text(text)))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        let arguments = (self.name(), self.kind(), self.levels(), self.format());
+        (py.get_type::<Self>(), arguments).into_pyobject(py)
+    }
+
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: &Bound<PyAny>) -> Bound<'py, Self> {
+        this
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<{} column '{}'>", self.kind(), self.name())
+    }
+}
+
+/// The number that each text spells: NaN for the mark of a gap, and infinity for other words.
+#[pyfunction]
+pub(super) fn parse_numbers<'py>(texts: &Bound<'py, PyList>) -> PyResult<Floats<'py>> {
+    map_texts(texts, |text| Ok(parse_number(text).unwrap_or(f64::INFINITY)))
+}
+
+fn map_texts<'py>(
+    texts: &Bound<'py, PyList>,
+    read: impl Fn(&str) -> Result<f64>,
+) -> PyResult<Floats<'py>> {
+    let mut numbers = Vec::new();
+    for text in texts {
+        numbers.try_push(read(&text.cast::<PyString>()?.to_string_lossy())?)?;
+    }
+    Ok(numbers.into_pyarray(texts.py()))
+}
+
+#[pyclass(name = "Encoder", module = "mixcobra._mixcobra", frozen)]
+pub(super) struct PyEncoder(pub(super) Encoder);
+
+#[pymethods]
+impl PyEncoder {
+    /// Reads what `to_bytes` wrote.
+    #[new]
+    fn new(contents: &[u8]) -> PyResult<Self> {
+        let encoder: Encoder = postcard::from_bytes(contents).map_err(damaged)?;
+        encoder.check()?;
+        Ok(Self(encoder))
+    }
+
+    #[staticmethod]
+    fn fit(
+        columns: Vec<PyColumn>,
+        inputs: PyReadonlyArray2<f64>,
+        weights: Weights,
+    ) -> Result<Self> {
+        let columns = columns.into_iter().map(|column| column.0).try_vec()?;
+        Encoder::fit(Some(&columns), inputs.as_array(), floats(weights)?.as_deref()).map(Self)
+    }
+
+    #[staticmethod]
+    fn of_format_1(columns: Vec<PyColumn>, fills: Vec<f64>, levels: Vec<Vec<f64>>) -> Result<Self> {
+        let columns = columns.into_iter().map(|column| column.0).try_vec()?;
+        Encoder::of_format_1(columns, &fills, &levels).map(Self)
+    }
+
+    fn encode<'py>(&self, inputs: PyReadonlyArray2<'py, f64>) -> Result<Bound<'py, PyArray2<f64>>> {
+        Ok(self.0.encode(inputs.as_array())?.into_pyarray(inputs.py()))
+    }
+
+    /// The centres and spreads with which each of the table's columns has unit variance.
+    fn standardization<'py>(
+        &self,
+        encoded: PyReadonlyArray2<'py, f64>,
+        weights: Weights,
+    ) -> Result<[Floats<'py>; 2]> {
+        let weights = floats(weights)?;
+        let mut scaling = Normalizer::Standard.fit(encoded.as_array(), weights.as_deref())?;
+        self.0.balance(&mut scaling);
+        Ok([scaling.center, scaling.spread].map(|values| values.into_pyarray(encoded.py())))
+    }
+
+    #[getter]
+    fn columns(&self) -> Result<Vec<PyColumn>> {
+        self.0.columns().iter().cloned().map(PyColumn).try_vec()
+    }
+
+    #[getter]
+    fn sources(&self) -> Result<Vec<usize>> {
+        self.0.sources()
+    }
+
+    #[getter]
+    fn suffixes(&self) -> Result<Vec<String>> {
+        self.0.suffixes()
+    }
+
+    #[getter]
+    fn many_levelled(&self) -> Result<Vec<usize>> {
+        self.0.many_levelled()
+    }
+
+    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        Ok(PyBytes::new(py, &postcard::to_extend(&self.0, Vec::new()).map_err(damaged)?))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
+        (py.get_type::<Self>(), (self.to_bytes(py)?,)).into_pyobject(py)
+    }
+}
+
+fn damaged(error: postcard::Error) -> PyErr {
+    PyValueError::new_err(format!("not a valid encoder: {error}"))
+}
+
+#[derive(IntoPyObject)]
+pub(super) struct Screened<'py> {
+    weights: Option<Floats<'py>>,
+    groups: Option<Indices<'py>>,
+    copies: Indices<'py>,
+    wild: Indices<'py>,
+}
+
+/// `targets` has a column for each output, or class numbers if there are `classes`.
+#[pyfunction]
+pub(super) fn screen<'py>(
+    inputs: PyReadonlyArray2<'py, f64>,
+    targets: PyReadonlyArray2<f64>,
+    classes: Option<usize>,
+    weights: Weights,
+    groups: Option<PyReadonlyArray1<isize>>,
+    ordered: bool,
+) -> Result<Screened<'py>> {
+    let py = inputs.py();
+    let mut outputs = Vec::new();
+    for column in targets.as_array().columns() {
+        let values = column.iter().copied();
+        outputs.try_push(match classes {
+            Some(count) => {
+                Targets::Classes { codes: values.map(|code| code as usize).try_vec()?, count }
+            }
+            None => Targets::Values(values.try_vec()?),
+        })?;
+    }
+    let groups = groups.map(|all| all.as_array().iter().map(|&group| group as usize).try_vec());
+    let (weights, groups) = (floats(weights)?, groups.transpose()?);
+    let found =
+        crate::screen(inputs.as_array(), &outputs, weights.as_deref(), groups.as_deref(), ordered)?;
+    let indices = |rows: Vec<usize>| -> Result<_> {
+        Ok(rows.into_iter().map(|row| row as isize).try_vec()?.into_pyarray(py))
+    };
+    Ok(Screened {
+        weights: found.weights.map(|weights| weights.into_pyarray(py)),
+        groups: found.groups.map(indices).transpose()?,
+        copies: indices(found.copies)?,
+        wild: indices(found.wild)?,
+    })
+}
+
+fn floats(weights: Weights) -> Result<Option<Vec<f64>>> {
+    weights.map(|weights| weights.as_array().iter().copied().try_vec()).transpose()
+}
