@@ -8,6 +8,7 @@ from ._inspection import Explanation
 from ._local_stacking import LocalStackingRegressor
 from ._mix import MixCOBRAClassifier, MixCOBRARegressor
 from ._mixcobra import VERSION as __version__
+from ._mixcobra import Column
 from ._plots import (
     CoverageDisplay,
     HeldOutErrorDisplay,
@@ -21,6 +22,7 @@ from ._storage import StoredModel, load_model, save_model
 
 __all__ = [
     "COBRARegressor",
+    "Column",
     "CombinedClassifier",
     "CoverageDisplay",
     "Explanation",

@@ -12,27 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Bunch, Tags
-from sklearn.utils.validation import validate_data
 
+from ._data import Layout, Sample, Table, Task, Training, as_table, check_features, read_training
 from ._data.arrays import Floats, Labels, Rows
 from ._data.encoder import TableEncoder
-from ._data.sample import (
-    Sample,
-    Table,
-    as_groups,
-    as_predictions_matrix,
-    as_table,
-    as_weights,
-    column_names,
-    require_columns,
-)
 from ._data.settings import as_seed, require_integer
 from ._engine import Engine, outcomes_of
 from ._fitted import PICKLE_FORMAT, Fitted
 from ._objective import Objective
-from ._pool import fitting as _pool
+from ._pool import Plan, Pool, fit_pool
 from ._pool.members import PoolParams
-from ._pool.partition import Partition, Partitioner
 from ._search import Search
 from ._spaces import Spaces
 from .core.aggregators import BaseAggregator
@@ -78,9 +67,6 @@ class Consensus(PoolParams):
     def _summarise_voters(self, voters: Sample) -> None:
         raise NotImplementedError
 
-    def _reader(self) -> _pool.Reader:
-        raise NotImplementedError
-
     def _choose_coding(self, spaces: Spaces, predictions: Labels, given: bool) -> None:
         """Decides how predictions that are labels become numbers."""
 
@@ -94,9 +80,6 @@ class Consensus(PoolParams):
 
     def _tune(self) -> Search:
         raise NotImplementedError
-
-    def _members_for(self, rows: int) -> list[_pool.Member]:
-        return self._members()
 
     def _joins_spaces(self) -> bool:
         return False
@@ -119,6 +102,7 @@ class Consensus(PoolParams):
         *,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        **fit_params: Any,
     ) -> Self:
         """Fits the base models and tunes the aggregation. A failed fit changes nothing.
 
@@ -141,10 +125,6 @@ class Consensus(PoolParams):
             No row trains a model for, or votes for, a scored row of its own group. With `X_l`,
             this and `sample_weight` cover the rows of `X` and then those of `X_l`.
         """
-        if (X_l is None) != (y_l is None):
-            raise ValueError("X_l and y_l must be passed together")
-        if (X_l is not None) + (pred_features is not None) + bool(as_predictions) > 1:
-            raise ValueError("pass at most one of X_l, pred_features and as_predictions")
         fresh = object.__new__(type(self))
         fresh.__dict__ = {
             name: value for name, value in vars(self).items() if not _is_fitted_state(name)
@@ -152,109 +132,67 @@ class Consensus(PoolParams):
         fresh.as_predictions_ = bool(as_predictions)
         fresh._cache = {}
         fresh._prepare()
-        sample, explicit = fresh._read_samples(X, y, X_l, y_l, sample_weight, groups)
-        given = sample.X if as_predictions else pred_features
-        fresh._fit(sample, explicit, given, split_ratio, overlap)
+        task = Task(self._compared(), self._compares_inputs)
+        training = read_training(
+            fresh,
+            task,
+            X,
+            y,
+            X_l=X_l,
+            y_l=y_l,
+            pred_features=pred_features,
+            as_predictions=as_predictions,
+            sample_weight=sample_weight,
+            groups=groups,
+            fit_params=fit_params,
+        )
+        fresh._fit(training, split_ratio, overlap)
         self.__dict__ = fresh.__dict__
         return self
 
-    def _read_samples(
-        self, X: Any, y: Any, X_l: Any, y_l: Any, sample_weight: Any, groups: Any
-    ) -> tuple[Sample, Sample | None]:
-        targets = self._read_targets(y, "y")
-        table = self._read_table(X, "X", reset=True)
-        rows = len(targets)
-        if X_l is None:
-            self._learn_targets(targets)
-            return Sample.of(
-                table, targets, as_weights(sample_weight, rows), as_groups(groups, rows)
-            ), None
-        voting_targets = self._read_targets(y_l, "y_l")
-        self._learn_targets(targets, voting_targets)
-        total = rows + len(voting_targets)
-        # Weights may also cover X alone.
-        weights = as_weights(sample_weight, rows if np.shape(sample_weight) == (rows,) else total)
-        labels = as_groups(groups, total)
+    def _compared(self) -> str:
+        kind = getattr(self, "_compares_probabilities", None)
+        return "values" if kind is None else "probabilities" if kind else "labels"
 
-        def part(values: Any, which: slice) -> Any:
-            return None if values is None or len(values[which]) == 0 else values[which]
+    def _pool(self) -> Pool:
+        names, kind = list(self.named_estimators_), self._compared()
+        vocabulary = [] if kind != "labels" else list(self._fitted.spaces.vocabulary)
+        layout = Layout(names, kind, self.pred_l_.shape[1], vocabulary)
+        return Pool(dict(self.named_estimators_), layout, self._classes)
 
-        first, second = slice(rows), slice(rows, total)
-        return (
-            Sample.of(table, targets, part(weights, first), part(labels, first)),
-            Sample.of(
-                self._read_table(X_l, "X_l"),
-                voting_targets,
-                part(weights, second),
-                part(labels, second),
-            ),
-        )
-
-    def _read_table(self, X: Any, name: str, reset: bool = False) -> Table:
+    def _read_table(self, X: Any, name: str) -> Table:
         table = as_table(X, name, accept_sparse=not (self._compares_inputs or self.as_predictions_))
-        # scikit-learn's check takes longer than a whole prediction, so plain arrays skip it.
-        plain = (
-            type(table) is np.ndarray and table.ndim == 2 and not hasattr(self, "feature_names_in_")
-        )
-        if plain and reset:
-            self.n_features_in_ = table.shape[1]
-        elif not plain or table.shape[1] != getattr(self, "n_features_in_", None):
-            validate_data(self, table, reset=reset, skip_check_array=True)
-            # Older scikit-learn does not see the names in a polars frame.
-            if reset and column_names(table):
-                self.feature_names_in_ = np.array(column_names(table), dtype=object)
-            require_columns(table, list(getattr(self, "feature_names_in_", [])), name)
+        check_features(self, table, False, name)
         return table
 
-    def _fit(
-        self,
-        sample: Sample,
-        explicit: Sample | None,
-        given: Table | None,
-        split_ratio: float | None,
-        overlap: float | None,
-    ) -> None:
+    def _fit(self, training: Training, split_ratio: float | None, overlap: float | None) -> None:
         seed = as_seed(self.random_state)
-        partitioner = Partitioner(
+        if training.classes is not None:
+            self.classes_ = training.classes
+        plan = Plan(
+            seed,
             self.cv,
             require_integer(self.n_cv, "n_cv", 2),
-            seed,
-            self._classes is not None,
+            self.cross_fit,
+            self.split_ratio if split_ratio is None else split_ratio,
+            self.overlap if overlap is None else overlap,
             self._default_cv,
         )
-        if given is not None:
-            partition = partitioner.given(sample)
-        elif explicit is not None:
-            partition = partitioner.given(explicit, sample)
-        elif self.cross_fit is not None:
-            partition = partitioner.cross(sample, self.cross_fit)
-        else:
-            ratio = self.split_ratio if split_ratio is None else split_ratio
-            partition = partitioner.split(
-                sample, ratio, self.overlap if overlap is None else overlap
-            )
-        train, voters = partition.train, partition.voters
+        partition = fit_pool(self._members(), training, plan, self.n_jobs)
+        train, voters, sample = partition.train, partition.voters, partition.sample
         self.X_k_, self.y_k_ = (None, None) if train is None else (train.X, train.y)
         self.X_l_, self.y_l_, self.cv_ = voters.X, voters.y, partition.splitter
         self._summarise_voters(voters)
 
         spaces, inputs = Spaces(joined=self._joins_spaces()), None
-        if self._compares_inputs and not self.as_predictions_:
-            spaces.encoder = TableEncoder().fit(voters.X)
-            inputs = spaces.encode(voters.X, allow_missing=given is None)
-        if given is None:
-            self.pred_l_ = self._fit_models(partition, seed)
-            names = list(self.named_estimators_)
-        else:
-            self.estimators_ = []
-            self.named_estimators_ = Bunch()
-            self.pred_l_ = np.array(
-                as_predictions_matrix(given, "pred_features", len(voters)), order="C"
-            )
-            names = column_names(given) or [
-                f"model_{number}" for number in range(self.pred_l_.shape[1])
-            ]
-        self._choose_coding(spaces, self.pred_l_, given is not None)
+        if training.columns is not None:
+            spaces.encoder = TableEncoder(training.columns).fit(voters.X, None, voters.weights)
+            inputs = spaces.encode(voters.X, True)
+        layout = partition.pool.layout
+        self.named_estimators_ = Bunch(**partition.pool.models)
+        self.estimators_ = list(partition.pool.models.values())
+        self.pred_l_, names = layout.decode(voters.predictions), layout.columns or layout.names
+        self._choose_coding(spaces, self.pred_l_, training.layout is not None)
         predictions = spaces.code(self.pred_l_)
         if self._compares_inputs and self.as_predictions_:
             inputs = predictions
@@ -269,7 +207,7 @@ class Consensus(PoolParams):
         self.X_l_norm_, self.Y_l_norm_ = spaces.normalise(inputs, predictions)
         del inputs, predictions
 
-        named = given is not None and bool(column_names(given))
+        named = bool(layout.columns)
         untuned = Search("", [], [], np.nan)
         self._fitted = Fitted(
             spaces,
@@ -283,25 +221,6 @@ class Consensus(PoolParams):
         )
         self._start_engine()
         self._fitted.search = self._tune()
-
-    def _fit_models(self, partition: Partition, seed: int) -> Labels:
-        """Returns the voters' predictions."""
-        train = partition.train
-        assert train is not None
-        members = self._members_for(len(train))
-        models = _pool.build(
-            members, train.X, seed, self.estimators is None, self._classes is not None
-        )
-        _pool.warn_if_slow(members, len(train), 1 + len(partition.crossing))
-        self.named_estimators_ = Bunch(**_pool.fit_models(models, train, self.n_jobs))
-        self.estimators_ = list(dict.values(self.named_estimators_))
-        if partition.crossing:
-            return _pool.cross_predict(
-                models, train, partition.crossing, self._reader(), self.n_jobs
-            )
-        return _pool.predict(
-            dict(self.named_estimators_), partition.voters.X, self._reader(), self.n_jobs
-        )
 
     def _count_models(self, names: list[str], predictions: Floats) -> int:
         return len(names)

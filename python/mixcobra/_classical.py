@@ -18,7 +18,7 @@ from ._data.settings import RandomSource, candidate_list, require_integer
 from ._engine import Candidate, Engine
 from ._kernel_rule import PREDICTION_CONSTANT, Tunable
 from ._objective import Objective
-from ._prediction_only import COBRA_MODELS
+from ._pool import defaults
 from ._search import Search
 from ._spaces import multiplier
 from ._tasks import Regression
@@ -117,7 +117,7 @@ class COBRARegressor(Regression, Tunable):
         return self._evaluate(X, pred_X, engine, at)[:, 0]
 
     def _default_estimators(self) -> list[Any]:
-        return COBRA_MODELS
+        return defaults.cobra_regressors()
 
     def _normalisation(self) -> tuple[BaseNormalizer, float, float]:
         return StandardNormalizer(), 1.0, PREDICTION_CONSTANT

@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from . import _mixcobra
 from ._data.arrays import Floats, Rows, or_ones
@@ -14,8 +12,7 @@ from ._data.settings import RandomSource
 from ._engine import Candidate
 from ._inspection import HELD_OUT_ROWS
 from ._objective import Objective
-from ._pool.defaults import LandmarkRidge
-from ._pool.fitting import Member
+from ._pool import defaults
 from ._progress import Progress, Report, portion
 from ._search import Search
 from ._spaces import Spaces
@@ -111,23 +108,7 @@ class LocalStackingRegressor(Regression):
         return out
 
     def _default_estimators(self) -> list[Any]:
-        ridge = EstimatorFactory.create("ridge_cv", alphas=np.logspace(-3, 3, 13))
-        boosting = EstimatorFactory.get_class("hist_gradient_boosting_regressor")
-        return [
-            ("ridge", make_pipeline(StandardScaler(), ridge)),
-            ("kernel_ridge", LandmarkRidge()),
-            ("extra_trees", EstimatorFactory.create("extra_trees_regressor", max_leaf_nodes=8192)),
-            ("boosting", boosting()),
-            ("shallow_boosting", boosting(max_depth=3, max_iter=200, min_samples_leaf=10)),
-        ]
-
-    def _members_for(self, rows: int) -> list[Member]:
-        members = self._members()
-        for member in members:
-            if self.estimators is None and rows > _TREE_ROWS and member.label == "extra_trees":
-                subsample = {"bootstrap": True, "max_samples": _TREE_ROWS / rows}
-                member.params.update(subsample | member.params)
-        return members
+        return defaults.stacking_regressors()
 
     def _prepare(self) -> None:
         self.distance_, self.kernel_ = EuclideanDistance(), RadialKernel()

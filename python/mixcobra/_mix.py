@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from numpy.typing import ArrayLike
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from ._data.settings import RandomSource
 from ._kernel_rule import (
@@ -16,7 +14,7 @@ from ._kernel_rule import (
     KernelRule,
     constant_or,
 )
-from .core.estimators import EstimatorFactory
+from ._pool import defaults
 from .core.normalizers import BaseNormalizer
 
 
@@ -173,14 +171,7 @@ class MixCOBRARegressor(KernelRegressor, _Mix):
         self.overlap = overlap
 
     def _default_estimators(self) -> list[Any]:
-        return [
-            "linear_regression",
-            "ridge",
-            "lasso",
-            "k_neighbors_regressor",
-            "random_forest_regressor",
-            "svr",
-        ]
+        return defaults.mixcobra_regressors()
 
 
 class MixCOBRAClassifier(KernelClassifier, _Mix):
@@ -258,9 +249,4 @@ class MixCOBRAClassifier(KernelClassifier, _Mix):
         self.overlap = overlap
 
     def _default_estimators(self) -> list[Any]:
-        logistic = EstimatorFactory.create("logistic_regression", max_iter=1000)
-        return [
-            ("logistic_regression", make_pipeline(StandardScaler(), logistic)),
-            "extra_trees_classifier",
-            "hist_gradient_boosting_classifier",
-        ]
+        return defaults.mixcobra_classifiers()

@@ -7,15 +7,9 @@ import numpy as np
 from ._base import Consensus
 from ._cluster import active_cluster
 from ._data.arrays import Floats, Rows, batches
-from ._data.sample import (
-    Table,
-    as_predictions_matrix,
-    is_frame,
-    require_columns,
-    take,
-)
+from ._data.predictions import _stacked
+from ._data.tables import Table, is_frame, require_columns, take
 from ._engine import Candidate, Engine, as_candidate
-from ._pool import fitting as _pool
 from ._progress import Progress, Report, portion
 
 #: Queries handled at a time, so that memory does not grow with their number.
@@ -35,7 +29,7 @@ class Predicting(Consensus):
             pred_X = table
         if pred_X is not None:
             require_columns(pred_X, fitted.model_names if fitted.named_columns else [], "pred_X")
-            pred_X = as_predictions_matrix(pred_X, "pred_X", count)
+            pred_X = _stacked(pred_X, count, "pred_X")[0].reshape(count, -1)
             if pred_X.shape[1] != self.pred_l_.shape[1]:
                 raise ValueError(
                     f"pred_X has {pred_X.shape[1]} columns, but fit had {self.pred_l_.shape[1]}"
@@ -53,7 +47,7 @@ class Predicting(Consensus):
             inputs = spaces.encode(rows, allow_missing=pred_X is None)
             if pred_X is None:
                 predictions = spaces.code(
-                    _pool.predict(dict(self.named_estimators_), rows, self._reader(), self.n_jobs)
+                    (pool := self._pool()).layout.decode(pool.predict(rows, self.n_jobs))
                 )
             else:
                 predictions = spaces.code(pred_X[batch])

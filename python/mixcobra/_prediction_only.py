@@ -14,6 +14,7 @@ from ._kernel_rule import (
     constant_or,
 )
 from ._merge import distinct_rows, merged
+from ._pool import defaults
 from ._pool.folds import Folds
 from ._progress import Report
 from .core.losses import built_in_loss
@@ -99,7 +100,7 @@ class GradientCOBRA(KernelRegressor):
         self.overlap = overlap
 
     def _default_estimators(self) -> list[Any]:
-        return COBRA_MODELS
+        return defaults.cobra_regressors()
 
     def _normalisation(self) -> tuple[BaseNormalizer, float, float]:
         constant = constant_or(self.norm_constant, "norm_constant", 30.0)
@@ -177,7 +178,7 @@ class CombinedClassifier(KernelClassifier):
         self.overlap = overlap
 
     def _default_estimators(self) -> list[Any]:
-        return ["logistic_regression", "decision_tree_classifier", "svc", "k_neighbors_classifier"]
+        return defaults.combined_classifiers()
 
     def _normalisation(self) -> None:
         return None

@@ -75,7 +75,7 @@ class Spaces:
         )
 
     def encode(self, X: Table, allow_missing: bool) -> Floats | None:
-        return None if self.encoder is None else self.encoder.transform(X, allow_missing)
+        return None if self.encoder is None else self.encoder.transform(X)
 
     def code(self, predictions: Labels) -> Floats:
         if self.vocabulary is None:

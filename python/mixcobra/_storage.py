@@ -7,7 +7,7 @@ import numpy as np
 
 from . import _mixcobra
 from ._data.arrays import Floats, Labels, Rows, as_floats, code_labels
-from ._data.sample import Table, require_columns
+from ._data.tables import Table, require_columns
 from ._kernel_rule import Tunable
 from ._predicting import Predicting
 from .core.distances import built_in_distance
@@ -86,7 +86,10 @@ def _export(estimator: Predicting) -> _mixcobra.Model:
         raise _refusal("a distance, kernel or aggregator written in Python")
     if spaces.input_normalizer is not None or spaces.target_normalizer is not None:
         raise _refusal("a normalizer written in Python")
-    if spaces.encoder is not None and not spaces.encoder.only_numbers_:
+    if spaces.encoder is not None and not set(spaces.encoder.columns_["kind"]) <= {
+        "number",
+        "quantity",
+    }:
         raise _refusal("inputs with text, categories or dates; encode them as numbers first")
     takes_labels = spaces.vocabulary is not None
     if takes_labels and (

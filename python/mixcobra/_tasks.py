@@ -1,6 +1,5 @@
 """What regression and classification each add to the pipeline."""
 
-import functools
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,7 +13,6 @@ from ._data.settings import require_number
 from ._engine import outcomes_of
 from ._inspection import Inspectable
 from ._intervals import Calibration
-from ._pool import fitting as _pool
 from ._spaces import Spaces
 from .core.distances import built_in_distance
 
@@ -25,9 +23,6 @@ class Regression(RegressorMixin, Inspectable):
 
     def _summarise_voters(self, voters: Sample) -> None:
         self.global_mean_ = float(_even_vote(voters, None)[0])
-
-    def _reader(self) -> _pool.Reader:
-        return _pool.read_values
 
     def _model_predictions(self, rows: Indices) -> dict[str, Floats]:
         columns = as_floats(self.pred_l_[rows], "the predictions").T
@@ -105,10 +100,6 @@ class Classification(ClassifierMixin, Inspectable):
 
     def _summarise_voters(self, voters: Sample) -> None:
         self.global_majority_class_ = self.classes_[_even_vote(voters, self.classes_).argmax()]
-
-    def _reader(self) -> _pool.Reader:
-        read = _pool.read_probabilities if self._compares_probabilities else _pool.read_labels
-        return functools.partial(read, self.classes_)
 
     def _choose_coding(self, spaces: Spaces, predictions: Labels, given: bool) -> None:
         are_labels = not self._compares_probabilities

@@ -1,9 +1,4 @@
-"""Lets threadpoolctl cap the engine's threads, and keeps base models alive after a fork."""
-
-import contextlib
-import functools
-import os
-from collections.abc import Iterator
+"""Lets threadpoolctl cap the engine's threads."""
 
 import threadpoolctl
 
@@ -26,16 +21,3 @@ class EngineController(threadpoolctl.LibController):
 
 
 threadpoolctl.register(EngineController)
-
-_IMPORTING_PROCESS = os.getpid()
-_libraries = functools.cache(threadpoolctl.ThreadpoolController)
-
-
-@contextlib.contextmanager
-def fork_safe() -> Iterator[None]:
-    """GNU OpenMP, which some base models use, hangs in a forked child unless held to one thread."""
-    if os.getpid() == _IMPORTING_PROCESS:
-        yield
-    else:
-        with _libraries().limit(limits=1, user_api="openmp"):
-            yield

@@ -31,6 +31,7 @@ const GAPS: [&str; 9] = ["", "?", "na", "n/a", "#n/a", "<na>", "nat", "null", "n
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     /// Its name, or its position in digits where it had none.
+    #[serde(with = "stored::text")]
     pub name: String,
     /// How it is read.
     pub kind: Kind,
@@ -45,8 +46,9 @@ pub enum Kind {
     Code,
     /// Points in time.
     Date {
-        /// The `strptime` format, where the dates came as text other than ISO 8601.
-        format: Option<String>,
+        /// The `strptime` format, where the dates came as text other than ISO 8601; else empty.
+        #[serde(with = "stored::text")]
+        format: String,
     },
     /// Lengths of time.
     Duration,
@@ -140,7 +142,7 @@ impl Kind {
 /// The names of a category's levels. A level's number is its position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Levels {
-    #[serde(with = "stored::list")]
+    #[serde(with = "stored::texts")]
     names: Vec<String>,
     /// Sorted, so that the names that are spelled alike stand together.
     #[serde(with = "stored::list")]

@@ -17,12 +17,14 @@ use crate::runtime::error::{Result, require_size};
 use crate::runtime::memory::{TryVec, copied, filled};
 
 /// Fewer copies than this share of the rows move no score, and leave the split as it is.
-const LEAST_COPIES: f64 = 0.01;
+const LEAST_COPIES: f64 = 0.02;
 /// Equal inputs are no accident where chance would give a row fewer twins than this.
 const CHANCE_TWINS: f64 = 0.05;
 /// Fewer distinct rows than this, each met over `MANY_REPEATS` times, list all that can occur.
 const FEW_ROWS: usize = 100;
 const MANY_REPEATS: usize = 10;
+/// Fewer distinct rows than this could not be split, with every fold getting some.
+const LEAST_ROWS: usize = 20;
 
 /// At most one row in `ROWS_PER_WILD` is wild, and `MOST_WILD` in all: more are a population.
 const ROWS_PER_WILD: usize = 200;
@@ -115,7 +117,7 @@ fn first_copies(
     let sets = prints.chunk_by(|a, b| (a.inputs, a.targets) == (b.inputs, b.targets)).try_vec()?;
     let enough = |copies: usize| copies as f64 >= LEAST_COPIES * prints.len() as f64;
     let lists_all = sets.len() < FEW_ROWS && prints.len() > MANY_REPEATS * sets.len();
-    if !enough(prints.len() - sets.len()) || lists_all {
+    if !enough(prints.len() - sets.len()) || lists_all || sets.len() < LEAST_ROWS {
         return Ok(None);
     }
 

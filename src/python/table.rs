@@ -41,7 +41,7 @@ impl PyColumn {
         let kinds = [
             Kind::Number,
             Kind::Code,
-            Kind::Date { format },
+            Kind::Date { format: format.unwrap_or_default() },
             Kind::Duration,
             Kind::Category { levels: Levels::new(levels)? },
             Kind::Untyped,
@@ -68,7 +68,8 @@ impl PyColumn {
 
     #[getter]
     fn format(&self) -> Option<&str> {
-        if let Kind::Date { format } = &self.0.kind { format.as_deref() } else { None }
+        let Kind::Date { format } = &self.0.kind else { return None };
+        (!format.is_empty()).then_some(format)
     }
 
     /// The number that stands for each text: its level's, or the one that it spells.

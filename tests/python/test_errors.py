@@ -1,7 +1,6 @@
 """Bad input gets an error that names the cause, and never a panic."""
 
 import contextlib
-import warnings
 
 import numpy as np
 import pytest
@@ -84,7 +83,7 @@ def test_bad_settings_fail_before_any_fitting(bad, message):
         ({"X_l": X}, "together"),
         ({"X_l": X[:, :2], "y_l": Y}, "features"),
         ({"pred_features": P[1:]}, "pred_features"),
-        ({"pred_features": P * np.nan}, "predictions contains NaN"),
+        ({"pred_features": P * np.nan}, "only NaN"),
         ({"pred_features": P, "as_predictions": True}, "at most one"),
         ({"sample_weight": -np.ones(60)}, "negative"),
         ({"groups": np.zeros(60)}, "one group"),
@@ -139,15 +138,6 @@ def test_a_square_matrix_above_the_limit_is_refused():
         _ = model.distance_matrix_
     with pytest.raises(ValueError, match="above the limit"):
         model.explain(rows, n_neighbors=40_000)
-
-
-def test_a_slow_default_model_warns_before_it_is_fitted():
-    big_X, big_y, _ = problem(120_000)
-    with (
-        pytest.raises(UserWarning, match=r"svr on 60,000 rows.*pass estimators="),
-        warnings.catch_warnings(action="error"),
-    ):
-        MIX().fit(big_X, big_y)
 
 
 EXTREMES = st.sampled_from(

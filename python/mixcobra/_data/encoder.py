@@ -1,153 +1,230 @@
-"""From a table of mixed columns to numbers."""
+"""The crate's encoder as a scikit-learn transformer."""
 
-import datetime
-import re
-from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Self
 
-import narwhals.stable.v2 as nw
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
-from .arrays import Floats, Labels, code_labels, one_hot
-from .sample import Table, is_frame
+from .._mixcobra import Column, Encoder
+from .arrays import Floats, Labels, one_hot, or_ones
+from .columns import as_text, describe_columns, learn_and_read, read_columns
+from .sample import as_weights
+from .settings import require_choice
+from .tables import Table, as_table, check_features
 
-_MAX_CATEGORIES = 32
-_DAY = 86_400e6
-_YEAR = 365.25 * _DAY
-_NUMERAL = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+#: A level's mean target is shrunk as if this many average rows had that level too.
+_PRIOR_ROWS = 2.0
+_FOLDS = 10
+#: The most frequent classes get a share each, which bounds the width.
+_MOST_CLASSES = 32
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Turns a DataFrame into numbers, for the input distance and for base models given by name.
+    """Turns a table of numbers, text, categories and dates into finite numbers.
 
-    Booleans, dates (in years) and durations (in days) become numbers; a missing one, the mean.
-    Text and categories become one indicator for each of the 32 most frequent values that occur
-    more than once, so free text and identifiers count for nothing.
+    Dates become years, durations days, and a missing number its column's mean. A category gets an
+    indicator for each level that two rows share, or 32 columns of fixed random signs if there are
+    more levels than that. Other levels are all zero, so identifiers count for nothing.
+
+    Parameters
+    ----------
+    columns : list of Column, optional
+        How to read each column. By default `fit` finds out.
+    standardize : bool
+        Centre the outputs, and give each of the table's columns unit variance.
+    target : None, "values" or "classes"
+        What y holds, to add each level's mean of it for the categories of over 32 levels.
+        `fit_transform` then gives a row the mean of other rows.
 
     Attributes
     ----------
-    categories_ : dict
-        The values with an indicator, by the position of their column.
-    means_ : ndarray
-        What stands in for a missing number in each column.
+    columns_ : DataFrame
+        The kind, levels, date format and number of outputs of each column.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from mixcobra import TableEncoder
+    >>> homes = pd.DataFrame({"area": [50, None, 70, 90], "town": ["Ayr", "Ely", "Ayr", "Ely"]})
+    >>> TableEncoder().set_output(transform="pandas").fit_transform(homes)
+       area  town_Ayr  town_Ely
+    0  50.0       1.0       0.0
+    1  70.0       0.0       1.0
+    2  70.0       1.0       0.0
+    3  90.0       0.0       1.0
     """
 
-    def fit(self, X: Table, y: object = None) -> Self:
-        self.categories_: dict[int, list[Any]] = {}
-        self.only_numbers_ = has_only_numbers(X)
-        if not self.only_numbers_:
-            for position, column in enumerate(_columns(X)):
-                if _is_categorical(column):
-                    counts = Counter(_categories(column)).most_common(_MAX_CATEGORIES)
-                    self.categories_[position] = [value for value, count in counts if count > 1]
-        numbers = self._read(X)
-        known = np.isfinite(numbers)
-        shares = known / np.maximum(known.sum(axis=0), 1)
-        self.means_ = np.einsum("ij,ij->j", np.where(known, numbers, 0.0), shares)
+    encoder_: Encoder
+    #: For each many-levelled column: its position, its sorted levels, and their mean targets.
+    level_means_: list[tuple[int, Floats, Floats]]
+
+    def __init__(
+        self,
+        columns: Sequence[Column] | None = None,
+        *,
+        standardize: bool = False,
+        target: str | None = None,
+    ) -> None:
+        self.columns = columns
+        self.standardize = standardize
+        self.target = target
+
+    def fit(self, X: Table, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Learns the columns' kinds, means and levels.
+
+        Parameters
+        ----------
+        X : table
+        y : vector, optional
+            Used only with `target`.
+        sample_weight : vector, optional
+
+        Returns
+        -------
+        self
+        """
+        self.fit_transform(X, y, sample_weight)
         return self
 
-    def transform(self, X: Table, allow_missing: bool = True) -> Floats:
-        numbers = self._read(X)
-        if not np.isfinite(numbers).all():
-            refused = np.isinf(numbers) if allow_missing else ~np.isfinite(numbers)
-            if refused.any():
-                position = int(refused.any(axis=0).argmax())
-                name = list(X.columns)[position] if is_frame(X) else position
-                raise ValueError(
-                    f"column {name!r} of X contains NaN or infinity: impute or drop it"
-                )
-            numbers = np.where(np.isnan(numbers), self.means_, numbers)
-        if not self.categories_:
-            return numbers
-        columns = _columns(X)
-        indicators = [
-            one_hot(
-                code_labels(_objects(_categories(columns[position])), _objects(values)), len(values)
-            )
-            for position, values in self.categories_.items()
+    def fit_transform(
+        self, X: Table, y: Any = None, sample_weight: ArrayLike | None = None
+    ) -> Floats:
+        """Fits, and encodes the same rows.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As in `fit`.
+
+        Returns
+        -------
+        ndarray of shape (rows, outputs)
+        """
+        if self.target is not None:
+            require_choice(self.target, "target", ("values", "classes"))
+        X = as_table(X, "X", False)
+        given = self.columns
+        columns, inputs = learn_and_read(X) if given is None else (given, read_columns(X, given))
+        weights = as_weights(sample_weight, len(inputs))
+        encoder = Encoder.fit(columns, inputs, weights)
+        check_features(self, X, reset=True)
+        self.encoder_, self.level_means_ = encoder, []
+        encoded = encoder.encode(inputs)
+        self.scaling_ = encoder.standardization(encoded, weights) if self.standardize else None
+        means = [
+            self._learn_means(inputs, source, y, or_ones(weights, len(inputs)))
+            for source in (encoder.many_levelled if self.target else [])
         ]
-        encoded = np.hstack([np.delete(numbers, list(self.categories_), axis=1), *indicators])
-        return encoded if encoded.shape[1] > 0 else np.zeros((len(encoded), 1))
+        return self._join(encoded, means)
 
-    def _read(self, X: Table) -> Floats:
-        """The numeric columns, with zeros in place of the others."""
-        if not self.categories_ and (not is_frame(X) or np.asarray(X.head(1)).dtype.kind in "fiub"):
-            try:
-                return np.require(X, np.float64, ["A", "E"])
-            except ValueError as error:
-                raise ValueError(f"X must hold numbers, or be a DataFrame: {error}") from error
-        numbers = np.zeros(X.shape)
-        for position, column in enumerate(_columns(X)):
-            if position not in self.categories_:
-                numbers[:, position] = _numbers(column)
-        return numbers
+    def transform(self, X: Table) -> Floats:
+        """Encodes rows, reading each column as `fit` did.
+
+        Parameters
+        ----------
+        X : table
+
+        Returns
+        -------
+        ndarray of shape (rows, outputs)
+        """
+        check_is_fitted(self)
+        X = as_table(X, "X", False)
+        check_features(self, X, reset=False)
+        inputs, means = read_columns(X, self.encoder_.columns), []
+        for source, levels, by_level in self.level_means_:
+            places = np.searchsorted(levels, inputs[:, source]).clip(max=len(levels) - 1)
+            seen = np.isclose(levels[places], inputs[:, source], 0, 0, equal_nan=True)
+            means.append(by_level[places] * seen[:, None])
+        return self._join(self.encoder_.encode(inputs), means)
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> Labels:
+        """The name of each output.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            The names of the table's columns, where it had none at fit.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        check_is_fitted(self)
+        known = getattr(self, "feature_names_in_", None)
+        names = known if input_features is None else input_features
+        if names is None:
+            names = [f"x{place}" for place in range(self.n_features_in_)]
+        if known is not None and list(names) != list(known):
+            raise ValueError("input_features is not equal to feature_names_in_")
+        if len(names) != self.n_features_in_:
+            raise ValueError(f"input_features should have length equal to {self.n_features_in_}")
+        outputs = [*zip(self.encoder_.sources, self.encoder_.suffixes, strict=True)]
+        for source, _, means in self.level_means_:
+            outputs += [(source, f"_mean{place}") for place in range(means.shape[1])]
+        return np.array([f"{names[source]}{suffix}" for source, suffix in outputs], dtype=object)
+
+    @property
+    def columns_(self) -> Any:
+        return describe_columns(self.encoder_.columns, self.encoder_.sources)
+
+    def _learn_means(self, inputs: Floats, source: int, y: Any, weights: Floats) -> Floats:
+        """Stores each level's mean target, and returns each row's from the other folds."""
+        if self.target == "classes":
+            _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
+            ranks = np.argsort(np.argsort(-counts, kind="stable"))
+            targets = one_hot(ranks[codes], min(len(counts), _MOST_CLASSES))
+        else:
+            targets = np.asarray(y, np.float64).reshape(len(inputs), -1)
+        weights = weights / weights[weights > 0].mean()
+        targets = targets - np.average(targets, 0, weights)
+        targets /= np.sqrt(np.average(targets**2, 0, weights).sum()) or 1.0
+        levels, places = np.unique(inputs[:, source], return_inverse=True)
+        folds = np.random.default_rng(0).permutation(len(inputs)) % _FOLDS
+        by_fold = np.zeros((len(levels), _FOLDS, 1 + targets.shape[1]))
+        np.add.at(by_fold, (places, folds), np.c_[weights, targets * weights[:, None]])
+        sums = by_fold.sum(axis=1)
+        self.level_means_.append((source, levels, sums[:, 1:] / (sums[:, :1] + _PRIOR_ROWS)))
+        others = sums[places] - by_fold[places, folds]
+        return others[:, 1:] / (others[:, :1] + _PRIOR_ROWS)
+
+    def _join(self, encoded: Floats, means: list[Floats]) -> Floats:
+        if self.scaling_ is not None:
+            center, spread = self.scaling_
+            encoded -= center
+            encoded /= np.where(spread > 0, spread, np.inf)
+        return np.hstack([encoded, *means]) if means else encoded
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        fitted = {"encoder_": self.encoder_.to_bytes()} if "encoder_" in vars(self) else {}
+        return vars(self) | fitted
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "means_" in state:
+            encoder = _of_format_1(state["categories_"], state["means_"])
+            state = {"encoder_": encoder, "n_features_in_": len(state["means_"])}
+            state |= {"scaling_": None, "level_means_": []}
+        elif "encoder_" in state:
+            state = state | {"encoder_": Encoder(state["encoder_"])}
+        vars(self).update(vars(TableEncoder()) | state)
 
 
-def has_only_numbers(X: Table) -> bool:
-    """False for a frame with text, categories or dates."""
-    if not is_frame(X):
-        return True
-    dtypes = nw.from_native(X, eager_only=True).schema.values()
-    return all(dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes)
-
-
-def _columns(X: Table) -> list[nw.Series[Any]]:
-    if not is_frame(X):
-        raise ValueError(
-            "the model was fitted on a DataFrame with text or categories: pass one here too"
-        )
-    return list(nw.from_native(X, eager_only=True).iter_columns())
-
-
-def _is_categorical(column: nw.Series[Any]) -> bool:
-    if column.dtype in (nw.Categorical, nw.Enum):
-        return True
-    if column.dtype.is_numeric() or column.dtype.is_temporal():
-        return False
-    distinct = set(_categories(column)) - {None}
-    # Many different numerals are numbers that were read as text.
-    if len(distinct) > _MAX_CATEGORIES and all(
-        _NUMERAL.fullmatch(str(value)) for value in distinct
-    ):
-        return False
-    return any(isinstance(value, str | bytes) for value in distinct)
-
-
-def _numbers(column: nw.Series[Any]) -> Floats:
-    dtype = column.dtype
-    if dtype == nw.Duration:
-        column = column.dt.total_microseconds() / _DAY
-    elif dtype in (nw.Datetime, nw.Date):
-        column = column.dt.timestamp("us") / _YEAR
-    elif not (dtype.is_numeric() or dtype == nw.Boolean):
-        try:
-            return np.array([_number(value) for value in _categories(column)], dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise ValueError(
-                f"column {column.name!r} of X is not numeric ({error}): convert or drop it"
-            ) from error
-    return np.asarray(column.cast(nw.Float64).to_numpy(), dtype=np.float64)
-
-
-def _number(value: Any) -> float:
-    if isinstance(value, datetime.date):
-        return float(np.datetime64(value, "us").astype(np.int64) / _YEAR)
-    return np.nan if value is None else float(value)
-
-
-def _categories(column: nw.Series[Any]) -> list[Any]:
-    """The values, with None for the missing ones."""
-    pairs = zip(column.to_list(), column.is_null().to_list(), strict=True)
-    values = [None if missing else value for value, missing in pairs]
-    try:
-        set(values)
-    except TypeError as error:
-        raise ValueError(
-            f"column {column.name!r} of X holds nested values: flatten or drop it"
-        ) from error
-    return values
-
-
-def _objects(values: list[Any]) -> Labels:
-    return np.fromiter(values, dtype=object, count=len(values))
+def _of_format_1(categories: dict[int, list[Any]], means: Floats) -> Encoder:
+    """Format 1 kept neither the names of the columns, nor which of them were dates."""
+    columns, indicated = [], []
+    for place in range(len(means)):
+        values = categories.get(place, [])
+        named = [value for value in values if value is not None]
+        kind = "category" if place in categories else "quantity"
+        columns.append(Column(str(place), kind, [as_text(value) for value in named]))
+        indicated.append([np.nan if value is None else named.index(value) for value in values])
+    return Encoder.of_format_1(columns, means.tolist(), indicated)

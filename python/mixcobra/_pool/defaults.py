@@ -1,6 +1,6 @@
-"""The smooth, non-linear member of local stacking's default base models."""
+"""The default base models. All ignore units, take gaps, and are quick on large tables."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,46 +8,135 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
+from .._data import Table
 from .._data.arrays import Floats
-from .._data.sample import Table
-from .._data.settings import RandomSource
+from .._data.settings import RandomSource, as_seed
+from ..core.estimators import EstimatorFactory
+from ..core.wrappers import StandardizedClassifier, StandardizedRegressor, sample_rows
 
+#: A support vector machine's time grows with the square of its rows.
+_SVM_ROWS = 5000
+#: Each query meets all of a nearest-neighbour model's rows.
+_NEIGHBOR_ROWS = 20_000
+#: A hundred full trees on this many rows take about 400 MB.
+_FOREST_ROWS = 30_000
 #: Some hundreds of coefficients gain little from more rows than this.
-_MAX_ROWS = 50_000
+_LANDMARK_ROWS = 50_000
+
+Pool = list[tuple[str, Any]]
+
+
+def mixcobra_regressors() -> Pool:
+    # With standardised targets, the lasso's usual alpha of 1 would zero every coefficient.
+    linear = [_model("linear_regression"), _model("ridge"), _model("lasso", alpha=0.01)]
+    return linear + _nonlinear_regressors()
+
+
+def cobra_regressors() -> Pool:
+    linear = [_model("linear_regression"), _model("ridge_cv"), _model("lasso_cv")]
+    return linear + _nonlinear_regressors()
+
+
+def stacking_regressors() -> Pool:
+    boosting = "hist_gradient_boosting_regressor"
+    return [
+        _model("ridge_cv", "ridge", alphas=np.logspace(-3, 3, 13)),
+        ("kernel_ridge", StandardizedRegressor(LandmarkRidge(scale=False), _LANDMARK_ROWS)),
+        _model("extra_trees_regressor", "extra_trees", _FOREST_ROWS, max_leaf_nodes=8192),
+        _model(boosting, "boosting"),
+        _model(boosting, "shallow_boosting", max_depth=3, max_iter=200, min_samples_leaf=10),
+    ]
+
+
+def combined_classifiers() -> Pool:
+    return [
+        _model("logistic_regression", max_iter=1000),
+        _model("decision_tree_classifier"),
+        _model("svc", max_rows=_SVM_ROWS),
+        _model("k_neighbors_classifier", max_rows=_NEIGHBOR_ROWS, algorithm="brute"),
+    ]
+
+
+def mixcobra_classifiers() -> Pool:
+    return [
+        _model("logistic_regression", max_iter=1000),
+        _model("extra_trees_classifier", max_rows=_FOREST_ROWS),
+        _model("hist_gradient_boosting_classifier"),
+    ]
+
+
+def stacking_classifiers() -> Pool:
+    return [
+        _model("logistic_regression", max_iter=1000),
+        _model("extra_trees_classifier", "extra_trees", _FOREST_ROWS),
+        _model("hist_gradient_boosting_classifier", "boosting", max_iter=60, l2_regularization=1.0),
+    ]
+
+
+def _nonlinear_regressors() -> Pool:
+    return [
+        # A search tree is slower than brute force beyond a few columns.
+        _model("k_neighbors_regressor", max_rows=_NEIGHBOR_ROWS, algorithm="brute"),
+        _model("random_forest_regressor", max_rows=_FOREST_ROWS),
+        _model("svr", max_rows=_SVM_ROWS),
+    ]
+
+
+def _model(
+    name: str, label: str | None = None, max_rows: int | None = None, **params: Any
+) -> tuple[str, Any]:
+    regressor = EstimatorFactory.supports(name, "regressor")
+    wrapper = StandardizedRegressor if regressor else StandardizedClassifier
+    return label or name, wrapper(EstimatorFactory.create(name, **params), max_rows)
 
 
 class LandmarkRidge(RegressorMixin, BaseEstimator):
-    """Gaussian kernel ridge on standardised columns and at most `n_landmarks` landmarks.
+    """Gaussian kernel ridge on a few landmarks: like SVR, but in time linear in the rows.
 
-    It stands in for a scaled SVR, whose time grows with the square of the rows.
+    Parameters
+    ----------
+    n_landmarks : int
+        The most rows that the kernel is centred on.
+    random_state : int, optional
+        Seeds their choice.
+    scale : bool
+        Standardise each column first.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from mixcobra import LandmarkRidge
+    >>> x = np.linspace(0, 6, 200)[:, None]
+    >>> LandmarkRidge(random_state=0).fit(x, np.sin(x[:, 0])).score(x, np.sin(x[:, 0])) > 0.99
+    True
     """
 
-    def __init__(self, n_landmarks: int = 300, random_state: RandomSource = None) -> None:
+    scale = True  # for the pickles that predate it
+
+    def __init__(
+        self, n_landmarks: int = 300, random_state: RandomSource = None, *, scale: bool = True
+    ) -> None:
         self.n_landmarks = n_landmarks
         self.random_state = random_state
+        self.scale = scale
 
     def fit(self, X: Table, y: ArrayLike, sample_weight: Floats | None = None) -> Self:
         from sklearn.kernel_approximation import Nystroem
         from sklearn.linear_model import RidgeCV
 
-        inputs = np.asarray(X, dtype=np.float64)
-        rows = slice(None, None, -(-len(inputs) // _MAX_ROWS))
-        count, width = inputs[rows].shape
-        features = Nystroem(
-            gamma=0.3 / width,
-            n_components=min(self.n_landmarks, count),
-            random_state=self.random_state,
-        )
+        seed, targets = as_seed(self.random_state), np.asarray(y)
+        rows = sample_rows(targets, _LANDMARK_ROWS, seed)
+        inputs = np.asarray(X, dtype=np.float64)[rows]
+        variance = inputs.shape[1] if self.scale else inputs.var(axis=0).sum() or 1.0
+        count = min(self.n_landmarks, len(rows))
         steps = [
-            ("scale", StandardScaler()),
-            ("landmarks", features),
+            ("scale", StandardScaler(with_std=self.scale)),
+            ("landmarks", Nystroem(gamma=0.3 / variance, n_components=count, random_state=seed)),
             ("ridge", RidgeCV(np.logspace(-4, 1, 11))),
         ]
         self.pipeline_ = Pipeline(steps)
-        features = self.pipeline_[:-1].fit_transform(inputs[rows])
-        self.pipeline_[-1].fit(
-            features, np.asarray(y)[rows], None if sample_weight is None else sample_weight[rows]
-        )
+        weights = None if sample_weight is None else np.asarray(sample_weight)[rows]
+        self.pipeline_[-1].fit(self.pipeline_[:-1].fit_transform(inputs), targets[rows], weights)
         return self
 
     def predict(self, X: Table) -> Floats:

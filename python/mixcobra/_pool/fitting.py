@@ -1,251 +1,248 @@
-"""The base models: from users' descriptions to fitted models and their predictions."""
+"""Fits the base models, and reads their predictions."""
 
-import warnings
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import sklearn
+import threadpoolctl
+from joblib.parallel import get_active_backend
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
-from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import has_fit_parameter
 
-from .._data.arrays import Floats, Indices, Labels, as_floats, code_labels, one_hot
-from .._data.encoder import TableEncoder, has_only_numbers
-from .._data.sample import Sample, Table
-from .._threads import fork_safe
-from ..core.estimators import EstimatorFactory, snake_case
+from .._data import Layout, Sample, Table, Training
+from .._data.arrays import Floats, Labels, as_floats, code_labels, one_hot
+from ..core.wrappers import CodedClassifier
+from .folds import Folds, Pair
+from .leaks import memorised
+from .members import Member, build, is_frozen
+from .partition import Partition, Plan
+from .routing import counted_rows, fit_routed, parts
 
-#: Fitting a support vector machine on more rows than this takes many minutes.
-_SVM_ROWS = 50_000
 #: Fewer queries than this are not worth a thread for each model.
 _PARALLEL_QUERIES = 2000
+_IMPORTING_PROCESS = os.getpid()
+_libraries = functools.cache(threadpoolctl.ThreadpoolController)
 
 
-class Member(NamedTuple):
-    label: str
-    #: A registry name, or the user's object.
-    source: Any
-    params: dict[str, Any]
-
-
-def read_members(items: Any, estimators_params: Mapping[str, Any] | None) -> list[Member]:
-    """Labels each item of `estimators`, and gathers its parameters."""
-    if isinstance(items, str) or not isinstance(items, Sequence) or len(items) == 0:
-        raise ValueError(f"estimators must be a non-empty list, got {items!r}")
-    members: dict[str, Member] = {}
-    for item in items:
-        label, source, params = None, item, {}
-        if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
-            if item[1] is None or isinstance(item[1], Mapping):
-                source, params = item[0], dict(item[1] or {})
-            else:
-                label, source = item
-        if not isinstance(source, str) and (isinstance(source, type) or not hasattr(source, "fit")):
-            raise ValueError(
-                f"estimators holds {item!r}, which is neither a name nor an estimator object"
-            )
-        if label is None:
-            stem = (
-                source.strip().lower()
-                if isinstance(source, str)
-                else snake_case(type(source).__name__)
-            )
-            numbered = (f"{stem}_{number}" for number in range(2, len(items) + 2))
-            label = next(name for name in (stem, *numbered) if name not in members)
-        if label in members or "__" in label:
-            raise ValueError(f"labels in estimators must be unique and free of '__', got {label!r}")
-        members[label] = Member(label, source, params)
-    for label, params in (estimators_params or {}).items():
-        member = members.get(label) or members.get(str(label).strip().lower())
-        if member is None:
-            raise ValueError(
-                f"estimators_params names {label!r}, which is not among {list(members)}"
-            )
-        member.params.update(params)
-    return list(members.values())
-
-
-def build(
-    members: list[Member], X: Table, seed: int, own: bool, classifying: bool
-) -> dict[str, Any]:
-    """Fresh, seeded models by label. `own` says that the list is our default one."""
-    models = {}
-    encode = not has_only_numbers(X)
-    for label, source, params in members:
-        if source == "drop":
-            continue
-        model = instantiate(source, params)
-        kind = sklearn.base.RegressorMixin if classifying else sklearn.base.ClassifierMixin
-        if isinstance(model, kind):
-            raise ValueError(
-                f"{label} is a {'regressor' if classifying else 'classifier'}, unlike this ensemble"
-            )
-        settings = model.get_params() if hasattr(model, "set_params") else {}
-        unseeded = [
-            name
-            for name, value in settings.items()
-            if name.split("__")[-1] == "random_state" and value is None
-        ]
-        if unseeded:
-            model.set_params(**dict.fromkeys(unseeded, seed))
-        # A model given by name cannot be told how to read text or categories.
-        if encode and (own or isinstance(source, str)):
-            model = Pipeline([("encode", TableEncoder()), ("model", model)])
-        models[label] = model
-    if not models:
-        raise ValueError("estimators holds only dropped models")
-    return models
-
-
-def instantiate(source: Any, params: dict[str, Any]) -> Any:
-    if not isinstance(source, str):
-        model = clone(source, safe=False)
-        return model.set_params(**params) if params else model
-    try:
-        return EstimatorFactory.create(source, **params)
-    except TypeError as error:
-        raise ValueError(f"cannot create the base model {source!r}: {error}") from error
-
-
-def warn_if_slow(members: list[Member], rows: int, fits: int) -> None:
-    slow = [label for label, source, _ in members if source in ("svr", "svc", "nu_svr", "nu_svc")]
-    if slow and rows**2 * fits > _SVM_ROWS**2:
-        warnings.warn(
-            f"fitting {slow[0]} on {rows:,} rows takes many minutes, as its time grows with their "
-            "square: pass estimators= without it, for example with histogram boosting instead",
-            UserWarning,
-            stacklevel=5,
-        )
-
-
-@fork_safe()
-def fit_models(models: dict[str, Any], sample: Sample, n_jobs: int | None) -> dict[str, Any]:
-    jobs = (delayed(_fit)(model, sample) for model in models.values())
-    return dict(zip(models, Parallel(n_jobs, prefer="threads")(jobs), strict=True))
-
-
-@fork_safe()
-def cross_predict(
-    models: dict[str, Any],
-    sample: Sample,
-    folds: list[tuple[Indices, Indices]],
-    reader: "Reader",
-    n_jobs: int | None,
-) -> Labels:
-    """Out-of-fold predictions of the held-out rows, in the order of `sample`."""
-    jobs = (
-        delayed(_fit_and_predict)(label, model, sample, fold, reader)
-        for label, model in models.items()
-        for fold in folds
-    )
-    parts = Parallel(n_jobs, prefer="threads")(jobs)
-    order = np.argsort(np.concatenate([held_out for _, held_out in folds]))
-    by_model = [
-        np.concatenate(parts[start : start + len(folds)])
-        for start in range(0, len(parts), len(folds))
-    ]
-    predictions: Labels = np.hstack(by_model)[order]
-    return predictions
-
-
-@fork_safe()
-def predict(models: Mapping[str, Any], X: Table, reader: "Reader", n_jobs: int | None) -> Labels:
-    if X.shape[0] < _PARALLEL_QUERIES:
-        return np.hstack([reader(label, model, X) for label, model in models.items()])
-    jobs = (delayed(reader)(label, model, X) for label, model in models.items())
-    return np.hstack(Parallel(n_jobs, require="sharedmem")(jobs))
-
-
-def _fit_and_predict(
-    label: str, model: Any, sample: Sample, fold: tuple[Indices, Indices], reader: "Reader"
-) -> Labels:
-    return reader(label, _fit(model, sample.take(fold[0])), sample.take(fold[1]).X)
-
-
-def _fit(template: Any, sample: Sample) -> Any:
-    model = clone(template, safe=False)
-    if sample.weights is None:
-        model.fit(sample.X, sample.y)
-        return model
-    # Dropping the rows of zero weight works for models that take no weights, too.
-    sample = sample.take(np.flatnonzero(sample.weights))
-    if len(sample) == 0:
-        raise ValueError("sample_weight is zero on all the rows that train the base models")
-    routing = sklearn.get_config()["enable_metadata_routing"]
-    if routing and get_routing_for_object(model).consumes("fit", ["sample_weight"]):
-        model.fit(sample.X, sample.y, sample_weight=sample.weights)
+@contextlib.contextmanager
+def fork_safe() -> Iterator[None]:
+    """GNU OpenMP, which some base models use, hangs in a forked child unless held to one thread."""
+    if os.getpid() == _IMPORTING_PROCESS:
+        yield
     else:
-        with sklearn.config_context(enable_metadata_routing=False):
-            model.fit(
-                sample.X,
-                sample.y,
-                **dict.fromkeys(_weight_keywords(model, routing), sample.weights),
+        with _libraries().limit(limits=1, user_api="openmp"):
+            yield
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Base models by label. It has none where the predictions were given."""
+
+    models: dict[str, Any]
+    layout: Layout
+    classes: Labels | None
+
+    @fork_safe()
+    def predict(self, X: Table, n_jobs: int | None) -> Floats:
+        """The models' predictions, as `layout` describes them."""
+        if X.shape[0] < _PARALLEL_QUERIES:
+            return np.hstack([self.read(label, model, X) for label, model in self.models.items()])
+        jobs = (delayed(self.read)(label, model, X) for label, model in self.models.items())
+        return np.hstack(Parallel(n_jobs, require="sharedmem")(jobs))
+
+    def read(self, label: str, model: Any, X: Table) -> Floats:
+        """One fitted model's columns."""
+        rows, classes = X.shape[0], self.classes
+        if classes is None:
+            return _checked(
+                label, model.predict(X), rows, self.layout.width // len(self.layout.names)
             )
-    return model
+        if self.layout.kind == "labels":
+            vocabulary = np.fromiter(self.layout.vocabulary, object)
+            return _checked(label, _codes(label, model, model.predict(X), vocabulary), rows, 1)
+        if hasattr(model, "predict_proba"):
+            own = getattr(model, "classes_", classes)
+            given, places = (
+                _checked(label, model.predict_proba(X), rows, len(own)),
+                _codes(label, model, own, classes),
+            )
+            shares = np.zeros((rows, len(classes)))
+            shares[:, places[places >= 0]] = given[:, places >= 0]
+        else:
+            places = _codes(label, model, model.predict(X), classes)
+            shares = _checked(label, one_hot(places, len(classes)), rows, len(classes))
+        if (places < 0).any():
+            # Given that the class is one of y's. A model that rules out all has no opinion.
+            shares += 1e-300
+            shares /= shares.sum(axis=1, keepdims=True)
+        return shares
 
 
-def _weight_keywords(model: Any, routing: bool) -> list[str]:
-    """The keyword of `fit` that brings sample weights to the model, if there is one."""
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        return [f"{name}__{keyword}" for keyword in _weight_keywords(last, routing)]
-    # These wrappers forward any keyword to the model inside.
-    if getattr(model, "regressor", None) is not None:
-        return _weight_keywords(model.regressor, routing)
-    if isinstance(model, GridSearchCV | RandomizedSearchCV):
-        return _weight_keywords(model.estimator, routing)
-    if not has_fit_parameter(model, "sample_weight"):
-        return []
-    requests = (
-        getattr(getattr(get_routing_for_object(model), "fit", None), "requests", {})
-        if routing
-        else {}
+@dataclass(frozen=True)
+class Pooled:
+    """All that the combiner learns from."""
+
+    pool: Pool
+    #: The rows that the pool was fitted on; None where the predictions were given.
+    train: Sample | None
+    #: With their `predictions`.
+    voters: Sample
+    #: The folds of the voters, and what made them.
+    folds: Folds
+    splitter: Any
+    #: The rows of X, with the weights that the screen left them.
+    sample: Sample
+    #: The caller's labels of the rows that lost their weight: "copies" and "wild".
+    set_aside: dict[str, Labels]
+
+
+@fork_safe()
+def fit_pool(
+    members: list[Member],
+    training: Training,
+    plan: Plan,
+    n_jobs: int | None,
+    report: Callable[[float], None] | None = None,
+) -> Pooled:
+    """Screens and divides the rows, and fits the base models once all else is known to be right."""
+    partition = plan.partition(training)
+    voters = partition.voters
+    if training.layout is None:
+        templates = build(members, training, plan.seed)
+        pool = Pool({}, _layout(templates, training), training.classes)
+        for label, model in templates.items():
+            if is_frozen(model):
+                _require_unseen(pool, label, model, voters)
+        pool, predictions = _fit_all(pool, templates, partition, n_jobs, report)
+        voters = replace(voters, predictions=predictions)
+    elif unused := training.sample.params.keys() - {"groups"}:
+        raise TypeError(f"fit got the parameter {unused.pop()!r}, but fits no base model")
+    else:
+        pool = Pool({}, training.layout, training.classes)
+    return Pooled(
+        pool,
+        partition.train,
+        voters,
+        partition.folds,
+        partition.splitter,
+        partition.sample,
+        partition.set_aside,
     )
-    return [] if requests.get("sample_weight") is False else ["sample_weight"]
 
 
-#: Takes a label, a fitted model and rows, and returns that model's columns of predictions.
-Reader = Callable[[str, Any, Table], Labels]
+def _layout(templates: dict[str, Any], training: Training) -> Layout:
+    names, kind, classes = list(templates), training.task.predictions, training.classes
+    if classes is None:
+        return Layout(names, kind, len(names) * training.sample.y[0].size)
+    if kind == "probabilities":
+        return Layout(names, kind, len(names) * len(classes))
+    frozen = [getattr(model, "classes_", []) for model in templates.values() if is_frozen(model)]
+    known = [label for own in (classes, *frozen) for label in np.asarray(own).tolist()]
+    return Layout(names, kind, len(names), list(dict.fromkeys(known)))
 
 
-def read_values(label: str, model: Any, X: Table) -> Floats:
-    return _checked(label, model.predict(X), X.shape[0], 1)
-
-
-def read_labels(classes: Labels, label: str, model: Any, X: Table) -> Labels:
-    labels: Labels = classes[_predicted_codes(classes, label, model, X)][:, None]
-    return labels
-
-
-def read_probabilities(classes: Labels, label: str, model: Any, X: Table) -> Floats:
-    """One column for each class, though the model may not have met them all."""
-    if not hasattr(model, "predict_proba"):
-        return one_hot(_predicted_codes(classes, label, model, X), len(classes))
-    known = _codes(getattr(model, "classes_", classes), classes, label)
-    probabilities = np.zeros((X.shape[0], len(classes)))
-    probabilities[:, known] = _checked(label, model.predict_proba(X), X.shape[0], len(known))
-    return probabilities
-
-
-def _predicted_codes(classes: Labels, label: str, model: Any, X: Table) -> Indices:
-    codes = _codes(np.ravel(model.predict(X)), classes, label)
-    if len(codes) != X.shape[0]:
+def _require_unseen(pool: Pool, label: str, model: Any, voters: Sample) -> None:
+    if voters.weights is not None:
+        voters = voters.take(np.flatnonzero(voters.weights))
+    classes, truth = pool.classes, voters.y.reshape(len(voters), -1)
+    if classes is not None:
+        if (code_labels(getattr(model, "classes_", classes), classes) < 0).all():
+            raise ValueError(f"the frozen model {label} knows none of y's classes, {classes}")
+        pool = replace(pool, layout=replace(pool.layout, kind="probabilities"))
+        truth = one_hot(code_labels(voters.y, classes), len(classes))
+    if memorised(functools.partial(pool.read, label, model), voters.X, truth, classes is not None):
         raise ValueError(
-            f"the base model {label} made {len(codes)} predictions for {X.shape[0]} rows"
+            f"the predictions of the frozen model {label} reproduce y, so they are not held out: "
+            "fit on rows that it was not trained on, or pass it unfrozen"
         )
-    return codes
 
 
-def _codes(labels: Labels, classes: Labels, label: str) -> Indices:
+def _fit_all(
+    pool: Pool,
+    templates: dict[str, Any],
+    partition: Partition,
+    n_jobs: int | None,
+    report: Callable[[float], None] | None,
+) -> tuple[Pool, Floats]:
+    """The pool with its fitted models, and the voters' predictions."""
+    train, crossing, results = partition.train, partition.crossing, []
+    jobs = [
+        delayed(_fit)(pool, label, template, train, fold)
+        for label, template in templates.items()
+        for fold in (None, *crossing)
+    ]
+    streams = getattr(get_active_backend()[0], "supports_return_generator", False)
+    for result in Parallel(n_jobs, prefer="threads", return_as="generator" if streams else "list")(
+        jobs
+    ):
+        results.append(result)
+        if report is not None:
+            report(len(results) / len(jobs))
+    step = 1 + len(crossing)
+    pool = replace(pool, models=dict(zip(templates, results[::step], strict=True)))
+    if not crossing:
+        return pool, pool.predict(partition.voters.X, n_jobs)
+    stacked = np.hstack(
+        [np.vstack(results[start + 1 : start + step]) for start in range(0, len(results), step)]
+    )
+    held_out = np.concatenate([rows for _, rows in crossing])
+    _, first, places, counts = np.unique(held_out, True, True, True)
+    if pool.layout.kind == "labels" or counts.max() == 1:
+        return pool, stacked[first]
+    # Repeated folds: the mean of a row's predictions.
+    sums = np.zeros((len(first), stacked.shape[1]))
+    np.add.at(sums, places, stacked)
+    return pool, sums / counts[:, None]
+
+
+def _fit(pool: Pool, label: str, template: Any, sample: Sample, fold: Pair | None) -> Any:
+    """The model fitted on all of `sample`, or its predictions for a fold's held-out rows."""
+    model = template
+    if not is_frozen(template):
+        rows = counted_rows(template, sample if fold is None else sample.take(fold[0]))
+        if pool.classes is None:
+            model = fit_routed(clone(template, safe=False), rows.X, rows.y, rows.params)
+        else:
+            model = _fit_classifier(template, rows)
+    return model if fold is None else pool.read(label, model, sample.take(fold[1]).X)
+
+
+def _fit_classifier(template: Any, rows: Sample) -> Any:
+    classes, codes, counts = np.unique(rows.y, return_inverse=True, return_counts=True)
+    if len(classes) == 1:
+        from sklearn.dummy import DummyClassifier
+
+        return CodedClassifier(DummyClassifier().fit(codes, codes), classes)
+
+    def fitted(y: Labels) -> Any:
+        model = clone(template, safe=False)
+        for part in parts(model):
+            # Boosting's own stratified split needs two rows of each class.
+            if counts.min() < 2 and getattr(part, "early_stopping", None) == "auto":
+                part.early_stopping = False
+            if y is codes and isinstance(by_label := getattr(part, "class_weight", None), dict):
+                part.class_weight = dict(enumerate(by_label.get(own, 1.0) for own in classes))
+        return fit_routed(model, rows.X, y, rows.params)
+
+    try:
+        return fitted(rows.y)
+    except ValueError:
+        # XGBoost takes only the labels 0, 1, ..., and scikit-learn no intervals or periods.
+        if rows.y.dtype.kind in "iu" and np.array_equal(rows.y, codes):
+            raise
+        return CodedClassifier(fitted(codes), classes)
+
+
+def _codes(label: str, model: Any, labels: Any, classes: Labels) -> Any:
+    """Only a frozen model may know a class that y lacks, which gets -1."""
+    labels = np.ravel(labels)
     codes = code_labels(labels, classes)
-    if (codes < 0).any():
-        raise ValueError(
-            f"the base model {label} gives {np.asarray(labels)[codes < 0][0]!r}, not a class of y"
-        )
+    if (codes < 0).any() and not is_frozen(model):
+        raise ValueError(f"the base model {label} gives {labels[codes < 0][0]!r}, not a class of y")
     return codes
 
 

@@ -3,16 +3,16 @@
 import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import LeaveOneOut
+from sklearn.model_selection import LeaveOneOut, PredefinedSplit
 
 from .. import _mixcobra
+from .._data import Sample
 from .._data.arrays import Indices, require_entries
-from .._data.sample import Sample
 from ..core._component import accepted, overrides
 from ..core.cv import CVFactory, KFoldCV, StratifiedKFoldCV, TimeSeriesCV
 from ..core.types import SplitIndices
@@ -90,17 +90,24 @@ def pairs(splitter: Any, sample: Sample, name: str) -> Iterator[Pair]:
     """The checked (train, validation) rows of each fold."""
     splits: Iterable[Any]
     if isinstance(splitter, str):
-        splits = LeaveOneOut().split(sample.y)
+        splits = LeaveOneOut().split(sample.index)
     elif isinstance(splitter, list):
         splits = splitter
-    else:
-        groups = accepted(
-            splitter.split, {} if sample.groups is None else {"groups": sample.groups}
+    elif sample.copied and not isinstance(splitter, PredefinedSplit):
+        # The splitter divides the distinct rows, and each takes its copies along.
+        groups = np.asarray(sample.groups)
+        distinct = np.sort(np.unique(groups, return_index=True)[1])
+        once = replace(sample.take(distinct), groups=None, copied=False)
+        splits = (
+            [np.isin(groups, groups[distinct[side]]) for side in fold]
+            for fold in pairs(splitter, once, name)
         )
+    else:
+        offered = {} if sample.groups is None else {"groups": sample.groups}
         with warnings.catch_warnings():
             # We keep groups apart ourselves.
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
-            splits = splitter.split(sample.X, sample.y, **groups)
+            splits = splitter.split(sample.X, sample.y, **accepted(splitter.split, offered))
     for train, held_out in splits:
         yield _row_numbers(train, len(sample), name), _row_numbers(held_out, len(sample), name)
 

@@ -1,10 +1,131 @@
-"""Nested parameters of the base models."""
+"""From the user's list of base models to fresh, seeded ones, and their nested parameters."""
 
-from typing import Any, Self
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
-from sklearn.base import BaseEstimator
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
-from .fitting import Member, instantiate, read_members
+from .._data import TableEncoder, Training
+from .._data.columns import has_only_numbers, learn_and_read
+from .._data.training import require_no_infinity
+from ..core.estimators import EstimatorFactory, snake_case
+from ..core.wrappers import StandardizedClassifier, StandardizedRegressor
+from .routing import parts, requested, takes
+
+_STANDARDIZED = StandardizedClassifier, StandardizedRegressor
+
+
+class Member(NamedTuple):
+    label: str
+    #: A registry name, or the user's object.
+    source: Any
+    params: dict[str, Any]
+
+
+def read_members(items: Any, estimators_params: Mapping[str, Any] | None) -> list[Member]:
+    """Labels each item of `estimators`, and gathers its parameters."""
+    if isinstance(items, str) or not isinstance(items, Sequence) or len(items) == 0:
+        raise ValueError(f"estimators must be a non-empty list, got {items!r}")
+    members: dict[str, Member] = {}
+    for item in items:
+        label, source, params = None, item, {}
+        if isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[0], str):
+            if item[1] is None or isinstance(item[1], Mapping):
+                source, params = item[0], dict(item[1] or {})
+            else:
+                label, source = item
+        if not isinstance(source, str) and (isinstance(source, type) or not hasattr(source, "fit")):
+            raise ValueError(
+                f"estimators holds {item!r}, which is neither a name nor an estimator object"
+            )
+        if label is None:
+            stem = (
+                source.strip().lower()
+                if isinstance(source, str)
+                else snake_case(type(source).__name__)
+            )
+            numbered = (f"{stem}_{number}" for number in range(2, len(items) + 2))
+            label = next(name for name in (stem, *numbered) if name not in members)
+        if label in members or "__" in label:
+            raise ValueError(f"labels in estimators must be unique and free of '__', got {label!r}")
+        members[label] = Member(label, source, params)
+    for label, params in (estimators_params or {}).items():
+        member = members.get(label) or members.get(str(label).strip().lower())
+        if member is None:
+            raise ValueError(
+                f"estimators_params names {label!r}, which is not among {list(members)}"
+            )
+        member.params.update(params)
+    return list(members.values())
+
+
+def build(members: list[Member], training: Training, seed: int) -> dict[str, Any]:
+    """Fresh models by label: seeded, and able to read the table and to predict every output."""
+    sample, classifying = training.sample, training.classes is not None
+    members = [member for member in members if member.source != "drop"]
+    if not members:
+        raise ValueError("estimators holds only dropped models")
+    columns, inputs = training.columns, sample.inputs
+    # A model that the user built reads X itself; one given by name cannot be told how.
+    if any(isinstance(member.source, (str, *_STANDARDIZED)) for member in members):
+        if columns is None and len(sample.X.shape) == 2 and not sparse.issparse(sample.X):
+            columns, inputs = learn_and_read(sample.X)
+            require_no_infinity(inputs, columns)
+    mixed = columns is not None and not has_only_numbers(sample.X)
+    gaps = inputs is not None and np.isnan(inputs).any()
+
+    models, seen = {}, Counter[type]()
+    for label, source, params in members:
+        model = instantiate(source, params)
+        tags = get_tags(model) if isinstance(model, BaseEstimator) else get_tags(BaseEstimator())
+        if tags.estimator_type == ("regressor" if classifying else "classifier"):
+            raise ValueError(f"{label} is a {tags.estimator_type}, unlike this ensemble")
+        _seed(model, seed, seen)
+        if isinstance(model, _STANDARDIZED) and mixed and model.columns is None:
+            model.columns = columns
+        if isinstance(source, str) and (mixed or (gaps and not tags.input_tags.allow_nan)):
+            encoder = TableEncoder(columns, target="classes" if classifying else "values")
+            model = Pipeline([("encode", encoder), ("model", model)])
+        if sample.y.ndim == 2 and not (tags.target_tags.multi_output or is_frozen(model)):
+            from sklearn.multioutput import MultiOutputRegressor
+
+            model = MultiOutputRegressor(model)
+        models[label] = model
+    for name in sample.params.keys() - {"groups"}:
+        if not any(takes(model, name) for model in models.values()):
+            raise TypeError(f"fit got the parameter {name!r}, which no base model takes")
+    return models
+
+
+def is_frozen(model: Any) -> bool:
+    return isinstance(model, FrozenEstimator)
+
+
+def _seed(model: Any, seed: int, seen: Counter[type]) -> None:
+    """The first unseeded model of a class gets `seed` itself, and each later one another."""
+    for part in parts(model):
+        for own in (part, getattr(part, "cv", None)):
+            if getattr(own, "random_state", 0) is None and (
+                own is part or own.__dict__.get("shuffle", True)
+            ):
+                own.random_state = (seed + 1_000_003 * seen[type(own)]) % 2**32
+                seen[type(own)] += 1
+
+
+def instantiate(source: Any, params: dict[str, Any]) -> Any:
+    if not isinstance(source, str):
+        model = clone(source, safe=False)
+        return model.set_params(**params) if params else model
+    try:
+        return EstimatorFactory.create(source, **params)
+    except TypeError as error:
+        raise ValueError(f"cannot create the base model {source!r}: {error}") from error
 
 
 class PoolParams(BaseEstimator):
@@ -44,6 +165,15 @@ class PoolParams(BaseEstimator):
         for key in sorted((key for key in params if key.split("__")[0] not in own), key=len):
             self._set_member(key, params[key])
         return self
+
+    def get_metadata_routing(self) -> Any:
+        """Requests, besides its own, what the user has requested for the base models."""
+        routing = super().get_metadata_routing()
+        for member in self._members():
+            for name in () if isinstance(member.source, str) else requested(member.source):
+                if routing.fit.requests.get(name) is None:
+                    routing.fit.add_request(param=name, alias=True)
+        return routing
 
     def _set_member(self, key: str, value: Any) -> None:
         label, _, name = key.partition("__")

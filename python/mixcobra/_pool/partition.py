@@ -1,11 +1,15 @@
-"""Which rows train the base models, which vote, and which are scored."""
+"""Which rows count, which train the base models, which vote, and which are scored."""
 
-from dataclasses import dataclass, field
+import numbers
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .._data.sample import Sample
+from .. import _mixcobra
+from .._data import Sample, Training
+from .._data.arrays import Labels, code_labels, or_ones
+from .._data.columns import fingerprints, has_only_numbers
 from ..core.cv import KFoldCV, TimeSeriesCV
 from ..core.splitters import OverlapSplitter
 from .folds import Folds, Pair, as_splitter, keeps_time_order, make_folds, pairs
@@ -19,72 +23,148 @@ class Partition:
     splitter: Any
     folds: Folds
     #: With cross-fitting, the folds of `train` that give the voters' predictions.
-    crossing: list[Pair] = field(default_factory=list)
+    crossing: list[Pair]
+    #: The rows of X after the screen, and the labels of those that it set aside, by reason.
+    sample: Sample
+    set_aside: dict[str, Labels]
 
 
 @dataclass(frozen=True)
-class Partitioner:
-    cv: Any
-    n_cv: int
+class Plan:
+    """An estimator's settings that divide the rows."""
+
     seed: int
-    stratify: bool
+    cv: Any = None
+    n_cv: int = 5
+    cross_fit: Any = None
+    split_ratio: float = 0.5
+    overlap: float = 0.0
     #: What `cv=None` stands for, where there is no time order.
     default_cv: Any = None
+    #: Whether the rows are declared to be in time order.
+    ordered: bool = False
 
-    def given(self, voters: Sample, train: Sample | None = None) -> Partition:
-        """The caller has settled who votes."""
-        return self._finish(train and train.copy(), voters.copy(), self._splitter(), True)
-
-    def split(self, sample: Sample, split_ratio: float, overlap: float) -> Partition:
-        splitter = self._splitter()
-        shuffle = not keeps_time_order(splitter, sample)
-        cutter = OverlapSplitter(split_ratio, overlap, shuffle, self.seed, self.stratify)
-        train, voters = cutter.split(sample.X, sample.y, groups=sample.groups)
-        if len(train) == 0:
-            raise ValueError(
-                f"split_ratio={split_ratio} of {len(sample)} sample(s) leaves base models no rows"
+    def partition(self, training: Training) -> Partition:
+        sample, explicit, stratify = (
+            training.sample,
+            training.explicit,
+            training.classes is not None,
+        )
+        given = training.layout is not None
+        crossed = self.cross_fit is not None and not given and explicit is None
+        splitter, crosser, ordered = self._splitters(explicit or sample, stratify, crossed)
+        sample, explicit, set_aside = _screened(training, ordered)
+        train, crossing, unseen, share = None, [], np.True_, 1.0
+        if given:
+            voters = sample.copy()
+        elif explicit is not None:
+            train, voters = sample.copy(), explicit.copy()
+        elif crossed:
+            _require_rows(crosser, len(sample), "cross-fitting", 1.0)
+            crossing = [_apart(fold, sample) for fold in pairs(crosser, sample, "cross_fit")]
+            if not crossing:
+                raise ValueError("cross_fit gave no folds")
+            held_out = np.unique(np.concatenate([rows for _, rows in crossing]))
+            train, voters = sample.copy(), sample.take(held_out)
+        else:
+            cutter = OverlapSplitter(
+                self.split_ratio, self.overlap, not ordered, self.seed, stratify
             )
-        unseen = ~np.isin(voters, train)
-        return self._finish(
-            sample.take(train), sample.take(voters), splitter, unseen, 1 - split_ratio + overlap / 2
-        )
-
-    def cross(self, sample: Sample, cross_fit: Any) -> Partition:
-        splitter = self._splitter()
-        ordered = keeps_time_order(splitter, sample)
-        crosser = as_splitter(cross_fit, "cross_fit", self.n_cv, self.seed, self.stratify, ordered)
-        _require_rows(crosser, len(sample), "cross-fitting", 1.0)
-        if keeps_time_order(crosser, sample) != ordered:
-            if not (self.cv is None or isinstance(self.cv, int)):
-                raise ValueError("cv and cross_fit must both keep time order, or neither")
-            splitter = self._splitter(ordered=True)
-        crossing = [_apart(fold, sample) for fold in pairs(crosser, sample, "cross_fit")]
-        held_out = np.sort(
-            np.concatenate([rows for _, rows in crossing] or [np.array([], np.intp)])
-        )
-        if len(held_out) == 0 or (np.diff(held_out) == 0).any():
-            raise ValueError("cross_fit must hold out some rows, and each at most once")
-        voters = sample.take(held_out)
-        return Partition(
-            sample.copy(), voters, splitter, self._folds(splitter, voters, True), crossing
-        )
-
-    def _splitter(self, ordered: bool = False) -> Any:
-        choice = self.default_cv if self.cv is None and not ordered else self.cv
-        return as_splitter(choice, "cv", self.n_cv, self.seed, self.stratify, ordered)
-
-    def _finish(
-        self, train: Sample | None, voters: Sample, splitter: Any, unseen: Any, share: float = 1.0
-    ) -> Partition:
-        if train is not None and train.groups is not None and voters.groups is not None:
-            unseen = unseen & ~np.isin(voters.groups, train.groups)
-        return Partition(train, voters, splitter, self._folds(splitter, voters, unseen, share))
-
-    def _folds(self, splitter: Any, voters: Sample, unseen: Any, share: float = 1.0) -> Folds:
+            first, second = cutter.split(sample.X, sample.y, groups=sample.groups)
+            if len(first) == 0:
+                raise ValueError(
+                    f"split_ratio={self.split_ratio} of {len(sample)} sample(s) leaves base models no rows"
+                )
+            train, voters = sample.take(first), sample.take(second)
+            unseen, share = ~np.isin(second, first), 1 - self.split_ratio + self.overlap / 2
+        if train is not None and not crossed and train.groups is not None:
+            seen = train.groups[or_ones(train.weights, len(train)) > 0]
+            unseen = unseen & ~np.isin(np.asarray(voters.groups), seen)
         _require_rows(splitter, len(voters), "cross-validation", share)
-        if not np.any(unseen):
+        if not unseen.any():
             raise ValueError("no aggregation row can be scored: base models see each or its group")
-        return make_folds(splitter, voters, None if np.all(unseen) else unseen)
+        if voters.weights is not None and not voters.weights.any():
+            raise ValueError("sample_weight is zero on all the aggregation rows")
+        folds = make_folds(splitter, voters, None if unseen.all() else np.asarray(unseen))
+        return Partition(train, voters, splitter, folds, crossing, sample, set_aside)
+
+    def _splitters(self, sample: Sample, stratify: bool, crossed: bool) -> tuple[Any, Any, bool]:
+        """The splitters of `cv` and `cross_fit`, and whether they keep time order."""
+        choices = {"cv": self.cv} | ({"cross_fit": self.cross_fit} if crossed else {})
+        # A count follows the other settings; a splitter has an order of its own.
+        splitters = {
+            name: as_splitter(choice, name, self.n_cv, self.seed, stratify, False)
+            for name, choice in choices.items()
+            if not (choice is None or isinstance(choice, numbers.Integral))
+        }
+        orders = {name: keeps_time_order(own, sample) for name, own in splitters.items()}
+        ordered = self.ordered or any(orders.values())
+        if ordered and not all(orders.values()):
+            raise ValueError(
+                f"half_life puts the rows in time order, which {min(orders, key=orders.__getitem__)} must keep"
+                if self.ordered
+                else "cv and cross_fit must both keep time order, or neither"
+            )
+        if self.cv is None and not ordered:
+            choices["cv"] = self.default_cv
+        for name in choices.keys() - splitters.keys():
+            splitters[name] = as_splitter(
+                choices[name], name, self.n_cv, self.seed, stratify, ordered
+            )
+        return splitters["cv"], splitters.get("cross_fit"), ordered
+
+
+def _screened(training: Training, ordered: bool) -> tuple[Sample, Sample | None, dict[str, Labels]]:
+    """X's and X_l's rows, without the weight of copies and of wild targets."""
+    sample, explicit = training.sample, training.explicit
+    if explicit is None:
+        (sample,), set_aside = _screen([sample], training.classes, ordered)
+        return sample, None, set_aside
+    # Of copies on both sides, the one that votes is kept.
+    if sample.inputs is not None or has_only_numbers(sample.X):
+        (voters, train), set_aside = _screen([explicit, sample], training.classes, ordered)
+        if np.count_nonzero(or_ones(train.weights, len(train))) > len(train) / 2:
+            return train, voters, set_aside
+    # The user has asked to train on voters, or the two tables' numbers cannot be compared.
+    ((train,), first), ((voters,), second) = (
+        _screen([own], training.classes, ordered) for own in (sample, explicit)
+    )
+    if train.copied or voters.copied:
+        train = replace(train, groups=None)
+    return (
+        train,
+        voters,
+        {reason: np.concatenate([first[reason], second[reason]]) for reason in first},
+    )
+
+
+def _screen(
+    samples: list[Sample], classes: Labels | None, ordered: bool
+) -> tuple[list[Sample], dict[str, Labels]]:
+    def joined(arrays: list[Any]) -> Any:
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    y = joined([own.y for own in samples])
+    targets = y if classes is None else code_labels(y, classes).astype(np.float64)
+    ungrouped = samples[0].groups is None
+    found = _mixcobra.screen(
+        joined([fingerprints(own.X) if own.inputs is None else own.inputs for own in samples]),
+        targets.reshape(len(y), -1),
+        None if classes is None else len(classes),
+        joined([or_ones(own.weights, len(own)) for own in samples]),
+        None if ungrouped else joined([own.groups for own in samples]),
+        ordered,
+    )
+    index = joined([own.index for own in samples])
+    set_aside = {reason: index[found[reason]] for reason in ("copies", "wild")}
+    if not any(map(len, set_aside.values())):
+        return samples, set_aside
+    screened, start, groups = [], 0, found["groups"]
+    for own in samples:
+        part, start = slice(start, start + len(own)), start + len(own)
+        grouping = {} if groups is None else {"groups": groups[part], "copied": ungrouped}
+        screened.append(replace(own, weights=found["weights"][part], **grouping))
+    return screened, set_aside
 
 
 def _require_rows(splitter: Any, rows: int, purpose: str, share: float) -> None:

@@ -10,3 +10,4 @@ from .losses import *  # noqa: F403
 from .normalizers import *  # noqa: F403
 from .optimizers import *  # noqa: F403
 from .splitters import *  # noqa: F403
+from .wrappers import *  # noqa: F403

@@ -68,10 +68,12 @@ class KFoldCV(_CountedCV):
         _, first_rows, members = np.unique(groups, return_index=True, return_inverse=True)
         if len(first_rows) < count:
             raise ValueError(f"{count} folds need at least {count} groups, got {len(first_rows)}")
+        # Groups go by first appearance, so that their names never matter.
+        order = np.argsort(first_rows)
         dealt = _mixcobra.deal_folds(
-            len(first_rows), count, seed, None if strata is None else strata[first_rows]
+            len(order), count, seed, None if strata is None else strata[first_rows[order]]
         )
-        return [np.flatnonzero(np.isin(members, fold)) for fold in dealt]
+        return [np.flatnonzero(np.isin(members, order[fold])) for fold in dealt]
 
     def _strata(self, y: Any) -> Indices | None:
         return None

@@ -100,8 +100,8 @@ class SklearnEstimator(BaseEstimator):
     def __init__(self, estimator_cls: type, **params: Any) -> None:
         self.estimator = estimator_cls(**params)
 
-    def fit(self, x: Any, y: ArrayLike) -> Self:
-        self.estimator.fit(x, y)
+    def fit(self, x: Any, y: ArrayLike, **params: Any) -> Self:
+        self.estimator.fit(x, y, **params)
         return self
 
     def predict(self, x: Any) -> Labels:

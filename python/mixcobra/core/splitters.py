@@ -46,15 +46,19 @@ class OverlapSplitter(BaseDataSplitter):
         self.shuffle = shuffle
         self.random_state = random_state
         self.stratify = stratify
+        self._shares()
 
-    def split(self, x: Any, y: Any = None, *, groups: ArrayLike | None = None) -> SplitIndices:
+    def _shares(self) -> tuple[float, float]:
         ratio = require_number(self.split_ratio, "split_ratio")
         overlap = require_number(self.overlap, "overlap")
         if not 0 <= overlap < ratio < 1:
             raise ValueError(
                 f"need 0 <= overlap < split_ratio < 1, got {overlap=} and split_ratio={ratio}"
             )
-        rows = np.shape(x)[0]
+        return ratio, overlap
+
+    def split(self, x: Any, y: Any = None, *, groups: ArrayLike | None = None) -> SplitIndices:
+        (ratio, overlap), rows = self._shares(), np.shape(x)[0]
         cuts = [int(rows * (ratio + overlap / 2)), int(rows * (ratio - overlap / 2))]
         if not self.shuffle:
             order = np.arange(rows)

@@ -1,0 +1,113 @@
+"""The containers that X comes in: frames of any library, arrays, sparse matrices, documents."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+from sklearn.utils import _safe_indexing, check_array
+from sklearn.utils.validation import validate_data
+
+from .arrays import Indices, as_array
+
+#: A pandas, polars or pyarrow frame, a CSR matrix, or an array.
+Table = Any
+
+
+def is_frame(X: Table) -> bool:
+    return hasattr(X, "shape") and hasattr(X, "columns")
+
+
+def is_pandas(values: Any) -> bool:
+    return hasattr(values, "iloc")
+
+
+def is_plain(X: Table) -> bool:
+    """Whether X is a matrix of numbers, which needs no reading."""
+    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub"
+
+
+def column_names(X: Table) -> list[str]:
+    """A frame's column names as text; none for anything else."""
+    return [str(name) for name in getattr(X, "column_names", X.columns)] if is_frame(X) else []
+
+
+def as_table(X: Any, name: str, accept_sparse: bool) -> Table:
+    """Frames stay as they are, for the base models. So do documents, with `accept_sparse`."""
+    if is_plain(X) and X.size > 0:
+        return X
+    if is_frame(X):
+        if 0 in X.shape:
+            raise ValueError(f"{name} is empty: it has shape {X.shape}")
+        names = column_names(X)
+        if len(set(names)) < len(names):
+            twice = next(own for own in names if names.count(own) > 1)
+            raise ValueError(f"{name} has several columns named {twice!r}: rename or drop one")
+        return X
+    if sparse.issparse(X):
+        if not accept_sparse:
+            raise TypeError(
+                f"{name} is sparse, but this estimator needs dense rows: pass {name}.toarray(), "
+                "or use an estimator that compares only predictions"
+            )
+        return check_array(X, "csr", dtype=None, ensure_all_finite=False, input_name=name)
+    array = as_array(X, name)
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} is an array of dates or durations: put them in a DataFrame")
+    if array.dtype.kind == "U" and array.ndim == 2 and not isinstance(X, np.ndarray):
+        array = np.array(X, dtype=object)  # NumPy made text of the numbers beside it.
+    if accept_sparse and array.ndim == 1 and len(array) > 0 and isinstance(array[0], str):
+        return array
+    return check_array(array, dtype=None, ensure_all_finite=False, input_name=name)
+
+
+def check_features(estimator: Any, X: Table, reset: bool, name: str = "X") -> None:
+    """Sets, or holds X to, the estimator's `n_features_in_` and `feature_names_in_`."""
+    # scikit-learn's check takes longer than a whole prediction, so plain arrays skip it.
+    if is_plain(X) and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == getattr(estimator, "n_features_in_", None):
+            return
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    # Older scikit-learn sees the names of pandas' frames only.
+    if reset and is_frame(X) and not is_pandas(X):
+        estimator.feature_names_in_ = np.array(column_names(X), dtype=object)
+    require_columns(X, list(getattr(estimator, "feature_names_in_", [])), name)
+
+
+def require_columns(X: Table, names: list[str], what: str) -> None:
+    """Refuses other names than at fit. Mere positions match any names, but not a reordering."""
+    given = column_names(X)
+    if given and names and given != names:
+        positions = [str(place) for place in range(len(names))]
+        if positions not in (given, names) or sorted(given) == sorted(names):
+            raise ValueError(f"{what} has the columns {given}, but the model was fitted on {names}")
+
+
+def require_aligned(**parts: Any) -> None:
+    """Rows are matched by position, so pandas objects must not list them in different orders."""
+    indexed = [
+        (name, item.index)
+        for name, part in parts.items()
+        for item in (
+            part if isinstance(part, list | tuple) and is_pandas(part[:1] and part[0]) else [part]
+        )
+        if is_pandas(item)
+    ]
+    for place, (name, index) in enumerate(indexed):
+        for other, theirs in indexed[:place]:
+            if len(index) == len(theirs) and not index.equals(theirs) and set(index) == set(theirs):
+                raise ValueError(
+                    f"the index of {name} is a reordering of that of {other}: align them with "
+                    f"{name}.loc[{other}.index], or pass {name}.to_numpy() to match by position"
+                )
+
+
+def take(X: Table, rows: Indices | slice) -> Table:
+    """Some rows, in the container and the dtype that they came in."""
+    if isinstance(X, np.ndarray):
+        return np.require(X[rows], X.dtype.newbyteorder("="), ["C", "A", "E"])
+    if is_frame(X) and not is_pandas(X):
+        return nw.from_native(X, eager_only=True)[rows].to_native()
+    return _safe_indexing(X, rows)

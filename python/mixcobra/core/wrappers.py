@@ -1,0 +1,195 @@
+"""What the estimators put around a base model."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.preprocessing import MaxAbsScaler
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from .._data import Table, TableEncoder, as_table, take
+from .._data.arrays import Floats, Indices, Labels
+from .._data.settings import RandomSource, as_seed
+from .._mixcobra import Column
+
+__all__ = ["CodedClassifier", "StandardizedClassifier", "StandardizedRegressor"]
+
+#: Standardised values are rounded to this, so that the last digits, which units do change,
+#: cannot break a tie between splits or neighbours.
+_GRID = 2.0**-30
+#: A sample of the rows has at least this many of each class, or all that there are.
+_ROWS_PER_CLASS = 20
+
+
+def sample_rows(y: Labels, most: int, seed: int, classes: bool = False) -> Indices:
+    """About `most` of the rows, drawn at random, in their order."""
+    order = np.random.default_rng(seed).permutation(len(y))
+    chosen = np.arange(len(y)) < most
+    if classes:
+        codes = np.unique(y, return_inverse=True)[1][order]
+        by_class = np.argsort(codes, kind="stable")
+        places = np.argsort(by_class) - np.searchsorted(codes[by_class], codes)
+        chosen |= places < _ROWS_PER_CLASS
+    return np.sort(order[chosen])
+
+
+def _inner_has(method: str) -> Any:
+    return available_if(lambda self: hasattr(self.estimator, method))
+
+
+class _Standardized(BaseEstimator):
+    _target: ClassVar[str]
+
+    def __init__(
+        self,
+        estimator: Any,
+        max_rows: int | None = None,
+        columns: Sequence[Column] | None = None,
+        random_state: RandomSource = None,
+    ) -> None:
+        self.estimator = estimator
+        self.max_rows = max_rows
+        self.columns = columns
+        self.random_state = random_state
+
+    def set_params(self, **params: Any) -> Self:
+        """Sets parameters. Those of `estimator` need no prefix."""
+        own, inner = self.get_params(), self.estimator.get_params()
+        super().set_params(**{name: params[name] for name in params if name in own})
+        self.estimator.set_params(
+            **{name: params[name] for name in params if name in inner or name not in own}
+        )
+        return self
+
+    def _fit(self, X: Table, y: Labels, weights: Floats | None) -> Self:
+        X = as_table(X, "X", True)
+        if self.max_rows is not None and len(y) > self.max_rows:
+            seed = as_seed(self.random_state)
+            rows = sample_rows(y, self.max_rows, seed, self._target == "classes")
+            X, y, weights = take(X, rows), y[rows], None if weights is None else weights[rows]
+        weighted = {} if weights is None else {"sample_weight": weights}
+        with config_context(enable_metadata_routing=False, transform_output="default"):
+            if sparse.issparse(X):
+                self.encoder_ = MaxAbsScaler()
+                inputs = self.encoder_.fit_transform(X)
+            else:
+                self.encoder_ = TableEncoder(self.columns, standardize=True, target=self._target)
+                inputs = _rounded(self.encoder_.fit_transform(X, y, **weighted))
+            self.estimator_ = clone(self.estimator)
+            takes_weights = has_fit_parameter(self.estimator_, "sample_weight")
+            self.estimator_.fit(inputs, y, **weighted if takes_weights else {})
+        return self
+
+    def _inputs(self, X: Table) -> Any:
+        check_is_fitted(self, "estimator_")
+        inputs = self.encoder_.transform(X)
+        return inputs if sparse.issparse(inputs) else _rounded(np.asarray(inputs))
+
+
+def _rounded(values: Floats) -> Floats:
+    # Trees refuse what float32 cannot hold.
+    values = np.clip(values, -1e30, 1e30) / _GRID
+    values.round(out=values)
+    values *= _GRID
+    return values
+
+
+class StandardizedRegressor(RegressorMixin, _Standardized):
+    """A regressor that reads any table, takes gaps, and ignores the units of X and y.
+
+    Parameters
+    ----------
+    estimator : regressor
+        It learns from `TableEncoder`'s standardised columns, and from standardised targets.
+    max_rows : int, optional
+        It learns from a random sample of this many rows, where there are more.
+    columns : list of Column, optional
+        As in `TableEncoder`.
+    random_state : int, optional
+        Seeds that sample.
+
+    Attributes
+    ----------
+    estimator_, encoder_
+        The fitted regressor, and what prepares its inputs.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import LinearRegression
+    >>> from mixcobra.core.wrappers import StandardizedRegressor
+    >>> model = StandardizedRegressor(LinearRegression()).fit([[1], [2], [3]], [10, 20, 30])
+    >>> model.predict([[4], [float("nan")]]).round().tolist()
+    [40.0, 20.0]
+    """
+
+    _target = "values"
+
+    def fit(self, X: Table, y: Any, sample_weight: Floats | None = None) -> Self:
+        values = np.asarray(y, np.float64)
+        self.center_ = float(np.average(values, weights=sample_weight))
+        variance = np.average((values - self.center_) ** 2, weights=sample_weight)
+        self.spread_ = float(np.sqrt(variance)) or 1.0
+        return self._fit(X, _rounded((values - self.center_) / self.spread_), sample_weight)
+
+    def predict(self, X: Table) -> Floats:
+        inputs = self._inputs(X)
+        return np.asarray(self.center_ + self.spread_ * self.estimator_.predict(inputs))
+
+
+class StandardizedClassifier(ClassifierMixin, _Standardized):
+    """`StandardizedRegressor` for classes. A sample of the rows keeps the rare ones.
+
+    Examples
+    --------
+    >>> from sklearn.svm import SVC
+    >>> from mixcobra.core.wrappers import StandardizedClassifier
+    >>> model = StandardizedClassifier(SVC()).fit([[1e-9], [2e-9]], ["low", "top"])
+    >>> model.predict([[2.1e-9]]).tolist()
+    ['top']
+    """
+
+    _target = "classes"
+
+    def fit(self, X: Table, y: Any, sample_weight: Floats | None = None) -> Self:
+        self._fit(X, np.asarray(y), sample_weight)
+        self.classes_ = self.estimator_.classes_
+        return self
+
+    def predict(self, X: Table) -> Labels:
+        inputs = self._inputs(X)
+        return np.asarray(self.estimator_.predict(inputs))
+
+    @_inner_has("predict_proba")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Table) -> Floats:
+        inputs = self._inputs(X)
+        return np.asarray(self.estimator_.predict_proba(inputs))
+
+
+class CodedClassifier(ClassifierMixin, BaseEstimator):
+    """A classifier that refused the labels and learned their numbers, answering in labels.
+
+    Parameters
+    ----------
+    estimator : classifier
+        Fitted on positions in `classes`.
+    classes : ndarray
+    """
+
+    def __init__(self, estimator: Any, classes: Labels) -> None:
+        self.estimator = estimator
+        self.classes = classes
+
+    @property
+    def classes_(self) -> Labels:
+        return self.classes
+
+    def predict(self, X: Table) -> Labels:
+        return self.classes[np.asarray(self.estimator.predict(X), np.intp).ravel()]
+
+    @_inner_has("predict_proba")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Table) -> Floats:
+        return np.asarray(self.estimator.predict_proba(X))
