@@ -13,8 +13,6 @@ use crate::runtime::stored;
 
 const DAY_SECONDS: f64 = 86_400.0;
 const YEAR_SECONDS: f64 = 365.25 * DAY_SECONDS;
-/// The number of a level that the column does not list.
-pub(crate) const UNKNOWN_LEVEL: f64 = -1.0;
 /// How programs and people write a missing number. pandas' CSV reader knows most, polars' none.
 const GAPS: [&str; 9] = ["", "?", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"];
 
@@ -172,7 +170,8 @@ impl Levels {
         &self.names
     }
 
-    /// The level of that very name, or else the only one that is spelled alike.
+    /// The level of that very name, or else the only one that is spelled alike. Any other name
+    /// gets a negative number of its own, by which a stream can come to know it.
     pub(crate) fn number_of(&self, text: &str) -> f64 {
         let loose = loosely(text);
         let hash = crc32fast::hash(loose.as_bytes());
@@ -183,7 +182,7 @@ impl Levels {
             let mut alike = near.filter(|&level| loosely(&self.names[level]) == loose);
             alike.next().filter(|_| alike.next().is_none())
         });
-        found.map_or(UNKNOWN_LEVEL, |level| level as f64)
+        found.map_or(-1.0 - f64::from(hash), |level| level as f64)
     }
 }
 

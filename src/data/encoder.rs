@@ -8,7 +8,7 @@
 use ndarray::{Array2, ArrayView1, ArrayView2};
 use serde::{Deserialize, Serialize};
 
-use super::columns::{Column, Kind, UNKNOWN_LEVEL};
+use super::columns::{Column, Kind};
 use super::scaling::Scaling;
 use super::weights::relative_weights;
 use crate::runtime::error::{Result, require, require_finite, require_size, require_some};
@@ -276,7 +276,8 @@ fn shared_levels(values: impl Iterator<Item = f64>, category: bool) -> Result<Op
     let mut all = values.map(level_of).try_vec()?;
     all.sort_unstable_by(f64::total_cmp);
     let runs = all.chunk_by(|a, b| a == b);
-    let shared = runs.filter(|run| run.len() > 1 && !(category && run[0] == UNKNOWN_LEVEL));
+    let unknown = |level: f64| category && level < 0.0 && level != GAP;
+    let shared = runs.filter(|run| run.len() > 1 && !unknown(run[0]));
     if shared.clone().all(|run| run.len() + 1 >= all.len()) {
         return Ok(None);
     }

@@ -27,8 +27,8 @@ type Weights<'py> = Option<PyReadonlyArray1<'py, f64>>;
 /// Examples
 /// --------
 /// >>> from mixcobra import Column
-/// >>> Column("town", "category", ["Ayr", "Ely"]).numbers(["ely ", "Rye"]).tolist()
-/// [1.0, -1.0]
+/// >>> Column("town", "category", ["Ayr", "Ely"]).numbers(["ely ", "Ayr"]).tolist()
+/// [1.0, 0.0]
 #[pyclass(name = "Column", module = "mixcobra", frozen, eq, from_py_object)]
 #[derive(Clone, PartialEq)]
 pub(super) struct PyColumn(pub(super) Column);

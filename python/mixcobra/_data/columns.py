@@ -4,11 +4,9 @@ The result is one matrix, with NaN for a gap, dates in years since 1970 (UTC), d
 and a category as its level's number. Text is parsed once for each distinct value.
 """
 
-import numbers
 import re
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -17,12 +15,9 @@ from scipy import sparse
 
 from .._mixcobra import Column, parse_numbers
 from .arrays import Floats, Indices
-from .tables import Table, column_names, is_frame, is_pandas, is_plain, require_columns
+from .cells import KINDS, Cells, as_quantities, cells_of, each_column, names_of
+from .tables import Table, is_frame, is_pandas, is_plain, require_columns
 
-#: The kind that each NumPy kind of dtype is read as.
-_KINDS = dict.fromkeys("fiub", "number") | {"M": "date", "m": "duration"}
-_DAY = 86_400e6
-_YEAR = 365.25 * _DAY
 #: As many levels as get indicators. Read as a category, a column with no more loses nothing.
 _FEW_LEVELS = 32
 #: The distinct values that suggest a kind; all the others are then held to it.
@@ -35,30 +30,6 @@ _QUANTITY = re.compile(
 _CLOCK = re.compile(r"(-?\d+ days?,? )?[-+]?\d+:\d\d:\d\d(\.\d+)?")
 
 
-class NestedValuesError(TypeError, ValueError):
-    """scikit-learn expects a TypeError here."""
-
-
-@dataclass
-class _Cells:
-    """One column: `values`, or else `texts` and each row's place in them (-1 for a gap)."""
-
-    name: str
-    #: A kind of `Column`, or "text".
-    kind: str
-    values: Floats
-    texts: list[str]
-    places: Indices
-
-    def spread(self, by_text: Floats) -> Floats:
-        return np.append(by_text, np.nan)[self.places]
-
-    def refusal(self, reason: str) -> ValueError:
-        return ValueError(
-            f"column {self.name if self.name.isdigit() else repr(self.name)} of X {reason}"
-        )
-
-
 def learn_columns(X: Table) -> list[Column]:
     """The kind of each column. One that cannot be read without a guess is an error."""
     return learn_and_read(X)[0]
@@ -67,12 +38,15 @@ def learn_columns(X: Table) -> list[Column]:
 def learn_and_read(X: Table) -> tuple[list[Column], Floats]:
     """`learn_columns` and `read_columns` in one pass."""
     if (matrix := _only_numbers(X)) is not None:
-        return [Column(name) for name in _names(X)], matrix
+        return [Column(name) for name in names_of(X)], matrix
     columns, matrix = [], np.empty(X.shape, order="F")
-    for place, (name, values) in enumerate(_series(X)):
-        cells = _cells(name, values)
+    for place, (name, values) in enumerate(each_column(X)):
+        cells = cells_of(name, values)
         columns.append(_learn(cells))
         matrix[:, place] = _read(cells, columns[-1])
+        if columns[-1].kind == "category":
+            # Rows that differ only in an identifier are then seen to be copies.
+            matrix[:, place].clip(min=-1, out=matrix[:, place])
     return columns, matrix
 
 
@@ -85,8 +59,8 @@ def read_columns(X: Table, columns: Sequence[Column]) -> Floats:
     if are_numbers(columns) and (matrix := _only_numbers(X)) is not None:
         return matrix
     matrix = np.empty(X.shape, order="F")
-    for place, ((_, values), column) in enumerate(zip(_series(X), columns, strict=True)):
-        matrix[:, place] = _read(_cells(column.name, values, column.kind == "category"), column)
+    for place, ((_, values), column) in enumerate(zip(each_column(X), columns, strict=True)):
+        matrix[:, place] = _read(cells_of(column.name, values, column.kind == "category"), column)
     return matrix
 
 
@@ -109,13 +83,14 @@ def fingerprints(X: Table) -> Floats:
     import pandas as pd
 
     if sparse.issparse(X):
-        return np.asarray(X @ np.random.default_rng(0).normal(size=(X.shape[1], 1)))
+        matrix: Any = X
+        return np.asarray(matrix @ np.random.default_rng(0).normal(size=(matrix.shape[1], 1)))
     if X.shape[1:] == ():
         X = X[:, None]
     try:
         return learn_and_read(X)[1]
     except ValueError:
-        texts = (np.array([str(value) for value in values], object) for _, values in _series(X))
+        texts = (np.array([str(value) for value in values], object) for _, values in each_column(X))
         return np.column_stack([pd.factorize(column)[0] for column in texts]).astype(np.float64)
 
 
@@ -133,15 +108,6 @@ def describe_columns(columns: Sequence[Column], sources: Sequence[int] | None = 
     return frame
 
 
-def as_text(value: Any) -> str:
-    """A level's name. A gap turns a column of integers into floats, and must not rename them."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def _names(X: Table) -> list[str]:
-    return column_names(X) or [str(place) for place in range(X.shape[1])]
-
-
 def _only_numbers(X: Table) -> Floats | None:
     if is_plain(X):
         return X.astype(np.float64, copy=not X.flags.aligned)  # type: ignore[no-any-return]
@@ -150,68 +116,8 @@ def _only_numbers(X: Table) -> Floats | None:
     return None
 
 
-def _series(X: Table) -> Iterator[tuple[str, Any]]:
-    """Each column's name, and its values as a pandas Series or an array."""
-    if is_frame(X) and not is_pandas(X):
-        for column in nw.from_native(X, eager_only=True).iter_columns():
-            if column.dtype in (nw.Categorical, nw.Enum):
-                import pandas as pd
-
-                yield column.name, pd.Categorical(column.cast(nw.String).to_numpy())
-            else:
-                yield column.name, column.to_numpy()
-    else:
-        yield from zip(
-            _names(X), (own for _, own in X.items()) if is_frame(X) else X.T, strict=True
-        )
-
-
-def _cells(name: str, values: Any, as_levels: bool = False) -> _Cells:
-    import pandas as pd
-
-    cells = _Cells(name, "text", np.empty(0), [], np.empty(0, np.intp))
-    if isinstance(values.dtype, pd.PeriodDtype) and not as_levels:
-        values = values.dt.to_timestamp()
-    if values.dtype.kind == "c":
-        raise cells.refusal("is complex: split it into its real and imaginary parts")
-    if values.dtype.kind in _KINDS and not as_levels:
-        cells.kind, cells.values = _KINDS[values.dtype.kind], _floats(values)
-        return cells
-    try:
-        cells.places, found = pd.factorize(values if values.ndim == 1 else np.array([{}]))
-    except (TypeError, NotImplementedError) as error:
-        reason = "holds nested values, but each argument must be a string, a date or a number"
-        raise NestedValuesError(*cells.refusal(f"{reason}: flatten or drop it").args) from error
-    distinct = found.tolist()
-    if isinstance(values.dtype, pd.CategoricalDtype | pd.IntervalDtype):
-        cells.kind = "category"
-    elif distinct and all(isinstance(value, numbers.Number | np.bool_) for value in distinct):
-        cells.kind, cells.values = "number", cells.spread(np.array(distinct, np.float64))
-        if not as_levels:
-            return cells
-    cells.texts = [value if type(value) is str else as_text(value) for value in distinct]
-    return cells
-
-
-def _floats(values: Any) -> Floats:
-    """Numbers as they are, dates in years and durations in days."""
-    kind = values.dtype.kind
-    if kind not in "Mm":
-        plain = isinstance(values, np.ndarray)
-        return np.asarray(values if plain else values.to_numpy(np.float64, na_value=np.nan), float)
-    if not isinstance(values.dtype, np.dtype):
-        import pandas as pd
-
-        values = pd.DatetimeIndex(values) if kind == "M" else pd.TimedeltaIndex(values)
-        values = values.tz_convert(None) if getattr(values, "tz", None) else values
-    times = np.asarray(values).astype(f"{kind}8[us]")
-    return np.where(
-        np.isnat(times), np.nan, times.view(np.int64) / (_YEAR if kind == "M" else _DAY)
-    )
-
-
-def _learn(cells: _Cells) -> Column:
-    if cells.kind in _KINDS.values():
+def _learn(cells: Cells) -> Column:
+    if cells.kind in KINDS.values():
         return Column(cells.name, cells.kind)
     counts = np.bincount(cells.places + 1, minlength=len(cells.texts) + 1)[1:]
     if cells.kind == "text" and (column := _spelled(cells, counts)):
@@ -227,7 +133,7 @@ def _learn(cells: _Cells) -> Column:
     return Column(cells.name, "category", levels)
 
 
-def _spelled(cells: _Cells, counts: Indices) -> Column | None:
+def _spelled(cells: Cells, counts: Indices) -> Column | None:
     """The numbers, dates or durations that a column of text spells, if it does."""
     values = parse_numbers(cells.texts)
     present = np.flatnonzero(~np.isnan(values))
@@ -248,8 +154,8 @@ def _spelled(cells: _Cells, counts: Indices) -> Column | None:
         unsure = np.flatnonzero(readings[whole[0]] != readings[whole[-1]])
         if len(unsure) > 0:
             raise cells.refusal(
-                f"holds dates such as {cells.texts[present[unsure[0]]]!r}, which may have the day or "
-                "the month first: convert it with pandas.to_datetime(..., format=...)"
+                f"holds dates such as {cells.texts[present[unsure[0]]]!r}, which may have the day "
+                "or the month first: convert it with pandas.to_datetime(..., format=...)"
             )
         return Column(cells.name, "date", format=whole[0])
     counts = counts[present]
@@ -292,20 +198,20 @@ def _parse_dates(texts: list[str], spelling: str | None) -> Floats:
     import pandas as pd
 
     stripped = [text.strip() for text in texts]
-    return _floats(
+    return as_quantities(
         pd.to_datetime(stripped, format=spelling or "ISO8601", errors="coerce", utc=True)
     )
 
 
-def _read(cells: _Cells, column: Column) -> Floats:
+def _read(cells: Cells, column: Column) -> Floats:
     kind = column.kind
     if kind == "category":
         codes = column.numbers(cells.texts)
-        if cells.kind == "number" and (codes < 0).all() and column.levels:
-            if np.isinf(parse_numbers(column.levels)).all():
-                raise cells.refusal(f"holds numbers, but fit saw names like {column.levels[0]!r}")
+        names = column.levels if cells.kind == "number" else []
+        if names and np.isinf(parse_numbers(names)).all() and (codes < 0).all():
+            raise cells.refusal(f"holds numbers, but fit saw names like {names[0]!r}")
         return cells.spread(codes)
-    if cells.kind in _KINDS.values():
+    if cells.kind in KINDS.values():
         fits = kind in (cells.kind, "quantity") or (kind, cells.kind) == ("code", "number")
         if not (fits or np.isnan(cells.values).all()):
             raise cells.refusal(f"holds {cells.kind}s, but it held {kind}s at fit: convert it")
@@ -316,7 +222,7 @@ def _read(cells: _Cells, column: Column) -> Floats:
     if kind == "duration":
         import pandas as pd
 
-        values = _floats(pd.to_timedelta(cells.texts, errors="coerce"))
+        values = as_quantities(pd.to_timedelta(cells.texts, errors="coerce"))
     else:
         values = _parse_dates(cells.texts, column.format)
         if column.format and np.isnan(values).any():

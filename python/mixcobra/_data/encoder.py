@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._mixcobra import Column, Encoder
 from .arrays import Floats, Labels, one_hot, or_ones
-from .columns import as_text, describe_columns, learn_and_read, read_columns
+from .cells import as_text
+from .columns import describe_columns, learn_and_read, read_columns
 from .sample import as_weights
 from .settings import require_choice
 from .tables import Table, as_table, check_features
@@ -190,7 +191,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         sums = by_fold.sum(axis=1)
         self.level_means_.append((source, levels, sums[:, 1:] / (sums[:, :1] + _PRIOR_ROWS)))
         others = sums[places] - by_fold[places, folds]
-        return others[:, 1:] / (others[:, :1] + _PRIOR_ROWS)
+        return np.asarray(others[:, 1:] / (others[:, :1] + _PRIOR_ROWS))
 
     def _join(self, encoded: Floats, means: list[Floats]) -> Floats:
         if self.scaling_ is not None:
@@ -215,7 +216,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             state |= {"scaling_": None, "level_means_": []}
         elif "encoder_" in state:
             state = state | {"encoder_": Encoder(state["encoder_"])}
-        vars(self).update(vars(TableEncoder()) | state)
+        self.__dict__ = vars(TableEncoder()) | state
 
 
 def _of_format_1(categories: dict[int, list[Any]], means: Floats) -> Encoder:

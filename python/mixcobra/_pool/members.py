@@ -18,6 +18,8 @@ from ..core.estimators import EstimatorFactory, snake_case
 from ..core.wrappers import StandardizedClassifier, StandardizedRegressor
 from .routing import parts, requested, takes
 
+#: Large, so that the second forest of one seed is not the first forest of the next.
+_SEED_STEP = 1_000_003
 _STANDARDIZED = StandardizedClassifier, StandardizedRegressor
 
 
@@ -73,10 +75,10 @@ def build(members: list[Member], training: Training, seed: int) -> dict[str, Any
         raise ValueError("estimators holds only dropped models")
     columns, inputs = training.columns, sample.inputs
     # A model that the user built reads X itself; one given by name cannot be told how.
-    if any(isinstance(member.source, (str, *_STANDARDIZED)) for member in members):
-        if columns is None and len(sample.X.shape) == 2 and not sparse.issparse(sample.X):
-            columns, inputs = learn_and_read(sample.X)
-            require_no_infinity(inputs, columns)
+    needed = any(isinstance(member.source, (str, *_STANDARDIZED)) for member in members)
+    if needed and columns is None and len(sample.X.shape) == 2 and not sparse.issparse(sample.X):
+        columns, inputs = learn_and_read(sample.X)
+        require_no_infinity(inputs, columns)
     mixed = columns is not None and not has_only_numbers(sample.X)
     gaps = inputs is not None and np.isnan(inputs).any()
 
@@ -109,13 +111,12 @@ def is_frozen(model: Any) -> bool:
 
 def _seed(model: Any, seed: int, seen: Counter[type]) -> None:
     """The first unseeded model of a class gets `seed` itself, and each later one another."""
-    for part in parts(model):
-        for own in (part, getattr(part, "cv", None)):
-            if getattr(own, "random_state", 0) is None and (
-                own is part or own.__dict__.get("shuffle", True)
-            ):
-                own.random_state = (seed + 1_000_003 * seen[type(own)]) % 2**32
-                seen[type(own)] += 1
+    owners = parts(model)
+    splitters = [part.cv for part in owners if hasattr(part, "cv")]
+    for owner in owners + [own for own in splitters if getattr(own, "shuffle", True)]:
+        if getattr(owner, "random_state", 0) is None:
+            owner.random_state = (seed + _SEED_STEP * seen[type(owner)]) % 2**32
+            seen[type(owner)] += 1
 
 
 def instantiate(source: Any, params: dict[str, Any]) -> Any:

@@ -54,7 +54,8 @@ class Plan:
         crossed = self.cross_fit is not None and not given and explicit is None
         splitter, crosser, ordered = self._splitters(explicit or sample, stratify, crossed)
         sample, explicit, set_aside = _screened(training, ordered)
-        train, crossing, unseen, share = None, [], np.True_, 1.0
+        train, crossing, share = None, [], 1.0
+        unseen: Any = np.True_
         if given:
             voters = sample.copy()
         elif explicit is not None:
@@ -73,7 +74,8 @@ class Plan:
             first, second = cutter.split(sample.X, sample.y, groups=sample.groups)
             if len(first) == 0:
                 raise ValueError(
-                    f"split_ratio={self.split_ratio} of {len(sample)} sample(s) leaves base models no rows"
+                    f"split_ratio={self.split_ratio} of {len(sample)} sample(s) leaves base "
+                    "models no rows"
                 )
             train, voters = sample.take(first), sample.take(second)
             unseen, share = ~np.isin(second, first), 1 - self.split_ratio + self.overlap / 2
@@ -100,8 +102,9 @@ class Plan:
         orders = {name: keeps_time_order(own, sample) for name, own in splitters.items()}
         ordered = self.ordered or any(orders.values())
         if ordered and not all(orders.values()):
+            name = next(name for name, keeps in orders.items() if not keeps)
             raise ValueError(
-                f"half_life puts the rows in time order, which {min(orders, key=orders.__getitem__)} must keep"
+                f"half_life puts the rows in time order, which {name} must keep"
                 if self.ordered
                 else "cv and cross_fit must both keep time order, or neither"
             )

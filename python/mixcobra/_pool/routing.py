@@ -76,7 +76,7 @@ def _relative(weights: Floats) -> Floats:
     # Rounding keeps the last digits, and so the scale, from breaking ties between splits.
     fractions, exponents = np.frexp(weights / weights.max())
     rounded: Floats = np.ldexp(np.round(fractions * 2.0**36), exponents - 36)
-    return rounded / rounded[rounded > 0].mean()
+    return rounded / float(rounded[rounded > 0].mean())
 
 
 def fit_routed(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:

@@ -1,0 +1,110 @@
+"""One column of any frame library, taken apart into numbers or distinct texts."""
+
+import numbers
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from .arrays import Floats, Indices
+from .tables import Table, column_names, is_frame, is_pandas
+
+#: The kind that each NumPy kind of dtype is read as.
+KINDS = dict.fromkeys("fiub", "number") | {"M": "date", "m": "duration"}
+_DAY = 86_400e6
+_YEAR = 365.25 * _DAY
+
+
+class NestedValuesError(TypeError, ValueError):
+    """scikit-learn expects a TypeError here."""
+
+
+@dataclass
+class Cells:
+    """One column: `values`, or else `texts` and each row's place in them (-1 for a gap)."""
+
+    name: str
+    #: A kind of `Column`, or "text".
+    kind: str
+    values: Floats
+    texts: list[str]
+    places: Indices
+
+    def spread(self, by_text: Floats) -> Floats:
+        return np.append(by_text, np.nan)[self.places]
+
+    def refusal(self, reason: str) -> ValueError:
+        return ValueError(
+            f"column {self.name if self.name.isdigit() else repr(self.name)} of X {reason}"
+        )
+
+
+def as_text(value: Any) -> str:
+    """A level's name. A gap turns a column of integers into floats, and must not rename them."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def names_of(X: Table) -> list[str]:
+    return column_names(X) or [str(place) for place in range(X.shape[1])]
+
+
+def each_column(X: Table) -> Iterator[tuple[str, Any]]:
+    """Each column's name, and its values as a pandas Series or an array."""
+    if is_frame(X) and not is_pandas(X):
+        for column in nw.from_native(X, eager_only=True).iter_columns():
+            if column.dtype in (nw.Categorical, nw.Enum):
+                import pandas as pd
+
+                yield column.name, pd.Categorical(column.cast(nw.String).to_numpy())
+            else:
+                yield column.name, column.to_numpy()
+    else:
+        yield from zip(
+            names_of(X), (own for _, own in X.items()) if is_frame(X) else X.T, strict=True
+        )
+
+
+def cells_of(name: str, values: Any, as_levels: bool = False) -> Cells:
+    import pandas as pd
+
+    cells = Cells(name, "text", np.empty(0), [], np.empty(0, np.intp))
+    if isinstance(values.dtype, pd.PeriodDtype) and not as_levels:
+        values = values.dt.to_timestamp()
+    if values.dtype.kind == "c":
+        raise cells.refusal("is complex: split it into its real and imaginary parts")
+    if values.dtype.kind in KINDS and not as_levels:
+        cells.kind, cells.values = KINDS[values.dtype.kind], as_quantities(values)
+        return cells
+    try:
+        cells.places, found = pd.factorize(values if values.ndim == 1 else np.array([{}]))
+    except (TypeError, NotImplementedError) as error:
+        reason = "holds nested values, but each argument must be a string, a date or a number"
+        raise NestedValuesError(*cells.refusal(f"{reason}: flatten or drop it").args) from error
+    distinct = found.tolist()
+    if isinstance(values.dtype, pd.CategoricalDtype | pd.IntervalDtype):
+        cells.kind = "category"
+    elif distinct and all(isinstance(value, numbers.Number | np.bool_) for value in distinct):
+        cells.kind, cells.values = "number", cells.spread(np.array(distinct, np.float64))
+        if not as_levels:
+            return cells
+    cells.texts = [value if type(value) is str else as_text(value) for value in distinct]
+    return cells
+
+
+def as_quantities(values: Any) -> Floats:
+    """Numbers as they are, dates in years and durations in days."""
+    kind = values.dtype.kind
+    if kind not in "Mm":
+        plain = isinstance(values, np.ndarray)
+        return np.asarray(values if plain else values.to_numpy(np.float64, na_value=np.nan), float)
+    if not isinstance(values.dtype, np.dtype):
+        import pandas as pd
+
+        values = pd.DatetimeIndex(values) if kind == "M" else pd.TimedeltaIndex(values)
+        values = values.tz_convert(None) if getattr(values, "tz", None) else values
+    times = np.asarray(values).astype(f"{kind}8[us]")
+    return np.where(
+        np.isnat(times), np.nan, times.view(np.int64) / (_YEAR if kind == "M" else _DAY)
+    )
