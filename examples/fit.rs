@@ -1,34 +1,72 @@
-//! Fits MixCOBRA in pure Rust, on two crude models that are each right on half of the line.
+//! Fits, saves, loads and serves each estimator's combiner in pure Rust, on two crude models that
+//! are each right on half of the line.
+//!
+//! The model files and their table go to the folder that is named, or to the temporary one.
 
-use mixcobra::ndarray::{Array1, Array2, Axis};
-use mixcobra::{Features, Params, Targets};
+use std::error::Error;
+use std::path::PathBuf;
 
-fn truth(x: f64) -> f64 {
-    if x < 0.0 { -x } else { x * x }
-}
+use mixcobra::ndarray::{Array1, Array2, Axis, concatenate};
+use mixcobra::{Coding, Control, Features, FitOptions, Model, Params, Targets};
 
-/// The inputs, and the two models' predictions for them.
-fn observe(points: &Array1<f64>) -> (Array2<f64>, Array2<f64>) {
-    let predictions = Array2::from_shape_fn((points.len(), 2), |(row, model)| {
-        [-points[row], points[row].powi(2)][model]
-    });
-    (points.clone().insert_axis(Axis(1)), predictions)
-}
+fn main() -> Result<(), Box<dyn Error>> {
+    let folder = std::env::args().nth(1).map_or_else(std::env::temp_dir, PathBuf::from);
+    let x = Array1::linspace(-2.0f64, 2.0, 300);
+    let y = x.mapv(|x| if x < 0.0 { -x } else { x * x } + 0.2 * (1000.0 * x).sin());
+    let inputs = x.clone().insert_axis(Axis(1));
+    let values = concatenate![Axis(1), -&inputs, &inputs * &inputs];
+    // For the classifiers, the question is whether y is above 1.
+    let chances = values.mapv(|value| 1.0 / (1.0 + (4.0 - 4.0 * value).exp()));
+    let labels = chances.mapv(f64::round);
+    let numbers = Targets::Values(y.to_vec());
+    let classes =
+        Targets::Classes { codes: y.iter().map(|&y| usize::from(y > 1.0)).collect(), count: 2 };
 
-fn main() -> mixcobra::Result<()> {
-    let points = Array1::linspace(-2.0, 2.0, 500);
-    let (inputs, predictions) = observe(&points);
-    let noisy = points.iter().map(|&x| truth(x) + 0.1 * (1000.0 * x).sin()).collect();
-    let model = Params::default()
-        .fit(Features::new(inputs.view(), predictions.view()), Targets::Values(noisy))?;
-    println!("{:?}", model.candidate());
+    let combiners = [
+        ("LocalStackingRegressor", Params::local_stacking(), Some(&inputs), Coding::Numbers),
+        ("MixCOBRARegressor", Params::default(), Some(&inputs), Coding::Numbers),
+        ("GradientCOBRA", Params::gradient_cobra(), None, Coding::Numbers),
+        ("COBRARegressor", Params::cobra(), None, Coding::Numbers),
+        (
+            "LocalStackingClassifier",
+            Params::local_stacking_classifier(),
+            Some(&inputs),
+            Coding::Chances,
+        ),
+        ("MixCOBRAClassifier", Params::default(), Some(&inputs), Coding::Chances),
+        ("CombinedClassifier", Params::combined_classifier(), None, Coding::Labels { count: 2 }),
+    ];
+    for (name, params, inputs, coding) in combiners {
+        let (predictions, targets) = match coding {
+            Coding::Numbers => (&values, &numbers),
+            Coding::Chances => (&chances, &classes),
+            Coding::Labels { .. } => (&labels, &classes),
+        };
+        let rows = Features {
+            inputs: inputs.map(|inputs| inputs.view()),
+            predictions: predictions.view(),
+        };
+        let options = FitOptions { coding, ..FitOptions::default() };
+        let path = folder.join(name).with_extension("mixcobra");
+        params.fit_with(rows, targets.clone(), options)?.0.save(&path)?;
 
-    let queries = Array1::linspace(-1.5, 1.5, 4);
-    let (inputs, predictions) = observe(&queries);
-    for (x, guess) in
-        queries.iter().zip(model.predict(Features::new(inputs.view(), predictions.view()))?)
-    {
-        println!("x = {x:4.1}: predicted {guess:.2}, true {:.2}", truth(*x));
+        let (model, control) = (Model::load(path)?, &Control::new());
+        let row = |table: &Array2<f64>| table.select(Axis(0), &[260]);
+        let (input, prediction) = (inputs.map(row), row(predictions));
+        let query = Features {
+            inputs: input.as_ref().map(|input| input.view()),
+            predictions: prediction.view(),
+        };
+        print!("{name}: at x = {:.2}, {:.2}", x[260], model.evaluate(query, control)?);
+        match model.classes() {
+            None => print!(" within {:.2}", model.predict_interval(query, 0.9, control)?),
+            Some(_) => print!(" in the set {}", model.predict_set(query, 0.9, false, control)?),
+        }
+        println!(", from the rows {}", model.explain(query, 3, 0, control)?.rows);
     }
-    Ok(())
+
+    let table = concatenate![Axis(1), inputs, values, chances, y.insert_axis(Axis(1))];
+    let lines =
+        table.outer_iter().map(|row| row.iter().map(f64::to_string).collect::<Vec<_>>().join(","));
+    Ok(std::fs::write(folder.join("mixcobra.csv"), lines.collect::<Vec<_>>().join("\n"))?)
 }

@@ -18,20 +18,38 @@ pub use data::columns::{Column, Kind, Levels, Value};
 pub use data::encoder::Encoder;
 pub use data::features::Features;
 pub use data::folds::{Fold, Folds};
+pub use data::predictions::Coding;
 pub use data::scaling::{Normalizer, Scaling};
 pub use data::screen::{Screened, screen};
 pub use data::targets::Targets;
-pub use formula::criterion::OwnLoss;
 pub use formula::distance::Distance;
 pub use formula::kernel::Kernel;
 pub use formula::loss::Loss;
-pub use model::params::{FitOptions, Params};
-pub use model::{Label, Model, Names};
+pub use model::Model;
+pub use model::explain::Explanation;
+pub use model::names::{Label, Names};
+pub use model::params::{Bounds, FitOptions, HalfLife, Method, Params, Reference};
+pub use model::report::{Errors, StackSummary};
+pub use model::vote::Overrides;
 pub use ndarray;
 pub use runtime::control::Control;
 pub use runtime::error::{Error, Result};
 pub use runtime::limits;
 pub use search::Validation;
-pub use tune::grid::{Candidates, Strategy, Surface, Tuned};
+pub use tune::classical::Classical;
+pub use tune::descent::{Descent, Speed, StepRule};
+pub use tune::grid::{Candidates, Surface, Tuned, Visit};
+pub use tune::strategy::Strategy;
 pub use voters::Voters;
 pub use voters::ballot::Candidate;
+
+/// The traits through which a caller's own formulas, optimizer and cluster take part in a fit.
+pub mod plugins {
+    pub use crate::formula::criterion::OwnLoss;
+    pub use crate::formula::own::{
+        Own, OwnAggregator, OwnDistance, OwnKernel, OwnNormalizer, Subject,
+    };
+    pub use crate::model::params::Plugins;
+    pub use crate::tune::landscape::{Landscape, OwnOptimizer, Walk};
+    pub use crate::tune::objective::{Cluster, Objective, Workers};
+}

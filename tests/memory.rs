@@ -91,12 +91,16 @@ fn model_survives(params: &Params, rows: Features, targets: &Targets, queries: F
         scored: None,
     };
     let weights = vec![2.0; count];
-    let options =
-        FitOptions { weights: Some(&weights), folds: Some(&folds), control: Some(&control) };
+    let options = FitOptions {
+        weights: Some(&weights),
+        folds: Some(&folds),
+        control: Some(&control),
+        ..FitOptions::default()
+    };
     survives(|| {
         let (model, _) = params.fit_with(rows, freely(|| targets.clone()), options)?;
         model.evaluate(queries, &control)?;
-        model.to_bytes()
+        Model::from_bytes(&model.to_bytes_with(&control)?)
     });
 }
 
@@ -153,4 +157,28 @@ fn the_parts_on_their_own() {
         survives(|| few()?.predictions(Kernel::Radial, &[1.0, 2.0, 3.0], &[1.0, 2.0], control));
         survives(|| voters.shares(features, Kernel::Radial, at, control));
     }
+}
+
+#[test]
+fn a_crafted_file_cannot_claim_more_than_the_allocator_grants() {
+    // Each empty name takes one byte in the file, and 24 in memory.
+    let rows = table(8, 2);
+    let model = grid(2, 2).fit(Features::predictions(rows.view()), values(8)).unwrap();
+    let long = "name".repeat(LARGE);
+    let names = Names {
+        models: vec![String::new(); LARGE],
+        inputs: vec![long.clone()],
+        rows: vec![Label::Text(long); 2],
+        ..Names::default()
+    };
+    let bytes = model.with_names(names).unwrap().to_bytes().unwrap();
+    survives(|| Model::from_bytes(&bytes));
+    let old =
+        std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/regressor_v1.mixcobra"))
+            .unwrap();
+    // The payload ends with no class, three inputs' names, three models' names and a flag.
+    let mut forged = [&old[..old.len() - 26], &[0x80, 0x40], &[0; 0x2000], &[0]].concat();
+    let (length, checksum) = (forged.len() as u64 - 24, crc32fast::hash(&forged[24..]));
+    forged.splice(12..24, length.to_le_bytes().into_iter().chain(checksum.to_le_bytes()));
+    survives(|| Model::from_bytes(&forged));
 }

@@ -1,12 +1,13 @@
-"""Combine models by consensus: MixCOBRA and the COBRA family, as scikit-learn estimators."""
+"""Combine models: local stacking, MixCOBRA and the COBRA family, as scikit-learn estimators."""
 
-from . import _threads as _threads
 from . import core
-from ._classical import COBRARegressor
-from ._data.encoder import TableEncoder
-from ._inspection import Explanation
-from ._local_stacking import LocalStackingRegressor
-from ._mix import MixCOBRAClassifier, MixCOBRARegressor
+from ._bridge import threads as _threads  # noqa: F401
+from ._data import TableEncoder
+from ._estimators.classical import COBRARegressor
+from ._estimators.explanation import Explanation
+from ._estimators.mix import MixCOBRAClassifier, MixCOBRARegressor
+from ._estimators.prediction_only import CombinedClassifier, GradientCOBRA
+from ._estimators.stacking import LocalStackingClassifier, LocalStackingRegressor
 from ._mixcobra import VERSION as __version__
 from ._mixcobra import Column
 from ._plots import (
@@ -16,8 +17,7 @@ from ._plots import (
     SearchDisplay,
     TrustDisplay,
 )
-from ._pool.defaults import LandmarkRidge
-from ._prediction_only import CombinedClassifier, GradientCOBRA
+from ._pool import LandmarkRidge
 from ._storage import StoredModel, load_model, save_model
 
 __all__ = [
@@ -29,6 +29,7 @@ __all__ = [
     "GradientCOBRA",
     "HeldOutErrorDisplay",
     "LandmarkRidge",
+    "LocalStackingClassifier",
     "LocalStackingRegressor",
     "MixCOBRAClassifier",
     "MixCOBRARegressor",
@@ -42,8 +43,3 @@ __all__ = [
     "load_model",
     "save_model",
 ]
-
-# Pickles then name `mixcobra.<class>`, and private modules stay free to move.
-for _name in __all__:
-    if isinstance(globals()[_name], type):
-        globals()[_name].__module__ = __name__

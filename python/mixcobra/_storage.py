@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 
 from . import _mixcobra
-from ._data.arrays import Floats, Labels, Rows, as_floats, code_labels
-from ._data.tables import Table, require_columns
-from ._kernel_rule import Tunable
-from ._predicting import Predicting
-from .core.distances import built_in_distance
+from ._data import Layout, Table, as_table, read_columns
+from ._data.arrays import Floats, Labels
+from ._data.columns import are_numbers
+from ._data.tables import require_columns
+from ._estimators.answers import ClassAnswers, Queries, Served, ValueAnswers
+from ._estimators.base import Combiner
 
 Path = str | os.PathLike[str]
 
 
-class StoredModel:
-    """A fitted aggregation without its base models, as `load_model` returns it.
+class StoredModel(ValueAnswers, ClassAnswers):
+    """A fitted estimator without its base models, as `load_model` returns it.
+
+    It has the estimator's methods, and needs `pred_X` in each. `X` may be None for a model that
+    compares only predictions.
 
     Attributes
     ----------
@@ -24,97 +28,183 @@ class StoredModel:
         The labels of a classifier; class numbers if it was fitted in Rust.
     input_names_, model_names_ : list of str
         The input columns and the base models, where fit knew their names.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import mixcobra
+    >>> from sklearn.datasets import make_friedman1
+    >>> X, y = make_friedman1(200, noise=1, random_state=0)
+    >>> model = mixcobra.LocalStackingRegressor(["ridge", "svr"], random_state=0).fit(X, y)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     mixcobra.save_model(model, pathlib.Path(folder, "model"))
+    ...     stored = mixcobra.load_model(pathlib.Path(folder, "model"))
+    >>> bool((stored.predict(X, model.transform(X)) == model.predict(X)).all())
+    True
     """
+
+    __module__ = "mixcobra"
 
     def __init__(self, contents: bytes) -> None:
-        self._adopt(_mixcobra.Model.from_bytes(contents))
+        self._adopt(_mixcobra.Model(contents))
 
     def _adopt(self, model: _mixcobra.Model) -> None:
-        self._model = model
-        self._input_width, _, count = model.shape()
-        labels, self.input_names_, self.model_names_, self._takes_labels = model.names()
-        self.classes_ = None if count is None else np.array(labels or range(count))
+        found = model.describe()
+        names, count, columns = found["names"], found["classes"], found["columns"]
+        self.input_names_, self.model_names_ = names["inputs"], names["models"]
+        self.classes_ = None if count is None else _array(names["classes"] or list(range(count)))
+        kind, vocabulary, each = "values", [], found["outputs"]
+        if found["labels"] is not None:
+            kind, vocabulary = "labels", names["classes"] + names["other_labels"]
+            vocabulary += range(len(vocabulary), found["labels"])
+        elif count is not None:
+            kind, each = ("chances", 1) if found["chances"] else ("scores", count)
+        models = names["models"] or [f"model_{place}" for place in range(found["width"] // each)]
+        layout = Layout(models, kind, found["width"], vocabulary, names["predictions"])
+        self._state = Served(model, layout, columns, self.classes_, _array(names["rows"]))
+        self._as_predictions = names["as_predictions"]
+        self._takes_floats = kind != "labels" and are_numbers(columns or [])
+
+    def _served(self) -> Served:
+        return self._state
+
+    def _queries(self, X: Table | None, pred_X: Any) -> Queries:
+        served = self._state
+        if pred_X is None and not self._as_predictions:
+            raise ValueError("a stored model has no base models: pass their predictions as pred_X")
+        if served.columns is None:
+            return Queries(None, served.read_predictions(X, X if pred_X is None else pred_X, None))
+        if X is None:
+            raise ValueError("this model also compares inputs, and got none")
+        table = as_table(X, "X", False)
+        require_columns(table, self.input_names_, "X")
+        return Queries(
+            read_columns(table, served.columns), served.read_predictions(X, pred_X, table.shape[0])
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredModel, (self._model.to_bytes(),)
+        return StoredModel, (self._state.model.encode(),)
 
-    def predict(self, X: Table | None, pred_X: Table) -> Labels:
-        """Values or labels. `X` may be None for a model that compares only predictions."""
-        outputs = self._evaluate(X, pred_X)
-        return outputs[:, 0] if self.classes_ is None else self.classes_[outputs.argmax(axis=1)]
+    def predict(
+        self,
+        X: Table | None,
+        pred_X: Any = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        bandwidth: float | None = None,
+        **overrides: float,
+    ) -> Labels:
+        """The estimator's `predict`.
 
-    def predict_proba(self, X: Table | None, pred_X: Table) -> Floats:
-        """The probability of each of `classes_`."""
+        Parameters
+        ----------
+        X : table or None
+        pred_X : predictions
+        alpha, beta, bandwidth, epsilon, min_agree : float, optional
+            Replace a vote's tuned values for this call alone.
+
+        Returns
+        -------
+        ndarray of values or labels
+        """
+        served, plain = self._state, alpha is beta is bandwidth is None and not overrides
+        # Reading takes longer than a whole answer, and the crate checks plain floats itself.
+        found = served.model.evaluate_floats(X, pred_X) if plain and self._takes_floats else None
+        if found is None:
+            changes = served.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth, **overrides)
+            found = served.model.evaluate(*self._queries(X, pred_X), changes)
+        if self.classes_ is not None:
+            return self.classes_[found.argmax(axis=1)]
+        return found[:, 0] if found.shape[1] == 1 else found
+
+    def predict_proba(
+        self,
+        X: Table | None,
+        pred_X: Any = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        bandwidth: float | None = None,
+    ) -> Floats:
+        """The estimator's `predict_proba`.
+
+        Parameters
+        ----------
+        X, pred_X, alpha, beta, bandwidth
+            As in `predict`.
+
+        Returns
+        -------
+        ndarray of shape (queries, classes), in the order of `classes_`
+        """
         if self.classes_ is None:
             raise ValueError("a regression model has no class probabilities")
-        return self._evaluate(X, pred_X)
-
-    def _evaluate(self, X: Table | None, pred_X: Table) -> Floats:
-        require_columns(X, self.input_names_, "X")
-        if set(getattr(pred_X, "columns", ())) == set(self.model_names_):
-            require_columns(pred_X, self.model_names_, "pred_X")
-        if self._takes_labels and self.classes_ is not None:
-            pred_X = code_labels(pred_X, self.classes_)
-            if (pred_X < 0).any():
-                raise ValueError("pred_X holds a label that is not one of classes_")
-        inputs = None if X is None or self._input_width == 0 else as_floats(X, "X", 2)
-        return self._model.evaluate(Rows(inputs, as_floats(pred_X, "pred_X", 2)))
+        served, plain = self._state, alpha is beta is bandwidth is None
+        found = served.model.evaluate_floats(X, pred_X) if plain and self._takes_floats else None
+        if found is None:
+            changes = served.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth)
+            return served.model.evaluate(*self._queries(X, pred_X), changes)
+        return found
 
 
-def save_model(estimator: Predicting | StoredModel, path: Path) -> None:
-    """Writes a fitted estimator's aggregation, without its base models, atomically.
+def save_model(estimator: Combiner | StoredModel, path: Path) -> None:
+    """Writes a fitted estimator without its base models, atomically.
 
-    Raises ValueError, with the reason, for a model that the file cannot express.
+    Parameters
+    ----------
+    estimator : fitted estimator or StoredModel
+        One whose predictions call a component written in Python is refused with a ValueError.
+    path : str or path
+
+    Returns
+    -------
+    None
     """
-    model = estimator._model if isinstance(estimator, StoredModel) else _export(estimator)
+    served = estimator._served()
+    model, layout = served.model, served.layout
+    if not isinstance(estimator, StoredModel):
+        classes = [] if served.classes is None else _storable(served.classes)
+        names = {
+            "classes": classes,
+            "inputs": list(getattr(estimator, "feature_names_in_", [])) if served.columns else [],
+            "models": layout.names,
+            "predictions_are_classes": layout.kind == "labels",
+            "other_labels": _storable(_array(layout.vocabulary[len(classes) :])),
+            "predictions": layout.columns,
+            "as_predictions": estimator.as_predictions_,
+            "rows": _storable(served.index),
+        }
+        model = model.with_names(names)
     model.save(path)
 
 
 def load_model(path: Path) -> StoredModel:
-    """Reads a file that Python or Rust saved. Unlike a pickle, it cannot run code."""
+    """Reads a file that Python or Rust saved. Unlike a pickle, it cannot run code.
+
+    Parameters
+    ----------
+    path : str or path
+
+    Returns
+    -------
+    StoredModel
+    """
     stored = object.__new__(StoredModel)
     stored._adopt(_mixcobra.Model.load(path))
     return stored
 
 
-def _export(estimator: Predicting) -> _mixcobra.Model:
-    if not isinstance(estimator, Tunable):
-        raise _refusal(f"{type(estimator).__name__}, which is not a weighted mean or vote")
-    fitted, engine = estimator._state(), estimator._engine
-    spaces, distance = fitted.spaces, built_in_distance(engine.distance)
-    if distance is None or engine.native is None:
-        raise _refusal("a distance, kernel or aggregator written in Python")
-    if spaces.input_normalizer is not None or spaces.target_normalizer is not None:
-        raise _refusal("a normalizer written in Python")
-    if spaces.encoder is not None and not set(spaces.encoder.columns_["kind"]) <= {
-        "number",
-        "quantity",
-    }:
-        raise _refusal("inputs with text, categories or dates; encode them as numbers first")
-    takes_labels = spaces.vocabulary is not None
-    if takes_labels and (
-        spaces.indicators or not np.array_equal(np.asarray(spaces.vocabulary), estimator.classes_)
-    ):
-        raise _refusal("predicted labels, except classes under the hamming distance")
-    labels = [] if engine.classes is None else engine.classes.tolist()
-    if not all(
-        isinstance(label, str | float) or (isinstance(label, int) and abs(label) < 2**63)
-        for label in labels
-    ):
-        raise _refusal("class labels other than strings, booleans, floats and 64-bit integers")
-
-    width = estimator.Y_l_norm_.shape[1]
-    unscaled = np.zeros(width), np.ones(width), 1.0
-    inputs = list(getattr(estimator, "feature_names_in_", [])) if spaces.input_scaling else []
-    return _mixcobra.Model(
-        engine.rows,
-        engine.outcomes,
-        engine.weights,
-        (spaces.input_scaling, spaces.prediction_scaling or unscaled, spaces.joined),
-        (distance, engine.native, estimator._candidate()),
-        (labels, inputs, fitted.model_names, takes_labels),
-    )
+def _storable(labels: Labels) -> list[Any]:
+    """A label that is no string, boolean, float or 64-bit integer is stored as its text."""
+    if labels.dtype.kind in "bifU":
+        return list(labels.tolist())
+    plain = [label.item() if isinstance(label, np.number | np.bool_) else label for label in labels]
+    return [
+        label
+        if isinstance(label, float) or (isinstance(label, int) and abs(label) < 2**63)
+        else str(label)
+        for label in plain
+    ]
 
 
-def _refusal(what: str) -> ValueError:
-    return ValueError(f"a model file cannot hold {what}. Pickle the estimator instead")
+def _array(labels: list[Any]) -> Labels:
+    return np.array(labels) if len(set(map(type, labels))) == 1 else np.fromiter(labels, object)

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::runtime::error::{Result, require_size};
 use crate::runtime::limits::require_moderate;
-use crate::runtime::memory::zero_matrix;
+use crate::runtime::memory::{copied_matrix, zero_matrix};
 use crate::runtime::stored;
 
 /// Rows in both spaces. Without inputs, only the predictions are compared.
@@ -61,6 +61,13 @@ impl<'a> Features<'a> {
         Ok(Table {
             inputs: self.inputs.map(select).transpose()?,
             predictions: select(self.predictions)?,
+        })
+    }
+
+    pub(crate) fn try_to_owned(self) -> Result<Table> {
+        Ok(Table {
+            inputs: self.inputs.map(copied_matrix).transpose()?,
+            predictions: copied_matrix(self.predictions)?,
         })
     }
 

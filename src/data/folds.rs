@@ -78,6 +78,24 @@ impl Folds {
         Self::k_fold(rows, rows, None, None)
     }
 
+    /// Whether no fold could let a row vote for its own group, even without [`Folds::groups`].
+    pub(crate) fn keep_apart(&self, groups: &[usize]) -> Result<bool> {
+        let mut places = Vec::new();
+        for (number, fold) in self.folds.iter().enumerate() {
+            if fold.voters.is_some() {
+                return Ok(false);
+            }
+            fold.held_out
+                .iter()
+                .try_for_each(|&row| places.try_push((groups[row], number, row)))?;
+        }
+        places.sort_unstable();
+        let together = |pair: &[(usize, usize, usize)]| {
+            pair[0].0 != pair[1].0 || (pair[0].1 == pair[1].1 && pair[0].2 != pair[1].2)
+        };
+        Ok(places.len() == groups.len() && places.windows(2).all(together))
+    }
+
     pub(crate) fn try_clone(&self) -> Result<Self> {
         let mut folds = Vec::new();
         for fold in &self.folds {

@@ -5,6 +5,7 @@ pub(crate) mod columns;
 pub(crate) mod encoder;
 pub(crate) mod features;
 pub(crate) mod folds;
+pub(crate) mod predictions;
 pub(crate) mod sample;
 pub(crate) mod scaling;
 pub(crate) mod screen;

@@ -16,7 +16,8 @@ use crate::runtime::stored;
 /// Values further than this many spreads from the centre count as lying there, so that the
 /// distances from a very far query still differ in floating point.
 const FARTHEST: f64 = 1e10;
-/// The share of the input constant that [`Normalizer::Standard`] applies.
+/// The share of the input constant that [`Normalizer::Standard`] applies. With the next, it puts
+/// the optimum of most real tables inside the default grid.
 const INPUT_SHARE: f64 = 0.2;
 /// The share of the prediction constant that [`Normalizer::Standard`] applies.
 const PREDICTION_SHARE: f64 = 0.06;
@@ -129,8 +130,11 @@ impl Normalizer {
     ) -> Result<Scaling> {
         let scaling = self.fit(inputs, weights)?;
         let varying = scaling.spread.iter().filter(|&&spread| spread > 0.0).count();
-        let factor = self.factor(constant, INPUT_SHARE, varying, models)?;
-        Ok(Scaling { factor, ..scaling })
+        Ok(Scaling { factor: self.input_factor(constant, varying, models)?, ..scaling })
+    }
+
+    pub(crate) fn input_factor(self, constant: f64, varying: usize, models: usize) -> Result<f64> {
+        self.factor(constant, INPUT_SHARE, varying, models)
     }
 
     /// The scaling of the predictions of `models` models. Its factor is `constant / models` for
@@ -203,6 +207,14 @@ impl Scaling {
             .and_broadcast(&self.spread)
             .for_each(|out, &x, &center, &spread| *out = rescale(x, center, spread) * self.factor);
         Ok(scaled)
+    }
+
+    /// What a raw difference in the first column is multiplied by.
+    pub(crate) fn multiplier(&self) -> f64 {
+        self.spread
+            .first()
+            .filter(|&&spread| spread > 0.0)
+            .map_or(0.0, |spread| self.factor / spread)
     }
 
     pub(crate) fn check(&self, columns: usize) -> Result<()> {

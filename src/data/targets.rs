@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::runtime::error::{Result, require, require_some};
 use crate::runtime::limits::{MAX_CLASSES, require_moderate, require_within};
-use crate::runtime::memory::TryVec;
+use crate::runtime::memory::{TryVec, copied};
 use crate::runtime::stored;
 
 /// The observed outcome of each row.
@@ -64,6 +64,25 @@ impl Targets {
             Self::Values(values) => Some(values),
             Self::Classes { .. } => None,
         }
+    }
+
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        Ok(match self {
+            Self::Values(values) => Self::Values(copied(values)?),
+            Self::Classes { codes, count } => {
+                Self::Classes { codes: copied(codes)?, count: *count }
+            }
+        })
+    }
+
+    /// The number of classes; `None` in regression.
+    pub(crate) fn classes(&self) -> Option<usize> {
+        self.are_classes().then(|| self.outputs())
+    }
+
+    /// What a perfect prediction holds in one column: the value, or whether that is the class.
+    pub(crate) fn truth(&self, row: usize, column: usize) -> f64 {
+        self.values().map_or_else(|| f64::from(self.class(row) == column), |values| values[row])
     }
 
     pub(crate) fn select(&self, rows: &[usize]) -> Result<Self> {

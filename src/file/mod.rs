@@ -1,153 +1,146 @@
-//! The model file. `docs/storage.md` gives the layout.
+//! The model file: a header, then a payload in the postcard encoding. `docs/storage.md` gives the
+//! layout.
+//!
+//! The payload of version 2 is the model's own types. Before one of them changes, copy them all
+//! into a frozen module, as `v1` is, and raise [`VERSION`].
 
-use std::borrow::Cow;
+pub(crate) mod v1;
+
 use std::io::{Read, Write};
 use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
-use ndarray::{Array2, ArrayView2};
-use postcard::ser_flavors::Size;
-use serde::{Deserialize, Serialize};
 
-use crate::model::Spaces;
+use crate::formula::own::Own;
+use crate::model::Contents;
 use crate::runtime::error::{Error, Result};
-use crate::runtime::memory::{HEADROOM, probe, zeros};
-use crate::{Candidate, Distance, Features, Kernel, Model, Names, Targets, Voters};
+use crate::runtime::memory::Grow;
+use crate::runtime::stored;
+use crate::{Control, Model};
 
 const MAGIC: &[u8; 8] = b"MIXCOBRA";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The magic, the version, the payload's length and its checksum.
 const HEADER: usize = 24;
 
-/// Format version 1. Changing this, or a type within it, needs a new version and a migration.
-#[derive(Serialize, Deserialize)]
-struct Payload<'a> {
-    distance: (Cow<'a, str>, f64),
-    kernel: (Cow<'a, str>, f64),
-    alpha: f64,
-    beta: f64,
-    spaces: Cow<'a, Spaces>,
-    inputs: Option<Cow<'a, [f64]>>,
-    predictions: Cow<'a, [f64]>,
-    targets: Cow<'a, Targets>,
-    weights: Cow<'a, [f64]>,
-    names: Cow<'a, Names>,
+struct Header {
+    version: u32,
+    length: u64,
+    checksum: u32,
 }
 
 impl Model {
-    /// Writes the model atomically: `path` holds either its old contents or the whole model.
+    /// Writes the model atomically: `path` holds either its old contents or the whole model. A
+    /// symbolic link is followed, and a file that is replaced keeps its mode.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let bytes = self.to_bytes()?;
-        let mut file = AtomicWriteFile::open(path)?;
-        file.write_all(&bytes)?;
-        Ok(file.commit()?)
+        write(path.as_ref(), &self.to_bytes()?)
     }
 
-    /// Reads a model that Rust or Python saved.
+    /// Reads a model that Rust or Python saved, with this release or an earlier one.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let mut file = std::fs::File::open(path)?;
         let mut bytes = Vec::new();
         (&mut file).take(HEADER as u64).read_to_end(&mut bytes)?;
-        let (length, _) = read_header(&bytes)?;
         // One byte more shows up a file that is too long.
-        file.take(length.saturating_add(1)).read_to_end(&mut bytes)?;
+        let length = Header::read(&bytes)?.length.saturating_add(1);
+        bytes.make_room(HEADER + length.min(file.metadata()?.len()) as usize)?;
+        file.take(length).read_to_end(&mut bytes)?;
         Self::from_bytes(&bytes)
     }
 
-    /// The contents of the model's file.
+    /// The contents of the model's file. The intervals are calibrated first, if they are not yet.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        fn flat(rows: &Array2<f64>) -> Cow<'_, [f64]> {
-            rows.as_slice().expect("voters keep their rows in standard layout").into()
+        self.to_bytes_with(&Control::new())
+    }
+
+    /// Like [`Model::to_bytes`], under a [`Control`].
+    pub fn to_bytes_with(&self, control: &Control) -> Result<Vec<u8>> {
+        if self.needs_own() {
+            return Err(Error::Unsupported(
+                "a model file cannot hold a distance, kernel, aggregator or normalizer of your own, such as one written in Python: pickle the estimator instead".into(),
+            ));
         }
-        let Voters { table, targets, weights, .. } = &self.voters;
-        let named = |(name, parameter): (&'static str, f64)| (name.into(), parameter);
-        let payload = Payload {
-            distance: named(self.distance.to_name()),
-            kernel: named(self.kernel.to_name()),
-            alpha: self.candidate.alpha,
-            beta: self.candidate.beta,
-            spaces: Cow::Borrowed(&self.spaces),
-            inputs: table.inputs.as_ref().map(flat),
-            predictions: flat(&table.predictions),
-            targets: Cow::Borrowed(targets),
-            weights: weights.into(),
-            names: Cow::Borrowed(&self.names),
-        };
-        let length: usize =
-            postcard::serialize_with_flavor(&payload, Size::default()).map_err(corrupt)?;
-        let mut bytes = zeros(HEADER + length)?;
-        let (header, body) = bytes.split_at_mut(HEADER);
-        let checksum = crc32fast::hash(postcard::to_slice(&payload, body).map_err(corrupt)?);
-        let fields = [
-            &MAGIC[..],
-            &VERSION.to_le_bytes(),
-            &(length as u64).to_le_bytes(),
-            &checksum.to_le_bytes(),
-        ];
-        header.copy_from_slice(&fields.concat());
-        Ok(bytes)
+        for head in &self.heads {
+            match head.derive(control) {
+                // A model that has no row to calibrate on still predicts.
+                Err(Error::Unsupported(_)) | Ok(()) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        self.encode()
     }
 
     /// Reads the contents of a model file. Time and memory are proportional to their length.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let (length, checksum) = read_header(bytes)?;
-        let bytes = &bytes[HEADER..];
-        if bytes.len() as u64 != length {
+        Self::decode(bytes, &Own::default())
+    }
+
+    /// The file's bytes for the model as it stands, without the caller's own formulas.
+    pub(crate) fn encode(&self) -> Result<Vec<u8>> {
+        let mut bytes = stored::encode(
+            &Contents { heads: self.heads.clone(), names: self.names.clone() },
+            HEADER,
+        )?;
+        let (header, body) = bytes.split_at_mut(HEADER);
+        let (length, checksum) = (body.len() as u64, crc32fast::hash(body));
+        header.copy_from_slice(
+            &[&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes(), &checksum.to_le_bytes()]
+                .concat(),
+        );
+        Ok(bytes)
+    }
+
+    pub(crate) fn decode(bytes: &[u8], own: &Own) -> Result<Self> {
+        let Header { version, length, checksum } = Header::read(bytes)?;
+        let body = &bytes[HEADER..];
+        if body.len() as u64 != length {
             return Err(corrupt("it is truncated, or has bytes after its end"));
         }
-        if crc32fast::hash(bytes) != checksum {
+        if crc32fast::hash(body) != checksum {
             return Err(corrupt("its checksum does not match, so it was altered"));
         }
-        // serde cannot report a failed allocation. Its lists take up to twice their stored size.
-        probe(bytes.len().saturating_mul(4).saturating_add(HEADROOM))?;
-        let payload: Payload = postcard::from_bytes(bytes).map_err(corrupt)?;
-        payload.into_model().map_err(|error| {
-            if matches!(error, Error::OutOfMemory(_)) { error } else { corrupt(error) }
+        let contents = if version == 1 { v1::read(body) } else { stored::decode(body) };
+        contents.and_then(Self::checked).and_then(|model| model.attach(own)).map_err(|error| {
+            match error {
+                Error::OutOfMemory(_) | Error::CorruptFile(_) => error,
+                _ => corrupt(error),
+            }
         })
     }
 }
 
-impl Payload<'_> {
-    fn into_model(self) -> Result<Model> {
-        let rows = self.targets.len().max(1);
-        let shaped = |values| {
-            ArrayView2::from_shape((rows, <[f64]>::len(values) / rows), values).map_err(corrupt)
-        };
-        let features = Features {
-            inputs: self.inputs.as_deref().map(shaped).transpose()?,
-            predictions: shaped(&self.predictions)?,
-        };
-        let distance = Distance::from_name(&self.distance.0, self.distance.1)?;
-        let model = Model {
-            voters: Voters::new(
-                features,
-                self.targets.into_owned(),
-                Some(&self.weights),
-                distance,
-            )?,
-            distance,
-            kernel: Kernel::from_name(&self.kernel.0, self.kernel.1)?,
-            candidate: Candidate { alpha: self.alpha, beta: self.beta },
-            spaces: self.spaces.into_owned(),
-            names: self.names.into_owned(),
-        };
-        model.checked()
+pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    /// Linux gives up after as many.
+    const MOST_LINKS: usize = 40;
+    // Unlike `canonicalize`, this also follows a link whose target does not exist yet.
+    let links = std::iter::successors(Some(path.to_owned()), |link| {
+        Some(link.parent()?.join(link.read_link().ok()?))
+    });
+    let target = links.take(MOST_LINKS).last().unwrap_or_default();
+    if target.is_symlink() {
+        target.metadata()?;
     }
+    let mut file = AtomicWriteFile::open(target)?;
+    file.write_all(bytes)?;
+    Ok(file.commit()?)
 }
 
-/// The payload's length and checksum.
-fn read_header(bytes: &[u8]) -> Result<(u64, u32)> {
-    if !MAGIC.starts_with(&bytes[..bytes.len().min(MAGIC.len())]) {
-        return Err(corrupt("it does not start with the magic number"));
-    }
-    let header = bytes.get(..HEADER).ok_or_else(|| corrupt("it is truncated"))?;
-    let number = |field: std::ops::Range<usize>| {
-        header[field].iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
-    };
-    match number(8..12) as u32 {
-        VERSION => Ok((number(12..20), number(20..24) as u32)),
-        0 => Err(corrupt("its format version is 0")),
-        found => Err(Error::NewerFile { found, supported: VERSION }),
+impl Header {
+    fn read(bytes: &[u8]) -> Result<Self> {
+        if !MAGIC.starts_with(&bytes[..bytes.len().min(MAGIC.len())]) {
+            return Err(corrupt("it does not start with the magic number"));
+        }
+        let header = bytes.get(..HEADER).ok_or_else(|| corrupt("it is truncated"))?;
+        let number = |field: std::ops::Range<usize>| {
+            header[field].iter().rfold(0, |number, &byte| number << 8 | u64::from(byte))
+        };
+        match number(8..12) as u32 {
+            0 => Err(corrupt("its format version is 0")),
+            version @ ..=VERSION => {
+                Ok(Self { version, length: number(12..20), checksum: number(20..24) as u32 })
+            }
+            found => Err(Error::NewerFile { found, supported: VERSION }),
+        }
     }
 }
 

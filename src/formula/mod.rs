@@ -5,3 +5,4 @@ pub(crate) mod criterion;
 pub(crate) mod distance;
 pub(crate) mod kernel;
 pub(crate) mod loss;
+pub(crate) mod own;

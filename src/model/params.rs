@@ -1,30 +1,41 @@
-//! Fitting a [`Model`] from inputs, base predictions and targets.
+//! The settings of a fit.
 
-use crate::model::Spaces;
-use crate::runtime::error::{Result, require_size};
-use crate::tune::grid::{check_grid, search_adaptively, search_grid};
+use ndarray::ArrayRef2;
+use serde::{Deserialize, Serialize};
+
+use crate::formula::own::Own;
+use crate::runtime::error::{Error, Result, require, require_positive};
+use crate::tune::landscape::OwnOptimizer;
+use crate::tune::objective::Cluster;
 use crate::{
-    Candidates, Control, Distance, Features, Folds, Kernel, Loss, Model, Names, Normalizer,
-    Strategy, Targets, Tuned, Validation, Voters,
+    Classical, Coding, Column, Control, Distance, Folds, Kernel, Loss, Normalizer, Strategy,
+    Targets,
 };
 
-/// The settings of a fit.
+/// The settings of a fit. The default is MixCOBRA's, and each other estimator has a constructor.
 ///
 /// | Field | Default | Purpose | Range |
 /// | --- | --- | --- | --- |
+/// | `method` | vote | How rows become a prediction | |
 /// | `distance` | Euclidean | Compares rows in both spaces | |
 /// | `kernel` | radial | Turns the mixed distance into a weight | |
-/// | `loss` | squared | What the search minimises | Must suit the targets |
+/// | `loss` | squared | What the fit minimises | Must suit the targets |
 /// | `normalizer` | standard | Centres and scales both spaces | |
 /// | `input_constant` | 5 | Multiplies the inputs | Above 0, up to 1e30 |
 /// | `prediction_constant` | 50 | Multiplies the predictions | Above 0, up to 1e30 |
-/// | `strategy` | 300 x 300 grid | The candidates | See [`limits`](crate::runtime::limits) |
-/// | `folds` | 5 | Folds, stratified among classes | 2 to the number of rows |
-/// | `seed` | 0 | Shuffles the folds | |
+/// | `strategy` | 300 x 300 grid | The candidates | See [`limits`](crate::limits) |
+/// | `folds` | 5 | Folds, stratified among classes. A stack leaves one row out instead | 2 to the number of rows |
+/// | `seed` | 0 | Shuffles the folds, and draws every sample | |
 /// | `one_parameter` | false | One distance on the joined columns; only beta is tuned | |
+/// | `bounds` | none | Values, intervals and quantiles stay inside | |
+/// | `class_weights` | none | Multiply the sample weights, class by class | 0 or more |
+/// | `half_life` | none | How fast old rows fade | |
+///
+/// A setting that the method has no use for must keep its default, or the fit is refused.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the table above covers each field")]
 pub struct Params {
+    pub method: Method,
     pub distance: Distance,
     pub kernel: Kernel,
     pub loss: Loss,
@@ -35,11 +46,66 @@ pub struct Params {
     pub folds: usize,
     pub seed: u32,
     pub one_parameter: bool,
+    pub bounds: Bounds,
+    pub class_weights: Option<Vec<f64>>,
+    pub half_life: HalfLife,
+}
+
+/// How rows become a prediction.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Method {
+    /// A kernel-weighted mean or vote: MixCOBRA, or GradientCOBRA when there are no inputs.
+    #[default]
+    Vote,
+    /// A vote by the models' labels as they are, without normalisation: `CombinedClassifier`.
+    LabelVote,
+    /// Classical COBRA. It searches its own candidates, or else follows [`Strategy::Adaptive`].
+    Classical(Classical),
+    /// Local stacking, which tunes itself.
+    Stack,
+}
+
+/// The range of a regression's answers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    /// May be minus infinity.
+    pub low: f64,
+    /// May be infinity.
+    pub high: f64,
+}
+
+/// How fast old rows fade. Anything but `None` declares that the rows are in time order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum HalfLife {
+    /// They do not: the rows are exchangeable.
+    #[default]
+    None,
+    /// A row counts half after so many later ones.
+    Rows(f64),
+    /// The stream decides.
+    Auto,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self { low: f64::NEG_INFINITY, high: f64::INFINITY }
+    }
+}
+
+impl Bounds {
+    pub(crate) fn clamp(self, value: f64) -> f64 {
+        value.max(self.low).min(self.high)
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        require(self.low < self.high, "the lower of bounds", "below the upper", self.low)
+    }
 }
 
 impl Default for Params {
     fn default() -> Self {
         Self {
+            method: Method::default(),
             distance: Distance::default(),
             kernel: Kernel::default(),
             loss: Loss::default(),
@@ -50,7 +116,83 @@ impl Default for Params {
             folds: 5,
             seed: 0,
             one_parameter: false,
+            bounds: Bounds::default(),
+            class_weights: None,
+            half_life: HalfLife::default(),
         }
+    }
+}
+
+impl Params {
+    /// `LocalStackingRegressor`'s settings.
+    pub fn local_stacking() -> Self {
+        Self { method: Method::Stack, ..Self::default() }
+    }
+
+    /// `LocalStackingClassifier`'s settings.
+    pub fn local_stacking_classifier() -> Self {
+        Self { loss: Loss::Log, ..Self::local_stacking() }
+    }
+
+    /// `GradientCOBRA`'s settings. Fit them on [`Features::predictions`](crate::Features::predictions).
+    pub fn gradient_cobra() -> Self {
+        Self { prediction_constant: 30.0, ..Self::default() }
+    }
+
+    /// `COBRARegressor`'s settings.
+    pub fn cobra() -> Self {
+        Self { method: Method::Classical(Classical::default()), ..Self::default() }
+    }
+
+    /// `CombinedClassifier`'s settings.
+    pub fn combined_classifier() -> Self {
+        Self { method: Method::LabelVote, distance: Distance::Hamming, ..Self::default() }
+    }
+
+    /// Refuses settings that no data could suit. `has_inputs` says that inputs will be passed.
+    pub fn check(&self, classifying: bool, has_inputs: bool) -> Result<()> {
+        self.distance.check(usize::MAX)?;
+        self.kernel.check()?;
+        self.loss.check_for(classifying)?;
+        self.bounds.check()?;
+        if let HalfLife::Rows(rows) = self.half_life {
+            require_positive("half_life", rows)?;
+        }
+        let usual = Self::default();
+        let (stack, classical) =
+            (self.method == Method::Stack, matches!(self.method, Method::Classical(_)));
+        let scaled =
+            (self.normalizer, self.input_constant, self.prediction_constant, self.one_parameter)
+                != (
+                    usual.normalizer,
+                    usual.input_constant,
+                    usual.prediction_constant,
+                    usual.one_parameter,
+                );
+        let searched = self.strategy != usual.strategy;
+        let listed = matches!(&self.method, Method::Classical(classical) if classical.epsilons.given().is_some());
+        let idle = [
+            ("bounds", classifying && self.bounds != usual.bounds),
+            ("class_weights", !classifying && self.class_weights.is_some()),
+            (
+                "distance or kernel",
+                (stack || classical)
+                    && (self.distance, self.kernel) != (usual.distance, usual.kernel),
+            ),
+            ("normalisation", self.method != Method::Vote && scaled),
+            (
+                "strategy",
+                searched && (stack || listed || (classical && self.strategy != Strategy::Adaptive)),
+            ),
+            ("folds", stack && self.folds != usual.folds),
+            ("inputs", has_inputs && (classical || self.method == Method::LabelVote)),
+        ];
+        if let Some((setting, _)) = idle.into_iter().find(|&(_, is_idle)| is_idle) {
+            return Err(Error::Unsupported(format!(
+                "this method and these targets have no use for {setting}: leave the default"
+            )));
+        }
+        self.strategy.check(has_inputs && !self.one_parameter)
     }
 }
 
@@ -59,102 +201,50 @@ impl Default for Params {
 pub struct FitOptions<'a> {
     /// Multiply each row's votes and its loss.
     pub weights: Option<&'a [f64]>,
+    /// No row helps to predict a scored row of its own group.
+    pub groups: Option<&'a [usize]>,
     /// Replace the shuffled folds.
     pub folds: Option<&'a Folds>,
     /// Reports progress, and cancels.
     pub control: Option<&'a Control>,
+    /// What each column of inputs is; by default a number.
+    pub columns: Option<&'a [Column]>,
+    /// What each column of predictions holds.
+    pub coding: Coding,
+    /// Lets the predictions serve as the inputs too, for a MixCOBRA without inputs.
+    pub predictions_as_inputs: bool,
+    /// Says that copies of rows and wild targets have been set aside already.
+    pub screened: bool,
+    /// The rows whose size [`Normalizer::MaxAbs`] divides by, if they are more than the voters.
+    pub reference: Option<Reference<'a>>,
+    /// The caller's own code.
+    pub plugins: Option<&'a Plugins>,
 }
 
-impl Params {
-    /// Tunes and fits a model. The predictions must come from base models that did not see these
-    /// rows.
-    pub fn fit(&self, rows: Features, targets: Targets) -> Result<Model> {
-        Ok(self.fit_with(rows, targets, FitOptions::default())?.0)
-    }
+/// All the rows that a fit was given, of which the voters are a part.
+#[derive(Clone, Copy, Debug)]
+pub struct Reference<'a> {
+    /// Their inputs, if the model compares any.
+    pub inputs: Option<&'a ArrayRef2<f64>>,
+    /// Their targets, for each output.
+    pub targets: &'a [Targets],
+    /// Rows of zero weight do not count.
+    pub weights: Option<&'a [f64]>,
+}
 
-    /// Like [`Params::fit`], with options, and returns the search's history too.
-    pub fn fit_with(
-        &self,
-        rows: Features,
-        targets: Targets,
-        options: FitOptions,
-    ) -> Result<(Model, Tuned)> {
-        let FitOptions { weights, folds, control } = options;
-        let default_control = Control::new();
-        let control = control.unwrap_or(&default_control);
-        self.kernel.check()?;
-        targets.check()?;
-        self.loss.check_for(targets.are_classes())?;
-        require_size("rows of predictions", targets.len(), rows.len())?;
-        let one_space = self.one_parameter || rows.inputs.is_none();
-        let no_alpha = Candidates::Given(vec![0.0]);
-        let axes = match &self.strategy {
-            Strategy::Grid { alphas, betas } => {
-                Some([if one_space { &no_alpha } else { alphas }, betas])
-            }
-            Strategy::Adaptive => None,
-        };
-        axes.map(check_grid).transpose()?;
-        let dealt;
-        let folds = match (folds, &targets) {
-            (Some(folds), _) => folds,
-            (None, targets) => {
-                dealt = Folds::k_fold(rows.len(), self.folds, Some(self.seed), targets.codes())?;
-                &dealt
-            }
-        };
+/// The caller's own code in a fit.
+#[derive(Default)]
+pub struct Plugins {
+    /// Formulas, which the model keeps.
+    pub own: Own,
+    /// Replaces the search of the [`Strategy`].
+    pub optimizer: Option<Box<dyn OwnOptimizer + Send + Sync>>,
+    /// Shares the search among machines.
+    pub cluster: Option<Box<dyn Cluster + Send + Sync>>,
+}
 
-        let columns = rows.predictions.ncols();
-        // A classifier's predictions are usually one probability for each class and model.
-        let models = if columns.is_multiple_of(targets.outputs()) {
-            columns / targets.outputs()
-        } else {
-            columns
-        };
-        let spaces = Spaces {
-            inputs: rows
-                .inputs
-                .map(|inputs| {
-                    self.normalizer.for_inputs(inputs, weights, self.input_constant, models)
-                })
-                .transpose()?,
-            predictions: self.normalizer.for_predictions(
-                rows.predictions,
-                &targets,
-                weights,
-                self.prediction_constant,
-                models,
-            )?,
-            joined: self.one_parameter,
-        };
-        let voters = Voters::new(spaces.normalise(rows)?.view(), targets, weights, self.distance)?;
-        let validation = Validation::new(&voters, folds)?;
-        let mut scorer = |alphas: &[f64], betas: &[f64], sample: Option<usize>| {
-            validation.sample(sample.unwrap_or(usize::MAX))?.scores(
-                self.kernel,
-                self.loss,
-                alphas,
-                betas,
-                control,
-            )
-        };
-        let tuned = match axes {
-            Some(axes) => search_grid(axes, &mut scorer)?,
-            None => {
-                search_adaptively(voters.typical_distances(control)?, voters.len(), &mut scorer)?
-            }
-        };
-        let Self { distance, kernel, .. } = *self;
-        Ok((
-            Model {
-                spaces,
-                voters,
-                distance,
-                kernel,
-                candidate: tuned.best,
-                names: Names::default(),
-            },
-            tuned,
-        ))
+impl std::fmt::Debug for Plugins {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_struct("Plugins").finish_non_exhaustive()
     }
 }

@@ -5,25 +5,8 @@ use pyo3::prelude::*;
 
 use super::convert::*;
 use super::run::run;
-use crate::runtime::error::{require_finite, require_size};
+use crate::runtime::error::require_finite;
 use crate::runtime::limits::{MAX_MATRIX_ENTRIES, require_within};
-use crate::runtime::memory::zeros;
-use crate::runtime::simd::Level;
-
-/// Raises what a search with these components would, so that no base model is fitted in vain.
-#[pyfunction]
-#[pyo3(signature = (*, distance=None, kernel=None, loss=None, classifying=false))]
-pub(super) fn check_components(
-    distance: Option<Named>,
-    kernel: Option<Named>,
-    loss: Option<Named>,
-    classifying: bool,
-) -> PyResult<()> {
-    // The width is not known yet.
-    distance.map_or(Ok(()), |named| named.distance()?.check(usize::MAX))?;
-    kernel.map_or(Ok(()), |named| named.kernel()?.check())?;
-    Ok(loss.map_or(Ok(()), |named| named.loss()?.check_for(classifying))?)
-}
 
 #[pyfunction]
 pub(super) fn distance_matrix<'py>(
@@ -58,30 +41,6 @@ pub(super) fn kernel_weights<'py>(
     let (kernel, mut weights) = (kernel.kernel()?, floats(&distances)?);
     py.detach(|| kernel.apply(&mut weights))?;
     Ok(weights.into_pyarray(py))
-}
-
-/// Mixes two C-ordered matrices of distances. A `kernel` then turns the result into weights, and
-/// scales up a row whose weights would all but vanish.
-#[pyfunction]
-pub(super) fn mix<'py>(
-    py: Python<'py>,
-    u: Matrix,
-    v: Matrix,
-    at: (f64, f64),
-    kernel: Option<Named>,
-) -> PyResult<NewMatrix<'py>> {
-    let (kernel, (rows, columns)) =
-        (kernel.map(|named| named.kernel()).transpose()?, v.as_array().dim());
-    let (u, v) = (u.as_slice()?, v.as_slice()?);
-    require_size("input distances", v.len(), u.len())?;
-    let mut mixed = zeros(v.len())?;
-    py.detach(|| {
-        candidate(at).mix(Level::new(), u, v, &mut mixed);
-        kernel.map_or(Ok(()), |kernel| {
-            mixed.chunks_mut(columns.max(1)).try_for_each(|row| kernel.apply_without_underflow(row))
-        })
-    })?;
-    Ok(crate::runtime::memory::into_matrix(mixed, rows, columns).into_pyarray(py))
 }
 
 #[pyfunction]
@@ -124,50 +83,7 @@ pub(super) fn column_scaling<'py>(
     name: &str,
     rows: Matrix,
 ) -> PyResult<NewScaling<'py>> {
-    Ok(new_scaling(py, normalizer(name)?.fit(rows.as_array(), None)?))
-}
-
-#[pyfunction]
-pub(super) fn input_scaling<'py>(
-    py: Python<'py>,
-    name: &str,
-    inputs: Matrix,
-    weights: Option<List>,
-    constant: f64,
-    models: usize,
-) -> PyResult<NewScaling<'py>> {
-    Ok(new_scaling(
-        py,
-        normalizer(name)?.for_inputs(
-            inputs.as_array(),
-            optional_floats(weights)?.as_deref(),
-            constant,
-            models,
-        )?,
-    ))
-}
-
-#[pyfunction]
-pub(super) fn prediction_scaling<'py>(
-    py: Python<'py>,
-    name: &str,
-    predictions: Matrix,
-    outcomes: Outcomes,
-    weights: Option<List>,
-    constant: f64,
-    models: usize,
-) -> PyResult<NewScaling<'py>> {
-    let weights = optional_floats(weights)?;
-    Ok(new_scaling(
-        py,
-        normalizer(name)?.for_predictions(
-            predictions.as_array(),
-            &outcomes.targets()?,
-            weights.as_deref(),
-            constant,
-            models,
-        )?,
-    ))
+    Ok(new_scaling(py, &normalizer(name)?.fit(rows.as_array(), None)?)?)
 }
 
 #[pyfunction]
@@ -176,5 +92,5 @@ pub(super) fn apply_scaling<'py>(
     parts: ScalingParts,
     rows: Matrix,
 ) -> PyResult<NewMatrix<'py>> {
-    Ok(scaling(parts)?.apply(rows.as_array())?.into_pyarray(py))
+    Ok(parts.scaling()?.apply(rows.as_array())?.into_pyarray(py))
 }

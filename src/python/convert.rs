@@ -1,16 +1,16 @@
 //! Between Python's objects and the crate's types.
 
+use ndarray::ArrayView2;
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
+use pyo3::types::PyBytes;
 
-use crate::runtime::memory::{TryVec, copied};
-use crate::{
-    Candidate, Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling, Targets,
-};
+use crate::runtime::memory::{TryVec, copied, copied_matrix};
+use crate::{Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling, Targets};
 
 pub(super) type List<'py> = PyReadonlyArray1<'py, f64>;
-pub(super) type Indices<'py> = PyReadonlyArray1<'py, isize>;
+pub(super) type Indices<'py> = PyReadonlyArray1<'py, i64>;
 pub(super) type Matrix<'py> = PyReadonlyArray2<'py, f64>;
 pub(super) type NewList<'py, T = f64> = Bound<'py, PyArray1<T>>;
 pub(super) type NewMatrix<'py> = Bound<'py, PyArray2<f64>>;
@@ -36,33 +36,32 @@ pub(super) fn raised(error: PyErr) -> Error {
 
 /// A built-in component: its name and its one parameter.
 #[derive(FromPyObject)]
-pub(super) struct Named(String, f64);
+pub(super) struct Named {
+    name: String,
+    parameter: f64,
+}
 
 impl Named {
     pub(super) fn distance(&self) -> Result<Distance> {
-        Distance::from_name(&self.0, self.1)
+        Distance::from_name(&self.name, self.parameter)
     }
 
     pub(super) fn kernel(&self) -> Result<Kernel> {
-        Kernel::from_name(&self.0, self.1)
+        Kernel::from_name(&self.name, self.parameter)
     }
 
     pub(super) fn loss(&self) -> Result<Loss> {
-        Ok(match self.0.as_str() {
+        Ok(match self.name.as_str() {
             "mse" => Loss::Squared,
             "mae" => Loss::Absolute,
-            "huber" => Loss::Huber { delta: self.1 },
-            "quantile" => Loss::Quantile { tau: self.1 },
+            "huber" => Loss::Huber { delta: self.parameter },
+            "quantile" => Loss::Quantile { tau: self.parameter },
             "log_loss" => Loss::Log,
             "hinge" => Loss::Hinge,
             "zero_one" => Loss::ZeroOne,
             name => return Err(Error::Unsupported(format!("unknown loss {name:?}"))),
         })
     }
-}
-
-pub(super) fn candidate((alpha, beta): (f64, f64)) -> Candidate {
-    Candidate { alpha, beta }
 }
 
 pub(super) fn normalizer(name: &str) -> Result<Normalizer> {
@@ -75,42 +74,87 @@ pub(super) fn normalizer(name: &str) -> Result<Normalizer> {
     })
 }
 
-/// A scaling as the plain tuple `(center, spread, factor)`.
-pub(super) type ScalingParts<'py> = (List<'py>, List<'py>, f64);
-pub(super) type NewScaling<'py> = (NewList<'py>, NewList<'py>, f64);
-
-pub(super) fn scaling((center, spread, factor): ScalingParts) -> Result<Scaling> {
-    Ok(Scaling { center: floats(&center)?, spread: floats(&spread)?, factor })
-}
-
-pub(super) fn new_scaling(py: Python, Scaling { center, spread, factor }: Scaling) -> NewScaling {
-    (center.into_pyarray(py), spread.into_pyarray(py), factor)
-}
-
-/// `(values, None)`, or `(class codes, number of classes)`.
+/// A [`Scaling`], as a dictionary of its fields.
 #[derive(FromPyObject)]
-pub(super) struct Outcomes<'py>(Bound<'py, PyAny>, Option<usize>);
+#[pyo3(from_item_all)]
+pub(super) struct ScalingParts<'py> {
+    center: List<'py>,
+    spread: List<'py>,
+    factor: f64,
+}
 
-impl Outcomes<'_> {
-    pub(super) fn targets(&self) -> PyResult<Targets> {
-        Ok(match self.1 {
-            Some(count) => Targets::Classes { codes: indices(&self.0.extract()?)?, count },
-            None => Targets::Values(floats(&self.0.extract()?)?),
+impl ScalingParts<'_> {
+    pub(super) fn scaling(&self) -> Result<Scaling> {
+        Ok(Scaling {
+            center: floats(&self.center)?,
+            spread: floats(&self.spread)?,
+            factor: self.factor,
         })
     }
 }
 
-/// `(inputs or None, predictions)`.
-#[derive(FromPyObject)]
-pub(super) struct Rows<'py>(Option<Matrix<'py>>, Matrix<'py>);
+#[derive(IntoPyObject)]
+pub(super) struct NewScaling<'py> {
+    center: NewList<'py>,
+    spread: NewList<'py>,
+    factor: f64,
+    /// What a raw difference in the first column is multiplied by.
+    multiplier: f64,
+}
 
-impl Rows<'_> {
-    pub(super) fn features(&self) -> Features<'_> {
-        Features {
-            inputs: self.0.as_ref().map(|inputs| inputs.as_array()),
-            predictions: self.1.as_array(),
-        }
+pub(super) fn new_scaling<'py>(py: Python<'py>, scaling: &Scaling) -> Result<NewScaling<'py>> {
+    let (center, spread) = (new_list(py, &scaling.center)?, new_list(py, &scaling.spread)?);
+    Ok(NewScaling { center, spread, factor: scaling.factor, multiplier: scaling.multiplier() })
+}
+
+/// Values, or the numbers of classes when `classes` counts them.
+#[derive(FromPyObject)]
+pub(super) struct Outcomes<'py> {
+    values: Bound<'py, PyAny>,
+    classes: Option<usize>,
+}
+
+impl Outcomes<'_> {
+    pub(super) fn targets(&self) -> PyResult<Targets> {
+        Ok(match self.classes {
+            Some(count) => Targets::Classes { codes: indices(&self.values.extract()?)?, count },
+            None => Targets::Values(floats(&self.values.extract()?)?),
+        })
     }
+}
+
+pub(super) fn all_targets(outputs: &[Outcomes]) -> PyResult<Vec<Targets>> {
+    outputs.iter().map(Outcomes::targets).collect()
+}
+
+pub(super) fn new_targets<'py>(py: Python<'py>, targets: &Targets) -> Result<Bound<'py, PyAny>> {
+    Ok(match targets {
+        Targets::Values(values) => new_list(py, values)?.into_any(),
+        Targets::Classes { codes, .. } => new_indices(py, codes.iter().copied())?.into_any(),
+    })
+}
+
+pub(super) fn features<'a>(inputs: &'a Option<Matrix>, predictions: &'a Matrix) -> Features<'a> {
+    Features {
+        inputs: inputs.as_ref().map(|inputs| inputs.as_array()),
+        predictions: predictions.as_array(),
+    }
+}
+
+pub(super) fn new_list<'py>(py: Python<'py>, values: &[f64]) -> Result<NewList<'py>> {
+    Ok(copied(values)?.into_pyarray(py))
+}
+
+pub(super) fn new_matrix<'py>(py: Python<'py>, values: ArrayView2<f64>) -> Result<NewMatrix<'py>> {
+    Ok(copied_matrix(values)?.into_pyarray(py))
+}
+
+/// Unlike `PyBytes::new`, this raises when memory runs out.
+pub(super) fn new_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    PyBytes::new_with(py, bytes.len(), |out| {
+        out.copy_from_slice(bytes);
+        Ok(())
+    })
 }
 
 pub(super) fn floats(values: &List) -> Result<Vec<f64>> {
@@ -118,7 +162,7 @@ pub(super) fn floats(values: &List) -> Result<Vec<f64>> {
     values.as_slice().map_or_else(|| values.iter().copied().try_vec(), copied)
 }
 
-pub(super) fn optional_floats(values: Option<List>) -> Result<Option<Vec<f64>>> {
+pub(super) fn optional_floats(values: &Option<List>) -> Result<Option<Vec<f64>>> {
     values.as_ref().map(floats).transpose()
 }
 
@@ -130,6 +174,6 @@ pub(super) fn indices(values: &Indices) -> Result<Vec<usize>> {
 pub(super) fn new_indices(
     py: Python,
     values: impl IntoIterator<Item = usize>,
-) -> Result<NewList<isize>> {
-    Ok(values.into_iter().map(|index| index as isize).try_vec()?.into_pyarray(py))
+) -> Result<NewList<i64>> {
+    Ok(values.into_iter().map(|index| index as i64).try_vec()?.into_pyarray(py))
 }

@@ -2,13 +2,17 @@
 
 mod components;
 mod convert;
-mod local;
+mod describe;
+mod fit;
+mod folds;
 mod model;
+mod params;
+mod pickle_v1;
+mod plugins;
 mod pool;
 mod run;
-mod search;
 mod table;
-mod voters;
+mod tune;
 
 use pyo3::prelude::*;
 
@@ -16,23 +20,22 @@ use pyo3::prelude::*;
 mod extension {
     #[pymodule_export]
     use super::components::{
-        aggregate, apply_scaling, check_components, column_scaling, distance_matrix, input_scaling,
-        kernel_weights, loss_of_rows, loss_of_values, mix, prediction_scaling,
+        aggregate, apply_scaling, column_scaling, distance_matrix, kernel_weights, loss_of_rows,
+        loss_of_values,
     };
     #[pymodule_export]
-    use super::local::{local_held_out, local_predict};
-    #[pymodule_export]
-    use super::model::PyModel;
+    use super::folds::{PyFolds, deal_folds};
     #[pymodule_export]
     use super::pool::{set_thread_limit, thread_count};
     #[pymodule_export]
-    use super::search::{
-        PyFolds, PyValidation, choose, deal_folds, grid_axes, search_adaptively, search_grid,
-    };
-    #[pymodule_export]
     use super::table::{PyColumn, PyEncoder, parse_numbers, screen};
     #[pymodule_export]
-    use super::voters::PyVoters;
+    use super::tune::{PyLandscape, choose, descend, grid_axis, search_adaptively, step};
+    #[pymodule_export]
+    use super::{
+        fit::fit, model::PyModel, params::PyParams, pickle_v1::model_of_pickle_v1,
+        plugins::PyObjective,
+    };
 
     #[pymodule_export]
     const MAX_MATRIX_ENTRIES: usize = crate::runtime::limits::MAX_MATRIX_ENTRIES;

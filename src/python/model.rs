@@ -1,125 +1,269 @@
-//! [`Model`] and its file for Python.
+//! [`Model`] for Python: its answers and its file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use numpy::IntoPyArray;
-use pyo3::IntoPyObjectExt;
+use numpy::{
+    IntoPyArray, PyArray2, PyArray3, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
+use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyDict};
 
 use super::convert::*;
-use super::run::run;
-use super::voters::cost;
-use crate::model::Spaces;
-use crate::{Label, Model, Names, Voters};
+use super::describe::{self, Description, NameParts, Parts};
+use super::plugins::own;
+use super::run::{Progress, run};
+use crate::model::head::Rule;
+use crate::runtime::memory::TryVec;
+use crate::{Candidate, Error, Errors, Model, Overrides};
 
-#[derive(FromPyObject)]
-enum PyLabel {
-    Bool(bool),
-    Integer(i64),
-    Text(String),
-    Float(f64),
-}
-
-/// Class labels, input names, model names, and whether the predictions are classes.
-type NameParts<T> = (Vec<T>, Vec<String>, Vec<String>, bool);
+/// Roughly the nanoseconds of one query to a local stack.
+const STACK_QUERY: f64 = 3000.0;
+/// The cost of a call that may first have to calibrate, or that visits every row.
+const LONG: f64 = f64::INFINITY;
 
 #[pyclass(name = "Model", module = "mixcobra._mixcobra", frozen)]
-pub(super) struct PyModel(Model);
+pub(super) struct PyModel(pub(super) Model);
+
+#[derive(FromPyObject)]
+struct Overriding {
+    alpha: Option<f64>,
+    beta: Option<f64>,
+    epsilon: Option<f64>,
+    min_agree: Option<usize>,
+    decide: bool,
+}
+
+#[derive(IntoPyObject)]
+struct Explained<'py> {
+    rows: Bound<'py, PyAny>,
+    weights: NewMatrix<'py>,
+    targets: Bound<'py, PyAny>,
+    effective_neighbors: NewList<'py>,
+    fallback: NewList<'py, bool>,
+    novelty: NewList<'py>,
+    model_weights: Option<NewMatrix<'py>>,
+    terms: Bound<'py, PyDict>,
+}
+
+impl PyModel {
+    /// Roughly the nanoseconds that so many predictions take.
+    fn cost(&self, queries: usize) -> f64 {
+        let head = &self.0.heads[0];
+        let each = match &head.rule {
+            _ if head.settings.quantile.is_some() && head.derived.residuals.get().is_none() => {
+                return LONG;
+            }
+            Rule::Stack(_) => STACK_QUERY,
+            Rule::Vote(vote) => {
+                let (inputs, predictions) = head.reader.widths();
+                vote.jury.voters.len() as f64 * (3.0 + 0.15 * (inputs + predictions) as f64)
+            }
+        };
+        // One query cannot be shared among threads.
+        if queries > 1 { each * queries as f64 } else { 0.0 }
+    }
+
+    fn calibrated_cost(&self, queries: usize) -> f64 {
+        let derived = &self.0.heads[0].derived;
+        let ready = derived.residuals.get().is_some() || derived.sets.get().is_some();
+        if ready { self.cost(queries) + STACK_QUERY * queries as f64 } else { LONG }
+    }
+}
 
 #[pymethods]
 impl PyModel {
-    /// `rows` are normalised; `spaces` is the two scalings and whether the spaces are joined.
+    /// Reads what `encode` or `to_bytes` wrote.
     #[new]
-    fn new(
-        rows: Rows,
-        outcomes: Outcomes,
-        weights: Option<List>,
-        spaces: (Option<ScalingParts>, ScalingParts, bool),
-        rule: (Named, Named, (f64, f64)),
-        names: NameParts<PyLabel>,
-    ) -> PyResult<Self> {
-        let distance = rule.0.distance()?;
-        let classes = names.0.into_iter().map(|label| match label {
-            PyLabel::Bool(flag) => Label::Bool(flag),
-            PyLabel::Integer(number) => Label::Integer(number),
-            PyLabel::Text(text) => Label::Text(text),
-            PyLabel::Float(number) => Label::Float(number),
-        });
-        let model = Model {
-            spaces: Spaces {
-                inputs: spaces.0.map(scaling).transpose()?,
-                predictions: scaling(spaces.1)?,
-                joined: spaces.2,
-            },
-            voters: Voters::new(
-                rows.features(),
-                outcomes.targets()?,
-                optional_floats(weights)?.as_deref(),
-                distance,
-            )?,
-            distance,
-            kernel: rule.1.kernel()?,
-            candidate: candidate(rule.2),
-            names: Names {
-                classes: classes.collect(),
-                inputs: names.1,
-                models: names.2,
-                predictions_are_classes: names.3,
-            },
-        };
-        Ok(Self(model.checked()?))
+    #[pyo3(signature = (contents, plugins=None))]
+    fn new(py: Python, contents: &[u8], plugins: Option<&Bound<PyAny>>) -> PyResult<Self> {
+        let own = plugins.map(own).transpose()?.unwrap_or_default();
+        Ok(Self(py.detach(|| Model::decode(contents, &own))?))
     }
 
     #[staticmethod]
     fn load(py: Python, path: PathBuf) -> PyResult<Self> {
-        Ok(Self(py.detach(|| Model::load(path))?))
-    }
-
-    #[staticmethod]
-    fn from_bytes(contents: &[u8]) -> PyResult<Self> {
-        Ok(Self(Model::from_bytes(contents)?))
+        py.detach(|| Model::load(&path)).map(Self).map_err(|error| with_path(py, error, &path))
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
-        Ok(py.detach(|| self.0.save(path))?)
+        let bytes = run(py, LONG, None, |control| self.0.to_bytes_with(control))?;
+        py.detach(|| crate::file::write(&path, &bytes)).map_err(|error| with_path(py, error, &path))
     }
 
-    fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        let bytes = self.0.to_bytes()?;
-        // Unlike `PyBytes::new`, this raises when memory runs out.
-        PyBytes::new_with(py, bytes.len(), |out| {
-            out.copy_from_slice(&bytes);
-            Ok(())
+    /// The model as it stands, for a pickle, without users' own components.
+    fn encode<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        new_bytes(py, &self.0.encode()?)
+    }
+
+    fn with_names(&self, names: NameParts) -> PyResult<Self> {
+        Ok(Self(self.0.with_names(names.into())?))
+    }
+
+    #[pyo3(signature = (inputs, predictions, overrides=None, progress=None))]
+    fn evaluate<'py>(
+        &self,
+        inputs: Option<Matrix>,
+        predictions: Matrix<'py>,
+        overrides: Option<Overriding>,
+        progress: Progress,
+    ) -> PyResult<NewMatrix<'py>> {
+        let overrides = overrides.map_or_else(
+            Overrides::default,
+            |Overriding { alpha, beta, epsilon, min_agree, decide }| Overrides {
+                alpha,
+                beta,
+                epsilon,
+                min_agree,
+                decide,
+            },
+        );
+        let (py, queries) = (predictions.py(), features(&inputs, &predictions));
+        let job = |control: &_| self.0.evaluate_with(queries, overrides, control);
+        Ok(run(py, self.cost(queries.len()), progress, job)?.into_pyarray(py))
+    }
+
+    /// Like `evaluate`, for arguments as they came; `None` unless they are matrices of floats.
+    fn evaluate_floats<'py>(
+        &self,
+        inputs: &Bound<PyAny>,
+        predictions: &Bound<'py, PyAny>,
+    ) -> PyResult<Option<NewMatrix<'py>>> {
+        fn plain<'py>(array: &Bound<'py, PyAny>) -> Option<Matrix<'py>> {
+            let array = array
+                .is_exact_instance_of::<PyUntypedArray>()
+                .then(|| array.cast::<PyArray2<f64>>())?
+                .ok()?;
+            (array.is_aligned() && !array.is_empty()).then(|| array.try_readonly().ok())?
+        }
+        match (plain(inputs), plain(predictions)) {
+            (found, Some(predictions)) if found.is_some() || inputs.is_none() => {
+                self.evaluate(found, predictions, None, None).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn quantiles<'py>(
+        &self,
+        inputs: Option<Matrix>,
+        predictions: Matrix<'py>,
+        levels: List,
+    ) -> PyResult<Bound<'py, PyArray3<f64>>> {
+        let (py, queries, levels) =
+            (predictions.py(), features(&inputs, &predictions), floats(&levels)?);
+        let job = |control: &_| self.0.predict_quantiles(queries, &levels, control);
+        Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
+    }
+
+    fn intervals<'py>(
+        &self,
+        inputs: Option<Matrix>,
+        predictions: Matrix<'py>,
+        coverage: f64,
+    ) -> PyResult<Bound<'py, PyArray3<f64>>> {
+        let (py, queries) = (predictions.py(), features(&inputs, &predictions));
+        let job = |control: &_| self.0.predict_interval(queries, coverage, control);
+        Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
+    }
+
+    fn sets<'py>(
+        &self,
+        inputs: Option<Matrix>,
+        predictions: Matrix<'py>,
+        coverage: f64,
+        per_class: bool,
+    ) -> PyResult<Bound<'py, PyArray2<bool>>> {
+        let (py, queries) = (predictions.py(), features(&inputs, &predictions));
+        let job = |control: &_| self.0.predict_set(queries, coverage, per_class, control);
+        Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
+    }
+
+    fn explain<'py>(
+        &self,
+        inputs: Option<Matrix>,
+        predictions: Matrix<'py>,
+        neighbors: usize,
+        output: usize,
+    ) -> PyResult<Explained<'py>> {
+        let (py, queries) = (predictions.py(), features(&inputs, &predictions));
+        let cost = if queries.len() > 1 { LONG } else { 0.0 };
+        let found =
+            run(py, cost, None, |control| self.0.explain(queries, neighbors, output, control))?;
+        let terms = PyDict::new(py);
+        for (name, values) in found.terms {
+            terms.set_item(name, values.into_pyarray(py))?;
+        }
+        let shape = found.rows.dim();
+        Ok(Explained {
+            rows: new_indices(py, found.rows)?.call_method1("reshape", shape)?,
+            weights: found.weights.into_pyarray(py),
+            targets: new_targets(py, &found.targets)?.call_method1("reshape", shape)?,
+            effective_neighbors: found.effective_neighbors.into_pyarray(py),
+            fallback: found.fallback.into_pyarray(py),
+            novelty: found.novelty.into_pyarray(py),
+            model_weights: found.model_weights.map(|weights| weights.into_pyarray(py)),
+            terms,
         })
     }
 
-    fn evaluate<'py>(&self, py: Python<'py>, queries: Rows) -> PyResult<NewMatrix<'py>> {
-        let queries = queries.features();
-        Ok(run(py, cost(&self.0.voters, queries.len()), None, |control| {
-            self.0.evaluate(queries, control)
-        })?
-        .into_pyarray(py))
+    fn errors(&self, py: Python, output: usize) -> PyResult<Vec<Errors>> {
+        run(py, LONG, None, |control| self.0.held_out_errors(output, control))
     }
 
-    /// Input columns, prediction columns, and classes or `None`.
-    fn shape(&self) -> (usize, usize, Option<usize>) {
-        (self.0.widths().0, self.0.widths().1, self.0.classes())
+    /// The scored rows, each followed by the prediction that was made without it.
+    fn held_out<'py>(&self, py: Python<'py>, output: usize) -> PyResult<NewMatrix<'py>> {
+        let trial = run(py, LONG, None, |control| self.0.head(output)?.trial(control))?;
+        let lines = trial.scored.rows.iter().zip(trial.predicted.outer_iter());
+        let values = lines
+            .flat_map(|(&row, predicted)| {
+                std::iter::once(row as f64).chain(predicted.into_iter().copied())
+            })
+            .try_vec()?;
+        let (rows, outputs) = trial.predicted.dim();
+        Ok(crate::runtime::memory::into_matrix(values, rows, outputs + 1).into_pyarray(py))
     }
 
-    fn names(&self, py: Python) -> PyResult<NameParts<Py<PyAny>>> {
-        let names = self.0.names();
-        let classes = names.classes.iter().map(|label| match label {
-            Label::Bool(flag) => flag.into_py_any(py),
-            Label::Integer(number) => number.into_py_any(py),
-            Label::Text(text) => text.into_py_any(py),
-            Label::Float(number) => number.into_py_any(py),
-        });
-        Ok((
-            classes.collect::<PyResult<_>>()?,
-            names.inputs.clone(),
-            names.models.clone(),
-            names.predictions_are_classes,
-        ))
+    fn score_at(&self, py: Python, output: usize, alpha: f64, beta: f64) -> PyResult<f64> {
+        run(py, LONG, None, |control| self.0.score_at(output, Candidate { alpha, beta }, control))
     }
+
+    fn describe(&self) -> Description {
+        describe::description(&self.0)
+    }
+
+    fn parts<'py>(&self, py: Python<'py>, output: usize) -> PyResult<Parts<'py>> {
+        Ok(describe::parts(py, &self.0, output)?)
+    }
+
+    /// The training rows as the kernel compares them: their inputs, or else their predictions.
+    fn placed<'py>(
+        &self,
+        py: Python<'py>,
+        output: usize,
+        inputs: bool,
+    ) -> PyResult<Option<NewMatrix<'py>>> {
+        let head = self.0.head(output)?;
+        let placed;
+        let rows = match &head.rule {
+            Rule::Vote(vote) => vote.spaces.part(vote.jury.voters.table.view()),
+            Rule::Stack(stack) => {
+                placed = stack.place(head.training.rows.view())?;
+                placed.view()
+            }
+        };
+        let rows = if inputs { rows.inputs } else { Some(rows.predictions) };
+        Ok(rows.map(|rows| new_matrix(py, rows)).transpose()?)
+    }
+}
+
+/// Python's own kind of `OSError`, with its `errno` and `filename`.
+fn with_path(py: Python, error: Error, path: &Path) -> PyErr {
+    let Error::Io(cause) = &error else { return error.into() };
+    let Some(code) = cause.raw_os_error() else { return error.into() };
+    let name = path.as_os_str().to_owned();
+    // On Windows the code is the system's, from which Python derives the errno.
+    let windows_code = cfg!(windows).then_some(code);
+    let error = py.get_type::<PyOSError>().call1((code, cause.to_string(), name, windows_code));
+    error.map_or_else(|failure| failure, PyErr::from_value)
 }

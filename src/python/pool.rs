@@ -30,9 +30,10 @@ pub(super) fn thread_count() -> usize {
     NonZero::new(LIMIT.load(Relaxed)).map_or_else(allowed_threads, NonZero::get)
 }
 
-/// threadpoolctl lifts a limit by setting the count that it found.
+/// threadpoolctl lifts a limit by setting the count that it found. Less than 1 lifts it too.
 #[pyfunction]
-pub(super) fn set_thread_limit(threads: usize) {
+pub(super) fn set_thread_limit(threads: isize) {
+    let threads = threads.max(0).unsigned_abs();
     LIMIT.store(if threads == allowed_threads() { 0 } else { threads }, Relaxed);
 }
 

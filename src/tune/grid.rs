@@ -15,11 +15,13 @@ const FIRST_FEW: usize = 4;
 const LATER_POINTS: usize = 32;
 /// Each later grid reaches this factor further.
 const STRIDE: f64 = 32.0;
+/// With that stride, twelve decades: more than any sound scaling is off by.
 const MAX_ROUNDS: usize = 8;
 /// A search stops going on once a grid gains less than this share of the score.
 const WORTHWHILE: f64 = 1e-5;
 /// Pairs of a scored row and a voter in the last round of an adaptive search.
 const PAIR_BUDGET: usize = 1_000_000_000;
+/// Fewer scored rows than this could not rank close candidates.
 const LEAST_SAMPLE: usize = 2000;
 
 /// The candidates of one parameter.
@@ -30,27 +32,6 @@ pub enum Candidates {
     Default(usize),
     /// Exactly these.
     Given(Vec<f64>),
-}
-
-/// How alpha and beta are chosen.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Strategy {
-    /// Every pair is scored on every held-out row.
-    Grid {
-        /// Candidates for alpha.
-        alphas: Candidates,
-        /// Candidates for beta.
-        betas: Candidates,
-    },
-    /// Coarse to fine from the data's own scale; on large data, on a growing sample of rows.
-    Adaptive,
-}
-
-impl Default for Strategy {
-    /// The default grid of 300 x 300.
-    fn default() -> Self {
-        Self::Grid { alphas: Candidates::Default(300), betas: Candidates::Default(300) }
-    }
 }
 
 /// One searched grid.
@@ -75,13 +56,39 @@ pub struct Tuned {
     pub score: f64,
     /// Every grid, in the order searched.
     pub history: Vec<Surface>,
+    /// The candidates that were scored one by one.
+    pub path: Vec<Visit>,
+    /// How far to trust the score, after an adaptive search.
+    pub standard_error: Option<f64>,
+}
+
+/// One scored candidate.
+#[derive(Clone, Copy, Debug)]
+pub struct Visit {
+    /// The candidate.
+    pub at: Candidate,
+    /// Its score.
+    pub score: f64,
+}
+
+impl Tuned {
+    pub(crate) fn new(best: Candidate, score: f64, history: Vec<Surface>) -> Self {
+        Self { best, score, history, path: Vec::new(), standard_error: None }
+    }
 }
 
 /// Scores a grid on at most so many rows.
 pub(crate) type Scorer<'a> = dyn FnMut(&[f64], &[f64], Option<usize>) -> Result<Array2<f64>> + 'a;
 
 impl Candidates {
-    fn len(&self) -> usize {
+    pub(crate) fn given(&self) -> Option<&[f64]> {
+        match self {
+            Self::Default(_) => None,
+            Self::Given(values) => Some(values),
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
         match self {
             Self::Default(points) => *points,
             Self::Given(values) => values.len(),
@@ -159,7 +166,7 @@ pub(crate) fn search_grid(axes: [&Candidates; 2], scorer: &mut Scorer) -> Result
             break;
         }
     }
-    Ok(Tuned { best, score, history })
+    Ok(Tuned::new(best, score, history))
 }
 
 /// The range to search next, if `best` tops the rising `values` or is among their first `few`.
@@ -221,7 +228,7 @@ pub(crate) fn search_adaptively(
     // Only scores on the same rows can be compared.
     let comparable = history.iter().position(|surface| surface.sample == sample(1)).unwrap_or(0);
     let (best, score) = winner(&history[comparable..])?;
-    Ok(Tuned { best, score, history })
+    Ok(Tuned::new(best, score, history))
 }
 
 fn surface(
@@ -234,7 +241,7 @@ fn surface(
     Ok(Surface { alphas, betas, scores, sample })
 }
 
-fn winner(history: &[Surface]) -> Result<(Candidate, f64)> {
+pub(super) fn winner(history: &[Surface]) -> Result<(Candidate, f64)> {
     let mut index = choose(history.iter().flat_map(|surface| surface.scores.iter().copied()))?;
     let mut surfaces = history.iter();
     let surface = loop {
@@ -251,14 +258,13 @@ fn winner(history: &[Surface]) -> Result<(Candidate, f64)> {
     ))
 }
 
-fn geometric(low: f64, high: f64, points: usize) -> Vec<f64> {
-    let (low, high) = (
-        low.clamp(1.0 / MAX_PARAMETER, MAX_PARAMETER),
-        high.clamp(1.0 / MAX_PARAMETER, MAX_PARAMETER),
-    );
-    (0..points)
-        .map(|index| {
-            (low * (high / low).powf(index as f64 / (points - 1) as f64)).min(MAX_PARAMETER)
-        })
-        .collect()
+/// Parameters that are evenly spaced in the log.
+pub(super) fn geometric(low: f64, high: f64, points: usize) -> Vec<f64> {
+    let [low, high] = [low, high].map(|end| end.clamp(1.0 / MAX_PARAMETER, MAX_PARAMETER));
+    geometric_between(low, high, points).collect()
+}
+
+pub(super) fn geometric_between(low: f64, high: f64, points: usize) -> impl Iterator<Item = f64> {
+    let steps = (points.max(2) - 1) as f64;
+    (0..points).map(move |index| (low * (high / low).powf(index as f64 / steps)).min(high.max(low)))
 }

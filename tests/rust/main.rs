@@ -1,5 +1,6 @@
 //! The crate's tests. Every fast path is compared with `oracle`.
 
+mod combiners;
 mod components;
 mod extremes;
 mod file;

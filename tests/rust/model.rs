@@ -26,6 +26,8 @@ fn every_way_of_fitting_predicts_new_rows() {
     let variants = [
         Params::default(),
         Params { strategy: Strategy::Adaptive, ..Params::default() },
+        Params { strategy: Strategy::Descent(Descent::default()), ..Params::default() },
+        Params::local_stacking(),
         Params {
             one_parameter: true,
             kernel: Kernel::Biweight,
@@ -132,4 +134,6 @@ fn errors_carry_the_bad_value() {
         Error::OutOfRange { value: 21.0, .. }
     ));
     assert!(matches!(fit(Params { loss: Loss::Log, ..Params::default() }), Error::Unsupported(_)));
+    let idle = fit(Params { kernel: Kernel::Cauchy, ..Params::local_stacking() });
+    assert!(idle.to_string().contains("no use for distance or kernel"), "{idle}");
 }

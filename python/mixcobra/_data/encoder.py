@@ -59,6 +59,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     3  90.0       0.0       1.0
     """
 
+    __module__ = "mixcobra"
+
     encoder_: Encoder
     #: For each many-levelled column: its position, its sorted levels, and their mean targets.
     level_means_: list[tuple[int, Floats, Floats]]

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 class HeldOutErrorDisplay(Display):
     """Each base model's held-out error beside the ensemble's."""
 
+    __module__ = "mixcobra"
+
     def __init__(self, errors: "pd.Series[float]") -> None:
         self.errors = errors
 
@@ -39,6 +41,8 @@ class HeldOutErrorDisplay(Display):
 
 class NeighborsDisplay(Display):
     """The training rows behind one prediction, with their weights and targets."""
+
+    __module__ = "mixcobra"
 
     def __init__(self, index: Labels, weights: Floats, targets: Labels, title: str) -> None:
         self.index = index

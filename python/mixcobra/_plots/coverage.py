@@ -42,6 +42,8 @@ class CoverageDisplay(Display):
     [50, 50, 50, 50]
     """
 
+    __module__ = "mixcobra"
+
     def __init__(self, table: "pd.DataFrame", by: str | None = None) -> None:
         self.table = table
         self.by = by

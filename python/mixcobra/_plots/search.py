@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._data.arrays import Floats
-from .._search import Surface
+from .._estimators.search import Surface
 from .base import ACCENT, Display
 
 if TYPE_CHECKING:
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 class SearchDisplay(Display):
     """The cross-validated loss over (alpha, beta), or along the bandwidth, with the optimum."""
+
+    __module__ = "mixcobra"
 
     def __init__(
         self,
@@ -32,7 +34,7 @@ class SearchDisplay(Display):
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
         """Plots a fitted estimator's search."""
-        search = estimator._state().search
+        search = estimator._search()
         return cls(search.names, search.params, search.score, search.surfaces, search.path).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:

@@ -35,6 +35,8 @@ class TrustDisplay(Display):
     4
     """
 
+    __module__ = "mixcobra"
+
     def __init__(self, weights: "pd.DataFrame") -> None:
         self.weights = weights
 

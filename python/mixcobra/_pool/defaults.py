@@ -111,6 +111,8 @@ class LandmarkRidge(RegressorMixin, BaseEstimator):
     True
     """
 
+    __module__ = "mixcobra"
+
     scale = True  # for the pickles that predate it
 
     def __init__(

@@ -4,13 +4,27 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from .factory import BaseFactory
 
 T = TypeVar("T")
 
 _class_signature = functools.lru_cache(inspect.signature)
+
+
+class Named(NamedTuple):
+    """A built-in component as the crate knows it."""
+
+    name: str
+    parameter: float = 0.0
+
+
+class Outcomes(NamedTuple):
+    """Targets as the crate takes them: values, or the codes of so many `classes`."""
+
+    values: Any
+    classes: int | None = None
 
 
 class Component:

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _mixcobra
-from .._data.arrays import Floats, Labels, Outcomes, as_floats, code_labels
-from ._component import BuiltIn, Component, overrides
+from .._data.arrays import Floats, Labels, as_floats, code_labels
+from ._component import BuiltIn, Component, Outcomes, overrides
 from .factory import BaseFactory
 
 __all__ = [
@@ -149,7 +149,7 @@ def _votes(values: ArrayLike, classes: ArrayLike | None) -> Outcomes:
     codes = code_labels(np.ravel(values), known)
     if (codes < 0).any():
         raise ValueError("values holds a label that is not in classes")
-    return codes, len(known)
+    return Outcomes(codes.astype(np.int64), len(known))
 
 
 def _aggregate(outcomes: Outcomes, weights: Floats) -> tuple[Floats, Labels]:
@@ -162,7 +162,7 @@ def _aggregate(outcomes: Outcomes, weights: Floats) -> tuple[Floats, Labels]:
 
 
 def _means(values: ArrayLike, weights: Floats, fallback: float | None) -> Floats:
-    means, empty = _aggregate((as_floats(values, "values").ravel(), None), weights)
+    means, empty = _aggregate(Outcomes(as_floats(values, "values").ravel()), weights)
     return means[:, 0] if fallback is None else np.where(empty, fallback, means[:, 0])
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _mixcobra
-from .._data.arrays import Floats, Named, as_floats
-from ._component import BuiltIn, Component, overrides
+from .._data.arrays import Floats, as_floats
+from ._component import BuiltIn, Component, Named, overrides
 from .factory import BaseFactory
 
 __all__ = [
@@ -51,14 +51,14 @@ class _RustDistance(BuiltIn, BaseDistance):
     _name: str
 
     def _named(self) -> Named:
-        return self._name, 0.0
+        return Named(self._name, 0.0)
 
     def matrix(self, x: ArrayLike, y: ArrayLike) -> Floats:
         return _mixcobra.distance_matrix(self._named(), as_floats(x, "x", 2), as_floats(y, "y", 2))
 
 
 def built_in_distance(distance: BaseDistance) -> Named | None:
-    """The engine's name for the distance, unless it is a user's own."""
+    """The crate's name for the distance, unless it is a user's own."""
     base = HammingDistance if isinstance(distance, HammingDistance) else _RustDistance
     if isinstance(distance, _RustDistance) and not overrides(distance, base, "matrix"):
         return distance._named()
@@ -94,7 +94,7 @@ class MinkowskiDistance(_RustDistance):
         self.p = p
 
     def _named(self) -> Named:
-        return "minkowski", float(as_floats(self.p, "p", 0))
+        return Named("minkowski", float(as_floats(self.p, "p", 0)))
 
 
 @DistanceFactory.register("cosine")
@@ -126,4 +126,4 @@ class AgreementDistance(_RustDistance):
         self.min_agree = min_agree
 
     def _named(self) -> Named:
-        return "agreement", float(self.min_agree)
+        return Named("agreement", float(self.min_agree))

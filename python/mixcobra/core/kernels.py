@@ -7,8 +7,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .. import _mixcobra
-from .._data.arrays import Floats, Named, as_floats
-from ._component import BuiltIn, Component, overrides
+from .._data.arrays import Floats, as_floats
+from ._component import BuiltIn, Component, Named, overrides
 from .factory import BaseFactory
 
 __all__ = [
@@ -64,7 +64,7 @@ class _RustKernel(BuiltIn, BaseKernel):
     _name: str
 
     def _named(self) -> Named:
-        return self._name, 1.0
+        return Named(self._name, 1.0)
 
     def __call__(self, D: ArrayLike) -> Floats:
         distances = as_floats(D, "D")
@@ -81,11 +81,11 @@ class _ExponentKernel(_RustKernel):
         self.exponent = exponent
 
     def _named(self) -> Named:
-        return self._name, float(as_floats(self.exponent, "exponent", 0))
+        return Named(self._name, float(as_floats(self.exponent, "exponent", 0)))
 
 
 def built_in_kernel(kernel: BaseKernel) -> Named | None:
-    """The engine's name for the kernel, unless it is a user's own."""
+    """The crate's name for the kernel, unless it is a user's own."""
     if isinstance(kernel, _RustKernel) and not overrides(kernel, _RustKernel, "__call__"):
         return kernel._named()
     return None
@@ -165,4 +165,4 @@ class COBRAKernel(_CompactKernel):
         self.threshold = threshold
 
     def _named(self) -> Named:
-        return "window", float(as_floats(self.threshold, "threshold", 0))
+        return Named("window", float(as_floats(self.threshold, "threshold", 0)))

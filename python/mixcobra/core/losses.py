@@ -1,15 +1,17 @@
 """Losses: what cross-validation minimises. The built-in ones compute in Rust."""
 
+import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from .. import _mixcobra
-from .._data.arrays import Floats, Named, as_floats, code_labels
-from ._component import BuiltIn, Component, overrides
+from .._data.arrays import Floats, Labels, as_floats, code_labels
+from ._component import BuiltIn, Component, Named, Outcomes, overrides, resolve
 from .factory import BaseFactory
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "MAELoss",
     "MSELoss",
     "QuantileLoss",
+    "ScorerLoss",
     "ZeroOneLoss",
 ]
 
@@ -51,12 +54,88 @@ class FunctionLoss(BaseLoss):
         return self.function(y_true, y_pred, **self.arguments)
 
 
+class ScorerLoss(BaseLoss):
+    """Minus a scikit-learn scorer, or minus the scorer of that name, such as "roc_auc"."""
+
+    response = "proba"
+
+    def __init__(self, scorer: str | Callable[..., float]) -> None:
+        self.scorer = scorer
+
+    @property
+    def takes_weights(self) -> bool:
+        return (
+            isinstance(self.scorer, str)
+            or "sample_weight" in inspect.signature(self.scorer).parameters
+            or hasattr(self.scorer, "get_metadata_routing")
+        )
+
+    def __call__(self, y_true: ArrayLike, y_pred: ArrayLike) -> float:
+        return self.of_classes(
+            None if np.ndim(y_true) == 1 else np.arange(np.shape(y_true)[1]), y_true, y_pred
+        )
+
+    def of_classes(
+        self, classes: Labels | None, y_true: Any, y_pred: Any, sample_weight: Floats | None = None
+    ) -> float:
+        """With `classes`, `y_true` is one-hot and `y_pred` holds probabilities."""
+        from sklearn import config_context
+        from sklearn.metrics import get_scorer
+
+        model: Any = _Values()
+        if classes is not None:
+            # A named scorer takes the class 1 as the positive one, whatever the labels are.
+            model = _Probabilities()
+            model.classes_ = np.arange(len(classes)) if isinstance(self.scorer, str) else classes
+            y_true = model.predict(y_true)
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        with config_context(enable_metadata_routing=False, skip_parameter_validation=True):
+            return -float(get_scorer(self.scorer)(model, y_pred, y_true, **weights))
+
+
+class _Values(RegressorMixin, BaseEstimator):
+    """Hands a scorer the predictions that it is given as X."""
+
+    def predict(self, X: Any) -> Any:
+        return X
+
+
+class _Probabilities(ClassifierMixin, BaseEstimator):
+    def predict(self, X: Any) -> Any:
+        return self.classes_[np.argmax(X, axis=1)]
+
+    def predict_proba(self, X: Any) -> Any:
+        return X
+
+
+#: Scorers that rank as a built-in loss does, which is far quicker.
+_SCORER_TWINS = {
+    "neg_mean_squared_error": "mse",
+    "neg_mean_absolute_error": "mae",
+    "neg_log_loss": "log_loss",
+    "accuracy": "zero_one",
+}
+
+
+def as_loss(choice: Any, params: Mapping[str, Any] | None) -> BaseLoss:
+    """From a registry name, a loss, a function, a scorer or a scorer's name."""
+    if isinstance(choice, str) and not LossFactory.contains(choice):
+        from sklearn.metrics import get_scorer_names
+
+        name = choice.strip().lower()
+        if name in get_scorer_names():
+            choice = _SCORER_TWINS.get(name, ScorerLoss(name))
+    elif callable(choice) and list(inspect.signature(choice).parameters)[:1] == ["estimator"]:
+        choice = ScorerLoss(choice)
+    return resolve("loss", choice, params, LossFactory, "__call__", FunctionLoss)
+
+
 class _RustLoss(BuiltIn, BaseLoss):
     response = "proba"
     _name: str
 
     def _named(self) -> Named:
-        return self._name, 0.0
+        return Named(self._name, 0.0)
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike) -> float:
         truth, guess = np.asarray(y_true), np.asarray(y_pred)
@@ -89,14 +168,16 @@ class _ClassLoss(_RustLoss):
             classes, codes = np.unique(truth, return_inverse=True)
             if len(classes) != count:
                 raise ValueError(f"y_true has {len(classes)} labels for {count} probabilities")
-        return _mixcobra.loss_of_rows(self._named(), (codes, count), as_floats(guess, "y_pred"))
+        return _mixcobra.loss_of_rows(
+            self._named(), Outcomes(codes.astype(np.int64), count), as_floats(guess, "y_pred")
+        )
 
     def _of_vectors(self, truth: Any, guess: Any) -> Floats:
         return super()._of_rows(truth, guess)
 
 
 def built_in_loss(loss: BaseLoss) -> Named | None:
-    """The engine's name for the loss, unless it is a user's own."""
+    """The crate's name for the loss, unless it is a user's own."""
     if isinstance(loss, _RustLoss) and not overrides(loss, _RustLoss, "__call__"):
         return loss._named()
     return None
@@ -124,7 +205,7 @@ class HuberLoss(_RustLoss):
         self.delta = delta
 
     def _named(self) -> Named:
-        return "huber", float(as_floats(self.delta, "delta", 0))
+        return Named("huber", float(as_floats(self.delta, "delta", 0)))
 
 
 @LossFactory.register("quantile")
@@ -135,7 +216,7 @@ class QuantileLoss(_RustLoss):
         self.tau = tau
 
     def _named(self) -> Named:
-        return "quantile", float(as_floats(self.tau, "tau", 0))
+        return Named("quantile", float(as_floats(self.tau, "tau", 0)))
 
 
 @LossFactory.register("log_loss", "cross_entropy")

@@ -43,15 +43,18 @@ class _RustNormalizer(BuiltIn, BaseNormalizer):
     """`(x - center_) / spread_`, and 0 in a constant column."""
 
     _name: str
+    center_: Floats
+    spread_: Floats
 
     def fit(self, x: ArrayLike, **kwargs: Any) -> Self:
-        self.center_, self.spread_, _ = _mixcobra.column_scaling(self._name, _columns(x))
+        scaling = _mixcobra.column_scaling(self._name, _columns(x))
+        self.center_, self.spread_ = scaling["center"], scaling["spread"]
         return self
 
     def transform(self, x: ArrayLike, **kwargs: Any) -> Floats:
         if not hasattr(self, "center_"):
             raise NotFittedError(f"call {type(self).__name__}.fit first")
-        scaling = self.center_, self.spread_, 1.0
+        scaling = {"center": self.center_, "spread": self.spread_, "factor": 1.0}
         return _mixcobra.apply_scaling(scaling, _columns(x)).reshape(np.shape(x))
 
 

@@ -1,41 +1,22 @@
-"""Optimizers that follow the gradient.
+"""Optimizers that follow the gradient. The loop and the built-in steps run in Rust.
 
 An estimator hands them the log of its score as a function of the log of its parameters, so the
 parameters stay positive and the path does not depend on the units of y.
 """
 
-import math
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ... import _mixcobra
 from ..._data.arrays import Floats, as_floats
 from ..._data.settings import require_choice, require_integer, require_positive
+from .._component import overrides
 from .base import BaseOptimizer, Objective, OptimizerFactory, Result
 
 State = dict[str, Any]
-
-#: How the rate grows with the step number.
-_SPEEDS: dict[str, Callable[[int], float]] = {
-    "constant": lambda step: 1.0,
-    "linear": float,
-    "log": math.log1p,
-    "sqrt_root": math.sqrt,
-    "quad": lambda step: float(step * step),
-    "exp": lambda step: math.exp(min(step - 1, 100)),
-}
-
-
-def _rate_factor(change: float, predicted: float) -> float:
-    """The multiple of a step that minimises a parabola through its ends, within safe bounds."""
-    curvature = change - predicted
-    ideal = -predicted / (2 * curvature) if curvature > 0 else math.inf
-    factor = max(0.05, min(ideal, 10.0 if change < 0 else 0.5))
-    # A coarse value keeps rounding in the scores from steering the path.
-    return float(f"{factor:.2g}")
 
 
 class BaseGradientOptimizer(BaseOptimizer):
@@ -80,7 +61,6 @@ class BaseGradientOptimizer(BaseOptimizer):
         require_positive(self.eps, "eps")
         require_integer(self.max_iter, "max_iter", 1)
         require_integer(self.n_tries, "n_tries", 1, 1000)
-        require_choice(self.speed, "speed", _SPEEDS)
         require_choice(self.gradient_method, "gradient_method", ("central", "forward"))
 
     def gradient(
@@ -104,59 +84,62 @@ class BaseGradientOptimizer(BaseOptimizer):
         if init_param is None:
             tries = np.linspace(*(self.init_range or (1e-4, 3.0)), self.n_tries)[:, None]
             init_param = min(tries, key=objective)
-        x = as_floats(init_param, "init_param").ravel().copy()
-        score, grad = float(objective(x)), self.gradient(objective, x, grad_fn)
-        unit = float(np.linalg.norm(grad))
-        history = [{"iter": 0, "x": x, "score": score, "grad": grad, "lr": 0.0}]
         state: State = {}
-        rate, change, quiet_steps = float(self.learning_rate), 0.0, 0
-        for step in range(1, self.max_iter + 1 if 0 < unit < math.inf else 0):
-            lr = rate * _SPEEDS[self.speed](step)
-            trial, state = self.step(x, lr, grad / unit, state)
-            predicted = float(grad @ (trial - x))
-            # The last quiet step need not be scored if the slope already shows that it is quiet.
-            if quiet_steps + 1 >= len(x) ** 2 and abs(predicted) <= min(self.tol, change):
-                break
-            trial_score = float(objective(trial))
-            history.append({"iter": step, "x": trial, "score": trial_score, "grad": grad, "lr": lr})
-            previous, change = change, abs(trial_score - score)
-            rate = min(rate * _rate_factor(trial_score - score, predicted), 1e30)
-            if trial_score < score:
-                x, score = trial, trial_score
-                grad = self.gradient(objective, x, grad_fn)
-            else:
-                state = {}
-            # Small changes that still grow only show a small rate, and one small change may be a
-            # step across a valley.
-            quiet_steps = quiet_steps + 1 if change <= min(self.tol, previous) else 0
-            if quiet_steps >= len(x) ** 2 or not np.isfinite(grad).all():
-                break
-        return {"x": x, "score": score, "history": history}
+
+        def step(x: Floats, lr: float, grad: Floats, afresh: bool) -> list[float]:
+            nonlocal state
+            trial, state = self.step(x, lr, grad, {} if afresh else state)
+            return list(as_floats(trial, "the step").ravel())
+
+        path = _mixcobra.descend(
+            self,
+            as_floats(init_param, "init_param").ravel().tolist(),
+            lambda x: float(objective(x)),
+            lambda x: self.gradient(objective, x, grad_fn).tolist(),
+            step,
+        )
+        history = [
+            visit | {"iter": number, "x": np.array(visit["x"]), "grad": np.array(visit["grad"])}
+            for number, visit in enumerate(path)
+        ]
+        best = min(history, key=lambda visit: visit["score"])
+        return {"x": best["x"], "score": best["score"], "history": history}
+
+    @property
+    def _rule(self) -> dict[str, float]:
+        """What tells the crate's steps apart."""
+        return {}
+
+    def _is_built_in(self) -> bool:
+        return not overrides(self, _RustOptimizer, "step", "optimize", "gradient")
+
+
+class _RustOptimizer(BaseGradientOptimizer):
+    def step(self, x: Floats, lr: float, grad: Floats, state: State) -> tuple[Floats, State]:
+        found = _mixcobra.step(self._rule, list(x), lr, list(grad), state.get("memory", []))
+        return np.array(found["x"]), {"memory": found["memory"]}
 
 
 @OptimizerFactory.register("gd", "grad", categories=("gradient", "optimizer"))
-class GradientDescentOptimizer(BaseGradientOptimizer):
+class GradientDescentOptimizer(_RustOptimizer):
     """Steps straight down the gradient."""
-
-    def step(self, x: Floats, lr: float, grad: Floats, state: State) -> tuple[Floats, State]:
-        return x - lr * grad, state
 
 
 @OptimizerFactory.register("momentum", categories=("gradient", "optimizer"))
-class MomentumOptimizer(BaseGradientOptimizer):
+class MomentumOptimizer(_RustOptimizer):
     """Adds a share `momentum` of the previous step to each."""
 
     def __init__(self, momentum: float = 0.9, **params: Any) -> None:
         super().__init__(**params)
         self.momentum = momentum
 
-    def step(self, x: Floats, lr: float, grad: Floats, state: State) -> tuple[Floats, State]:
-        velocity = self.momentum * state.get("v", 0.0) - lr * grad
-        return x + velocity, {"v": velocity}
+    @property
+    def _rule(self) -> dict[str, float]:
+        return {"momentum": self.momentum}
 
 
 @OptimizerFactory.register("adam", categories=("gradient", "optimizer"))
-class AdamOptimizer(BaseGradientOptimizer):
+class AdamOptimizer(_RustOptimizer):
     """Divides a running mean of the gradient by its running root mean square."""
 
     def __init__(self, beta1: float = 0.9, beta2: float = 0.999, **params: Any) -> None:
@@ -164,9 +147,6 @@ class AdamOptimizer(BaseGradientOptimizer):
         self.beta1 = beta1
         self.beta2 = beta2
 
-    def step(self, x: Floats, lr: float, grad: Floats, state: State) -> tuple[Floats, State]:
-        count = state.get("t", 0) + 1
-        mean = self.beta1 * state.get("m", 0.0) + (1 - self.beta1) * grad
-        square = self.beta2 * state.get("v", 0.0) + (1 - self.beta2) * grad**2
-        size = np.sqrt(square / (1 - self.beta2**count)) + 1e-8
-        return x - lr * mean / (1 - self.beta1**count) / size, {"m": mean, "v": square, "t": count}
+    @property
+    def _rule(self) -> dict[str, float]:
+        return {"beta1": self.beta1, "beta2": self.beta2}

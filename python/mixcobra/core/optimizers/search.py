@@ -110,10 +110,10 @@ class AdaptiveOptimizer(BaseOptimizer):
         if not (start > 0).all():
             raise ValueError(f"init_param must be positive, got {start}")
 
-        def score(alphas: Floats, betas: Floats, _: int | None) -> Floats:
+        def score(alphas: Floats, betas: Floats) -> Floats:
             points = [[np.array([alpha, beta][-count:]) for beta in betas] for alpha in alphas]
             return np.array([[float(objective(point)) for point in row] for row in points])
 
         typical = [0.0, *(1 / start).tolist()][-2:]
-        alpha, beta, best, _ = _mixcobra.search_adaptively(typical, 1, score)
-        return {"x": np.array([alpha, beta][-count:]), "score": best}
+        found = _mixcobra.search_adaptively(typical, score)
+        return {"x": np.array([found["alpha"], found["beta"]][-count:]), "score": found["score"]}

@@ -1,0 +1,185 @@
+"""The answers that an estimator and a stored model both give, from one model of the crate."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from .. import _mixcobra
+from .._data import Layout, Table, read_predictions, require_aligned
+from .._data.arrays import Floats, Labels, as_floats
+from .._data.settings import candidate_list, require_integer, require_number
+from .._data.tables import column_names, require_columns
+from .explanation import Explanation
+
+
+class Queries(NamedTuple):
+    inputs: Floats | None
+    predictions: Floats
+
+
+class Overrides(NamedTuple):
+    """What stands in for the tuned values in one call."""
+
+    alpha: float | None = None
+    beta: float | None = None
+    epsilon: float | None = None
+    min_agree: int | None = None
+    #: Whether only the winning class is wanted.
+    decide: bool = False
+
+
+@dataclass
+class Served:
+    """The crate's model, with what it takes to read queries and to label answers."""
+
+    model: _mixcobra.Model
+    layout: Layout
+    #: How X is read; None where the model compares no inputs.
+    columns: list[_mixcobra.Column] | None
+    classes: Labels | None
+    #: The caller's label of each training row.
+    index: Labels
+
+    def read_predictions(self, X: Any, pred_X: Any, rows: int | None) -> Floats:
+        require_aligned(X=X, pred_X=pred_X)
+        if set(column_names(pred_X)) == set(self.layout.names):
+            require_columns(pred_X, self.layout.names, "pred_X")
+        return read_predictions(pred_X, self.layout, rows)
+
+    def overrides(self, decide: bool = False, **values: Any) -> Overrides | None:
+        given = {name: value for name, value in values.items() if value is not None}
+        if not given:
+            return Overrides(decide=True) if decide else None
+        parts = self.model.parts(0)
+        two = parts["input_scaling"] is not None and not parts["joined"]
+        # With one_parameter, alpha_list holds the bandwidths.
+        fields = {"alpha": "alpha", "beta": "beta"} if two else {"bandwidth": "beta"}
+        fields |= {"alpha": "beta"} if parts["joined"] else {}
+        found: dict[str, Any] = {"decide": decide}
+        for name, value in given.items():
+            if np.ndim(value) != 0 or name not in (*fields, "epsilon", "min_agree"):
+                raise ValueError(
+                    f"expected one number for {' or '.join(fields)}, got {name}={value!r}"
+                )
+            if name == "min_agree":
+                found[name] = require_integer(value, name, 1)
+            else:
+                most = np.inf if name == "epsilon" else _mixcobra.MAX_PARAMETER
+                found[fields.get(name, name)] = float(candidate_list(value, name, most)[0])
+        return Overrides(**found)
+
+
+class Answers:
+    def _served(self) -> Served:
+        raise NotImplementedError
+
+    def _queries(self, X: Table, pred_X: Any) -> Queries:
+        raise NotImplementedError
+
+    def explain(
+        self, X: Table, n_neighbors: int = 10, pred_X: Any = None, *, output: int = 0
+    ) -> Explanation:
+        """The training rows that weigh most in each prediction, and a local stack's terms.
+
+        Parameters
+        ----------
+        X : table
+        n_neighbors : int
+            The most rows to list for each query.
+        pred_X : predictions, optional
+            The base predictions, instead of those of the fitted models.
+        output : int
+            Which of several outputs to explain.
+
+        Returns
+        -------
+        Explanation
+        """
+        served = self._served()
+        found = served.model.explain(
+            *self._queries(X, pred_X),
+            require_integer(n_neighbors, "n_neighbors", 1),
+            require_integer(output, "output", 0),
+        )
+        if served.classes is None:
+            found["terms"] = {name: term[:, 0] for name, term in found["terms"].items()}
+        else:
+            found["targets"] = served.classes[found["targets"]]
+        if found["model_weights"] is not None:
+            import pandas as pd
+
+            index = X.index if isinstance(X, pd.DataFrame) else None
+            found["model_weights"] = pd.DataFrame(
+                found["model_weights"], index, served.layout.names
+            )
+        rows = found.pop("rows")
+        return Explanation(served.index[rows] if len(served.index) else rows, **found)
+
+
+class ValueAnswers(Answers):
+    def predict_interval(self, X: Table, coverage: float = 0.9, pred_X: Any = None) -> Floats:
+        """Conformal bounds that hold a share `coverage` of new targets.
+
+        Parameters
+        ----------
+        X : table
+        coverage : float
+            Between 0 and 1. Where the held-out rows are too few for it, the bounds are infinite.
+        pred_X : predictions, optional
+            The base predictions, instead of those of the fitted models.
+
+        Returns
+        -------
+        ndarray of shape (queries, 2), or (queries, outputs, 2)
+        """
+        coverage = require_number(coverage, "coverage")
+        return by_output(self._served().model.intervals(*self._queries(X, pred_X), coverage))
+
+    def predict_quantiles(self, X: Table, quantiles: ArrayLike, pred_X: Any = None) -> Floats:
+        """Quantiles of each query's target, which never cross.
+
+        Parameters
+        ----------
+        X : table
+        quantiles : list of float
+            Levels from 0 to 1.
+        pred_X : predictions, optional
+            The base predictions, instead of those of the fitted models.
+
+        Returns
+        -------
+        ndarray of shape (queries, quantiles), or (queries, outputs, quantiles)
+        """
+        levels = as_floats(np.atleast_1d(quantiles), "quantiles", 1)
+        return by_output(self._served().model.quantiles(*self._queries(X, pred_X), levels))
+
+
+class ClassAnswers(Answers):
+    def predict_set(
+        self, X: Table, coverage: float = 0.9, pred_X: Any = None, *, per_class: bool = False
+    ) -> NDArray[np.bool_]:
+        """Conformal sets of classes, never empty, that hold the truth for a share `coverage`.
+
+        Parameters
+        ----------
+        X : table
+        coverage : float
+            Between 0 and 1.
+        pred_X : predictions, optional
+            The base predictions, instead of those of the fitted models.
+        per_class : bool
+            Hold that share within each class, rather than overall.
+
+        Returns
+        -------
+        boolean ndarray of shape (queries, classes), in the order of `classes_`
+        """
+        coverage = require_number(coverage, "coverage")
+        return self._served().model.sets(*self._queries(X, pred_X), coverage, bool(per_class))
+
+
+def by_output(answers: Floats) -> Floats:
+    """Drops the axis of the outputs where there is only one."""
+    return answers[:, 0] if answers.shape[1] == 1 else answers

@@ -1,0 +1,220 @@
+"""What a fitted estimator holds, and the attributes that are computed from that when read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.exceptions import NotFittedError
+
+from .._bridge.plugins import Plugins
+from .._data import describe_columns
+from .._data.arrays import Floats, Labels, require_entries
+from .._pool import Folds, Pool
+from ..core.distances import BaseDistance
+from ..core.types import SplitIndices
+from .answers import Answers, Served
+from .search import Search
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass
+class Fitted(Served):
+    pool: Pool
+    folds: Folds
+    #: One for each output.
+    searches: list[Search]
+    plugins: Plugins
+
+    def shown_columns(self) -> slice:
+        """The columns of predictions without the first of two classes, which says nothing new."""
+        paired = self.layout.kind == "probabilities" and np.size(self.classes) == 2
+        return slice(1, None, 2) if paired else slice(None)
+
+
+class Attributes(Answers):
+    """With several outputs, an attribute of one output has an entry for each."""
+
+    _fitted: Fitted
+    as_predictions_: bool
+    n_features_in_: int
+    distance_: BaseDistance
+    pred_l_: Labels
+
+    #: `dir` and a notebook's display would compute these, so `dir` does not list them.
+    _COSTLY = (
+        "optimization_outputs_",
+        "held_out_errors_",
+        "held_out_predictions_",
+        "oof_predictions_",
+        "X_l_norm_",
+        "Y_l_norm_",
+        "distance_matrix_",
+        "distance_matrix_x_",
+        "distance_matrix_y_",
+    )
+
+    def __dir__(self) -> list[str]:
+        return [
+            name
+            for name in object.__dir__(self)
+            if name not in self._COSTLY and hasattr(self, name)
+        ]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    def _served(self) -> Fitted:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet: call fit first"
+            )
+        return self._fitted
+
+    def _outputs(self) -> range:
+        return range(len(self._served().searches))
+
+    def _search(self) -> Search:
+        return self._served().searches[0]
+
+    @staticmethod
+    def _each(values: list[Any]) -> Any:
+        """The only output's value, or those of all: an array of numbers, and a list otherwise."""
+        return (
+            values[0]
+            if len(values) == 1
+            else np.array(values)
+            if np.isscalar(values[0])
+            else values
+        )
+
+    @property
+    def optimization_outputs_(self) -> Any:
+        """The search's `method`, `params`, `score`, `evaluations` and `history`."""
+        chosen = {"optimizer": getattr(self, "optimizer", None)}
+        return self._each([search.outputs() | chosen for search in self._served().searches])
+
+    @property
+    def n_iter_(self) -> int:
+        """The number of candidates scored."""
+        return sum(search.evaluations for search in self._served().searches)
+
+    @property
+    def cv_folds_(self) -> Sequence[SplitIndices]:
+        """The folds of the voters."""
+        return self._served().folds
+
+    @property
+    def columns_(self) -> "pd.DataFrame":
+        """What became of each column of X in the distance: its kind, levels and date format."""
+        columns = self._served().columns
+        if columns is None:
+            raise AttributeError(f"this {type(self).__name__} compares no inputs")
+        frame: pd.DataFrame = describe_columns(columns)
+        return frame
+
+    @property
+    def oof_predictions_(self) -> "pd.DataFrame":
+        """The base models' predictions for rows that they did not see, labelled by row and model."""
+        import pandas as pd
+
+        fitted = self._served()
+        names, each = fitted.layout.names, fitted.layout.width // len(fitted.layout.names)
+        inner = fitted.classes if fitted.layout.kind == "probabilities" else range(each)
+        columns = (
+            pd.Index(names)
+            if each == 1
+            else pd.MultiIndex.from_product([names, list(np.asarray(inner))])
+        )
+        return pd.DataFrame(self.pred_l_, fitted.index[: len(self.pred_l_)], columns)
+
+    @property
+    def held_out_predictions_(self) -> Any:
+        """The combination's predictions for scored rows, each made without that row's target."""
+        import pandas as pd
+
+        fitted = self._served()
+        tables = [fitted.model.held_out(output) for output in self._outputs()]
+        columns = ["ensemble"] if fitted.classes is None else fitted.classes
+        return self._each(
+            [
+                pd.DataFrame(table[:, 1:], fitted.index[table[:, 0].astype(int)], columns)
+                for table in tables
+            ]
+        )
+
+    @property
+    def held_out_errors_(self) -> "pd.DataFrame":
+        """Each base model's held-out error beside the combination's."""
+        import pandas as pd
+
+        fitted, tables = self._served(), []
+        for output in self._outputs():
+            lines = fitted.model.errors(output)
+            # Scores that only look like probabilities belong to no model.
+            lines = lines[-1:] if fitted.layout.kind == "scores" else lines
+            names = [
+                "ensemble" if line["model"] is None else fitted.layout.names[line["model"]]
+                for line in lines
+            ]
+            table = pd.DataFrame(
+                lines, pd.Index(names, name="model"), ["loss", "squared", "absolute"]
+            )
+            if fitted.classes is None:
+                table["squared"] **= 0.5
+            tables.append(
+                table.set_axis(
+                    [
+                        "loss",
+                        *(("rmse", "mae") if fitted.classes is None else ("brier", "error_rate")),
+                    ],
+                    axis=1,
+                )
+            )
+        return (
+            tables[0] if len(tables) == 1 else pd.concat(dict(enumerate(tables)), names=["output"])
+        )
+
+    @property
+    def X_l_norm_(self) -> Any:
+        """The voters' inputs as they are compared; None if they are not."""
+        return self._each([self._served().model.placed(output, True) for output in self._outputs()])
+
+    @property
+    def Y_l_norm_(self) -> Any:
+        """The voters' predictions as they are compared."""
+        return self._each(
+            [self._served().model.placed(output, False) for output in self._outputs()]
+        )
+
+    @property
+    def distance_matrix_x_(self) -> Floats:
+        """The distances between the voters' normalised inputs."""
+        return self._distances([True], "does not compare inputs")
+
+    @property
+    def distance_matrix_y_(self) -> Floats:
+        """The distances between the voters' normalised predictions."""
+        return self._distances([False], "")
+
+    @property
+    def distance_matrix_(self) -> Floats:
+        """The distances between the voters, for an estimator with one bandwidth."""
+        if self._search().names == ["alpha", "beta"]:
+            raise AttributeError(f"this {type(self).__name__} has two distances")
+        return self._distances(
+            [True, False] if self._served().model.parts(0)["joined"] else [False], ""
+        )
+
+    def _distances(self, spaces: list[bool], otherwise: str) -> Any:
+        matrices = []
+        for output in self._outputs():
+            parts = [self._served().model.placed(output, inputs) for inputs in spaces]
+            if parts[0] is None:
+                raise AttributeError(f"this {type(self).__name__} {otherwise}")
+            rows = np.hstack([np.asarray(part) for part in parts])
+            require_entries(len(rows) ** 2, "the distance matrix")
+            matrices.append(self.distance_.matrix(rows, rows))
+        return self._each(matrices)

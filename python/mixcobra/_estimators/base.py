@@ -1,0 +1,379 @@
+"""The one fit of all the estimators: table -> base models -> the crate's model.
+
+An estimator declares its parameters, what it compares (`_task`), its default base models, and how
+its parameters become the crate's (`_settle`).
+"""
+
+import functools
+import inspect
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
+from sklearn.utils import Bunch, Tags
+
+from .. import _mixcobra
+from .._bridge.cluster import Parcel, Workers, dask_backend
+from .._bridge.optimizer import minimise
+from .._bridge.plugins import Components, Plugins
+from .._bridge.progress import Progress
+from .._data import (
+    Table,
+    Task,
+    Training,
+    as_table,
+    check_features,
+    read_columns,
+    read_training,
+    take,
+)
+from .._data.arrays import Floats, Labels, batches, or_ones
+from .._data.settings import as_seed, require_integer
+from .._data.tables import is_frame
+from .._pool import Plan, Pooled, PoolParams, fit_pool
+from ..core.optimizers import BaseOptimizer
+from . import pickling
+from .answers import ClassAnswers, Overrides, Queries, ValueAnswers
+from .attributes import Attributes, Fitted
+from .recipe import Recipe, Rows, Voters, outcomes
+from .search import Search
+
+#: Queries that the base models see at a time, so that their memory does not grow with the table.
+_BATCH = 2**15
+
+
+@dataclass
+class Setup:
+    """An estimator's checked parameters."""
+
+    recipe: Recipe
+    components: Components
+    #: What the search's record is called, and the parameters that it tunes.
+    method: str
+    tuned: list[str]
+    optimizer: BaseOptimizer | None = None
+    #: Whether the crate calls `optimizer`, rather than only following its settings.
+    own_optimizer: bool = False
+
+
+class Combiner(Attributes, TransformerMixin, PoolParams):
+    _task: ClassVar[Task]
+    #: What `cv=None` stands for, where there is no time order.
+    _default_cv: ClassVar[str | None] = None
+
+    n_jobs: int | None
+    random_state: Any
+    cv: Any
+    cross_fit: Any
+
+    def _settle(self, training: Training) -> Setup:
+        """Checks the parameters, before any base model is fitted."""
+        raise NotImplementedError
+
+    def _describe(self, setup: Setup) -> None:
+        """Sets the estimator's own fitted attributes."""
+
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        X_l: Table | None = None,
+        y_l: ArrayLike | None = None,
+        split_ratio: float | None = None,
+        overlap: float | None = None,
+        pred_features: Any = None,
+        as_predictions: bool = False,
+        *,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Fits the base models and tunes their combination. A failed fit changes nothing.
+
+        Parameters
+        ----------
+        X, y : table and targets
+            The training rows. Base models get X as it came. A regressor's y may have several columns.
+        X_l, y_l : table and targets, optional
+            The rows that vote. `X` and `y` then only train the base models.
+        split_ratio, overlap : float, optional
+            Override the constructor's.
+        pred_features : predictions, optional
+            For the rows of `X`, by models that did not see them: (rows, models), (rows, models,
+            classes or outputs), a list of one array for each model, or a frame that names them.
+            Every row votes, no base model is fitted, and `predict` needs `pred_X`.
+        as_predictions : bool
+            `X` is itself the predictions, here and in `predict`.
+        sample_weight : vector, optional
+            Counts in the base models, in the votes and in the loss.
+        groups : vector, optional
+            No row trains a model for, or votes for, a scored row of its own group. With `X_l`,
+            this and `sample_weight` cover the rows of `X` and then those of `X_l`.
+        **fit_params
+            For the base models that take them.
+
+        Returns
+        -------
+        self
+        """
+        fresh = object.__new__(type(self))
+        vars(fresh).update(
+            (name, value) for name, value in vars(self).items() if not _is_fitted_state(name)
+        )
+        training = read_training(
+            fresh,
+            self._task,
+            X,
+            y,
+            X_l=X_l,
+            y_l=y_l,
+            pred_features=pred_features,
+            as_predictions=as_predictions,
+            sample_weight=sample_weight,
+            groups=groups,
+            fit_params=fit_params,
+        )
+        fresh.as_predictions_ = bool(as_predictions)
+        fresh._fit(training, self._plan(training, split_ratio, overlap))
+        self.__dict__ = vars(fresh)
+        return self
+
+    def _is_changed(self, name: str) -> bool:
+        """Whether a parameter differs from its default."""
+        default, value = _defaults(type(self)).get(name), getattr(self, name, None)
+        return value is not default and not (np.isscalar(value) and value == default)
+
+    def _plan(self, training: Training, split_ratio: float | None, overlap: float | None) -> Plan:
+        ratio = getattr(self, "split_ratio", 0.5) if split_ratio is None else split_ratio
+        overlap = getattr(self, "overlap", 0.0) if overlap is None else overlap
+        settled = training.layout is not None or training.explicit is not None
+        if settled and self.cross_fit is not None and self._is_changed("cross_fit"):
+            raise ValueError("cross_fit has no use beside X_l or given predictions: drop it")
+        if (ratio, overlap) != (0.5, 0.0) and (settled or self.cross_fit is not None):
+            rival = "X_l or given predictions" if settled else "cross_fit"
+            raise ValueError(
+                f"split_ratio and overlap have no use beside {rival}, which settles who votes: drop them"
+            )
+        folds = require_integer(getattr(self, "n_cv", 5), "n_cv", 2)
+        ordered = getattr(self, "half_life", None) is not None
+        return Plan(
+            as_seed(self.random_state),
+            self.cv,
+            folds,
+            self.cross_fit,
+            ratio,
+            overlap,
+            self._default_cv,
+            ordered,
+        )
+
+    def _fit(self, training: Training, plan: Plan) -> None:
+        setup, classes = self._settle(training), training.classes
+        setup.recipe.seed, setup.recipe.half_life = plan.seed, getattr(self, "half_life", None)
+        params = _mixcobra.Params(setup.recipe, classes is not None, self._task.inputs)
+        plugins, shown = Plugins(setup.components), getattr(setup.optimizer, "show_process", True)
+        with Progress("Fitting the base models", shown) as progress:
+            pooled = fit_pool(self._members(), training, plan, self.n_jobs, progress)
+            backend = dask_backend(self.n_jobs)
+            found = _mixcobra.fit(
+                params,
+                self._voters(training, pooled, setup.recipe),
+                plugins=plugins,
+                optimizer=functools.partial(minimise, setup.optimizer)
+                if setup.own_optimizer
+                else None,
+                cluster=backend
+                and (
+                    lambda contents: Workers(
+                        backend, Parcel(_mixcobra.Objective, contents, plugins), progress
+                    )
+                ),
+                progress=progress,
+            )
+        searches = [Search.of(setup.method, setup.tuned, record) for record in found["searches"]]
+        train, voters, layout = pooled.train, pooled.voters, pooled.pool.layout
+        self._fitted = Fitted(
+            found["model"],
+            layout,
+            training.columns,
+            classes,
+            voters.index,
+            pooled.pool,
+            pooled.folds,
+            searches,
+            plugins,
+        )
+        self.named_estimators_, self.estimators_ = (
+            Bunch(**pooled.pool.models),
+            list(pooled.pool.models.values()),
+        )
+        self.X_k_, self.y_k_ = (None, None) if train is None else (train.X, train.y)
+        self.X_l_, self.y_l_, self.pred_l_ = (
+            voters.X,
+            voters.y,
+            layout.decode(np.asarray(voters.predictions)),
+        )
+        self.cv_, self.set_aside_ = pooled.splitter, pooled.set_aside
+        parts = setup.components
+        self.distance_, self.kernel_, self.aggregator_, self.loss_ = (
+            parts.distance,
+            parts.kernel,
+            parts.aggregator,
+            parts.loss,
+        )
+        even = [
+            _mixcobra.aggregate(own, or_ones(voters.weights, len(voters))[None])[0]
+            for own in outcomes(voters.y, classes)
+        ]
+        if classes is None:
+            self.global_mean_ = self._each([float(mean[0]) for mean in even])
+        else:
+            self.classes_, self.global_majority_class_ = classes, classes[even[0].argmax()]
+        self._describe(setup)
+
+    def _voters(self, training: Training, pooled: Pooled, recipe: Recipe) -> Voters:
+        voters = Voters(pooled.voters, training.classes, pooled.pool.layout, pooled.folds)
+        voters.columns = training.columns
+        # A stack has no use for a second copy of the predictions.
+        voters.predictions_as_inputs = self.as_predictions_ and recipe.method == "mix"
+        if recipe.normalizer == "max_abs":
+            voters.reference = Rows(pooled.sample, training.classes)
+        return voters
+
+    def _queries(self, X: Table, pred_X: Any) -> Queries:
+        fitted = self._served()
+        if self.as_predictions_:
+            if is_frame(X) or getattr(X, "ndim", 3) < 3:
+                check_features(self, as_table(X, "X", False), reset=False)
+            return Queries(None, fitted.read_predictions(X, X if pred_X is None else pred_X, None))
+        table = as_table(X, "X", not self._task.inputs)
+        check_features(self, table, reset=False)
+        inputs, rows = (
+            None if fitted.columns is None else read_columns(table, fitted.columns),
+            table.shape[0],
+        )
+        if pred_X is not None:
+            return Queries(inputs, fitted.read_predictions(X, pred_X, rows))
+        if not fitted.pool.models:
+            raise ValueError(
+                "this model was fitted with pred_features and has no base models: pass pred_X"
+            )
+        parts = (
+            [table]
+            if rows <= _BATCH and is_frame(table)
+            else (take(table, batch) for batch in batches(rows, _BATCH))
+        )
+        return Queries(
+            inputs, np.vstack([fitted.pool.predict(part, self.n_jobs) for part in parts])
+        )
+
+    def _evaluate(self, X: Table, pred_X: Any, overrides: Overrides | None = None) -> Floats:
+        """One column for each output, or the class shares."""
+        fitted, (inputs, predictions) = self._served(), self._queries(X, pred_X)
+        if len(predictions) == 1:
+            return fitted.model.evaluate(inputs, predictions, overrides)
+        shown = getattr(vars(self).get("optimizer_"), "show_process", True)
+        with Progress(f"Predicting {len(predictions):,} rows", shown) as progress:
+            if (backend := dask_backend(self.n_jobs)) is None:
+                return fitted.model.evaluate(inputs, predictions, overrides, progress)
+            workers = Workers(
+                backend, Parcel(_mixcobra.Model, fitted.model.encode(), fitted.plugins), progress
+            )
+            blocks = workers.blocks(len(predictions))
+            jobs = [
+                (None if inputs is None else inputs[rows], predictions[rows], overrides)
+                for rows in blocks
+            ]
+            return np.concatenate(workers.call("evaluate", jobs))
+
+    def transform(self, X: Table, pred_X: Any = None) -> Floats:
+        """The base models' predictions, as scikit-learn's stacks give them.
+
+        Parameters
+        ----------
+        X : table
+        pred_X : predictions, optional
+            The base predictions, instead of those of the fitted models.
+
+        Returns
+        -------
+        ndarray of shape (queries, columns)
+            Model after model. Of two classes only the second is kept, and a label is its number.
+        """
+        return np.array(self._queries(X, pred_X).predictions[:, self._served().shown_columns()])
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Labels:
+        """The names of the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : list of str, optional
+            Only checked against the names seen in `fit`.
+
+        Returns
+        -------
+        ndarray of str
+        """
+        fitted = self._served()
+        if input_features is not None:
+            if np.size(input_features) != self.n_features_in_:
+                raise ValueError(
+                    f"input_features should have length equal to {self.n_features_in_}"
+                )
+            if not np.array_equal(
+                input_features, getattr(self, "feature_names_in_", input_features)
+            ):
+                raise ValueError("input_features is not equal to feature_names_in_")
+        each = len(range(fitted.layout.width)[fitted.shown_columns()]) // len(fitted.layout.names)
+        suffixes = [""] if each == 1 else list(map(str, range(each)))
+        stem = type(self).__name__.lower()
+        return np.array(
+            [f"{stem}_{name}{suffix}" for name in fitted.layout.names for suffix in suffixes],
+            dtype=object,
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse, tags.input_tags.allow_nan = not self._task.inputs, True
+        tags.target_tags.multi_output = self._task.predictions == "values"
+        return tags
+
+    def _sk_visual_block_(self) -> Any:
+        """In a notebook, the base models stand side by side, as in scikit-learn's ensembles."""
+        from sklearn.ensemble import VotingRegressor
+
+        if self.__sklearn_is_fitted__():
+            models = list(self._served().pool.models.items()) or [
+                (name, "given") for name in self._served().layout.names
+            ]
+        else:
+            models = [(member.label, member.source) for member in self._members()]
+        return VotingRegressor(models)._sk_visual_block_()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickling.state_of(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__ = pickling.attributes_of(state, self._task)
+        # Parameters that a later release added keep their defaults.
+        self.__dict__ = _defaults(type(self)) | vars(self)
+
+
+class Regressor(RegressorMixin, ValueAnswers, Combiner):
+    pass
+
+
+class Classifier(ClassifierMixin, ClassAnswers, Combiner):
+    pass
+
+
+@functools.cache
+def _defaults(kind: type) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters.values()
+    return {own.name: own.default for own in parameters if own.default is not own.empty}
+
+
+def _is_fitted_state(name: str) -> bool:
+    return name == "_fitted" or (name.endswith("_") and not name.startswith("__"))

@@ -1,0 +1,63 @@
+"""An estimator's state in a pickle: plain values, which name no private part of the package."""
+
+from typing import Any
+
+from .. import _mixcobra
+from .._bridge.plugins import Components, OwnNormalizer, Plugins
+from .._data import Layout, Task
+from .._pool import Folds, Pool
+from . import pickle_v1
+from .attributes import Fitted
+from .search import Search
+
+#: Raising this needs a migration, and new fixtures in the tests.
+FORMAT = 2
+
+
+def state_of(attributes: dict[str, Any]) -> dict[str, Any]:
+    attributes = dict(attributes)
+    fitted: Fitted | None = attributes.pop("_fitted", None)
+    plain = fitted and {
+        "model": fitted.model.encode(),
+        "layout": dict(vars(fitted.layout)),
+        "folds": dict(vars(fitted.folds)),
+        "searches": [dict(vars(search)) for search in fitted.searches],
+        "index": fitted.index,
+        "normalizers": fitted.plugins.normalizer and fitted.plugins.normalizer.fitted,
+    }
+    return {"format": FORMAT, "attributes": attributes, "fitted": plain}
+
+
+def attributes_of(state: dict[str, Any], task: Task) -> dict[str, Any]:
+    if state["format"] > FORMAT:
+        raise ValueError(
+            f"pickle format {state['format']} is newer than {FORMAT}: upgrade mixcobra"
+        )
+    attributes, plain = dict(state["attributes"]), state["fitted"]
+    if plain is None:
+        return attributes
+    classes = attributes.get("classes_")
+    normalizers = pickle_v1.normalizers(plain) if state["format"] == 1 else plain["normalizers"]
+    parts = [attributes[f"{role}_"] for role in ("distance", "kernel", "aggregator", "loss")]
+    plugins = Plugins(Components(*parts, classes=classes))
+    if normalizers is not None:
+        plugins.normalizer = OwnNormalizer(None, normalizers)
+    if state["format"] == 1:
+        model, plain = pickle_v1.migrate(attributes, plain, plugins, task)
+    else:
+        model = _mixcobra.Model(plain["model"], plugins)
+    layout, searches = Layout(**plain["layout"]), [Search(**search) for search in plain["searches"]]
+    pool = Pool(dict(attributes["named_estimators_"]), layout, classes)
+    columns = model.describe()["columns"]
+    fitted = Fitted(
+        model,
+        layout,
+        columns,
+        classes,
+        plain["index"],
+        pool,
+        Folds(**plain["folds"]),
+        searches,
+        plugins,
+    )
+    return attributes | {"_fitted": fitted}

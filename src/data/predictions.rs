@@ -1,0 +1,241 @@
+//! The base models' answers, as finite numbers: labels and chances are spelled out, gaps are
+//! filled, and a model that does more harm than good is turned down.
+
+use ndarray::{Array2, ArrayView1, ArrayView2, s};
+use serde::{Deserialize, Serialize};
+
+use super::scaling::Scaling;
+use super::targets::Targets;
+use crate::runtime::error::{Error, Result, require, require_all, require_finite, require_size};
+use crate::runtime::limits::{self, MAX_VALUE};
+use crate::runtime::memory::{TryVec, copied_matrix, into_matrix};
+use crate::runtime::stored;
+
+/// What each column of predictions holds. NaN always means that the model had no answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Coding {
+    /// Values, or one probability for each class. The columns of one model stand together.
+    #[default]
+    Numbers,
+    /// One model's probability of the second of two classes.
+    Chances,
+    /// One model's label, numbered from 0 with the classes first.
+    Labels {
+        /// How many labels there are.
+        count: usize,
+    },
+}
+
+impl Coding {
+    /// The columns that one becomes. Without `indicators`, a label stays its number.
+    pub(crate) fn spread(self, indicators: bool) -> usize {
+        match self {
+            Self::Chances => 2,
+            Self::Labels { count } if indicators => count,
+            _ => 1,
+        }
+    }
+
+    pub(crate) fn expand(self, indicators: bool, given: ArrayView2<f64>) -> Result<Array2<f64>> {
+        let (expected, holds): (_, &dyn Fn(f64) -> bool) = match self {
+            Self::Numbers => return copied_matrix(given),
+            Self::Chances => ("from 0 to 1, as in fit", &|x| (-1e-6..=1.0 + 1e-6).contains(&x)),
+            Self::Labels { count } => ("the numbers of labels", &move |x| {
+                x >= 0.0 && x < count as f64 && x.fract() == 0.0
+            }),
+        };
+        require_all(given, "predictions", expected, |x| x.is_nan() || holds(x))?;
+        let spread = self.spread(indicators);
+        let width = given.ncols().saturating_mul(spread);
+        let mut out = limits::matrix("the predictions", given.nrows(), width)?;
+        for (out, &x) in out.chunks_mut(spread.max(1)).zip(&given) {
+            match self {
+                Self::Chances => out.copy_from_slice(&[1.0 - x, x]),
+                // No answer is a label of its own.
+                _ if !indicators => out[0] = if x.is_nan() { -1.0 } else { x },
+                _ if x.is_nan() => out.fill(x),
+                _ => out[x as usize] = 1.0,
+            }
+        }
+        Ok(into_matrix(out, given.nrows(), width))
+    }
+}
+
+/// How one column of predictions goes with the truth, on the rows where it has an answer.
+#[derive(Default)]
+struct Agreement {
+    mean: f64,
+    deviation: f64,
+    truth_mean: f64,
+    truth_deviation: f64,
+    correlation: f64,
+    rows: f64,
+}
+
+impl Agreement {
+    /// `weights` are at most 1.
+    fn of(column: ArrayView1<f64>, truth: impl Fn(usize) -> f64, weights: &[f64]) -> Self {
+        let pairs = || {
+            let known = column
+                .iter()
+                .zip(weights)
+                .enumerate()
+                .filter(|(_, (x, weight))| !x.is_nan() && **weight > 0.0);
+            known.map(|(row, (x, &weight))| (x.clamp(-MAX_VALUE, MAX_VALUE), truth(row), weight))
+        };
+        let add = |sums: [f64; 3], terms: [f64; 3], weight: f64| {
+            [0, 1, 2].map(|k| sums[k] + weight * terms[k])
+        };
+        let [total, sum, truth_sum] =
+            pairs().fold([0.0; 3], |sums, (x, y, weight)| add(sums, [1.0, x, y], weight));
+        if total == 0.0 {
+            return Self::default();
+        }
+        let (mean, truth_mean) = (sum / total, truth_sum / total);
+        let [xx, yy, xy] = pairs().fold([0.0; 3], |sums, (x, y, weight)| {
+            let (x, y) = (x - mean, y - truth_mean);
+            add(sums, [x * x, y * y, x * y], weight / total)
+        });
+        let (deviation, truth_deviation) = (xx.sqrt(), yy.sqrt());
+        let correlation = xy / deviation / truth_deviation;
+        let correlation = if correlation.is_finite() { correlation.clamp(-1.0, 1.0) } else { 0.0 };
+        Self {
+            mean,
+            deviation,
+            truth_mean,
+            truth_deviation,
+            correlation,
+            rows: pairs().count() as f64,
+        }
+    }
+}
+
+/// Widens the spread of each model that predicts worse than a constant would, so that its noise
+/// does not drown the others in a distance. That is the case when y's slope on it is below 1/2.
+pub(crate) fn turn_down_poor_models(
+    scaling: &mut Scaling,
+    predictions: ArrayView2<f64>,
+    targets: &[f64],
+    weights: &[f64],
+) {
+    /// A correlation of two standard errors counts half.
+    const CHANCE: f64 = 4.0;
+    for (spread, column) in scaling.spread.iter_mut().zip(predictions.columns()) {
+        let found = Agreement::of(column, |row| targets[row], weights);
+        let slope = found.correlation.abs() * found.truth_deviation / found.deviation;
+        // A constant model has no noise, only rounding.
+        if slope < 0.5
+            && found.deviation > 1e-9 * found.truth_deviation.max(1e-3 * found.mean.abs())
+        {
+            let evidence = found.rows * found.correlation.powi(2);
+            *spread = (*spread / (slope * (1.0 + 2.0 * slope) * evidence / (evidence + CHANCE)))
+                .min(f64::MAX);
+        }
+    }
+}
+
+/// Stands in for a model that had no answer, from the models that had one.
+///
+/// Each model is taken as `center + loading * t` plus noise, for one hidden `t` in each row. The
+/// answers at hand estimate `t` by weighted least squares, so a wild or useless model has no say.
+/// Among classes this is the mean of the other models' probabilities.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Gaps {
+    #[serde(with = "stored::list")]
+    columns: Vec<Factor>,
+    /// Columns this far apart predict the same thing.
+    stride: usize,
+    /// How firmly `t` is held at 0.
+    prior: f64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Factor {
+    center: f64,
+    loading: f64,
+    /// The loading over the noise's variance.
+    pull: f64,
+}
+
+impl Gaps {
+    /// `weights` are at most 1.
+    pub(crate) fn fit(
+        predictions: ArrayView2<f64>,
+        targets: &Targets,
+        weights: &[f64],
+    ) -> Result<Self> {
+        /// Holds `t` near 0 when only useless models answer, and barely shrinks good ones.
+        const PRIOR: f64 = 0.1;
+        /// Keeps a model without noise from having an infinite say.
+        const LEAST_NOISE: f64 = 1e-6;
+        let (width, outputs) = (predictions.ncols(), targets.outputs());
+        let stride = if width.is_multiple_of(outputs) { outputs } else { width };
+        let factor = |(index, column)| {
+            let found = Agreement::of(column, |row| targets.truth(row, index % outputs), weights);
+            let loading = found.correlation * found.deviation;
+            let pull = found.correlation
+                / found.deviation
+                / (1.0 - found.correlation.powi(2)).max(LEAST_NOISE);
+            match targets.are_classes() && stride == outputs {
+                true => Factor { center: found.truth_mean, loading: 1.0, pull: 1.0 },
+                false => Factor {
+                    center: found.mean,
+                    loading,
+                    pull: if pull.abs() < MAX_VALUE * 1e20 { pull } else { 0.0 },
+                },
+            }
+        };
+        let columns = predictions.columns().into_iter().enumerate().map(factor).try_vec()?;
+        Ok(Self { columns, stride, prior: if targets.are_classes() { 1e-12 } else { PRIOR } })
+    }
+
+    /// Replaces NaN, and clips what is too large to square.
+    pub(crate) fn fill(&self, predictions: &mut Array2<f64>) -> Result<()> {
+        require_size("columns of predictions", self.columns.len(), predictions.ncols())?;
+        if predictions.fold(true, |all, x| all & (x.abs() <= MAX_VALUE)) {
+            return Ok(());
+        }
+        if let Some(((row, column), _)) = predictions.indexed_iter().find(|(_, x)| x.is_infinite())
+        {
+            return Err(Error::Unsupported(format!(
+                "the matrix of predictions contains infinity, in row {row} and column {column}"
+            )));
+        }
+        predictions.mapv_inplace(|x| x.clamp(-MAX_VALUE, MAX_VALUE));
+        for mut row in predictions.outer_iter_mut() {
+            for first in 0..self.stride {
+                let (mut alike, factors) = (
+                    row.slice_mut(s![first..;self.stride]),
+                    self.columns[first..].iter().step_by(self.stride),
+                );
+                let known = alike.iter().zip(factors.clone()).filter(|(x, _)| !x.is_nan());
+                let (sum, firmness) =
+                    known.fold((0.0, self.prior), |(sum, firmness), (x, factor)| {
+                        (
+                            sum + factor.pull * (x - factor.center),
+                            firmness + factor.pull * factor.loading,
+                        )
+                    });
+                for (x, factor) in alike.iter_mut().zip(factors).filter(|(x, _)| x.is_nan()) {
+                    let guess = factor.center + factor.loading * (sum / firmness);
+                    *x = if guess.abs() <= MAX_VALUE { guess } else { factor.center };
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check(&self, columns: usize) -> Result<()> {
+        require_size("columns of predictions", columns, self.columns.len())?;
+        require(
+            (1..=columns).contains(&self.stride),
+            "the stride",
+            "within the columns",
+            self.stride as f64,
+        )?;
+        self.columns.iter().try_for_each(|factor| {
+            limits::require_moderate(&[factor.center / 2.0], "a center")?;
+            require_finite(&[factor.loading, factor.pull], "a loading")
+        })
+    }
+}

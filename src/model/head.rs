@@ -1,0 +1,334 @@
+//! All that a model knows about one output: how to read rows, its rule, and its training rows.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, Axis};
+use serde::{Deserialize, Serialize};
+
+use super::params::{Bounds, HalfLife};
+use super::reader::Reader;
+use super::vote::{Overrides, Vote};
+use crate::data::features::Table;
+use crate::data::sample::{HeldOut, Sample, Subsample};
+use crate::data::weights::relative_weights;
+use crate::formula::criterion::{Criterion, OwnLoss};
+use crate::runtime::error::{Error, Result, require, require_finite, require_size};
+use crate::runtime::memory::{TryVec, zero_matrix};
+use crate::runtime::stored::{self, Lazy};
+use crate::stack::Stack;
+use crate::tune::objective::{Objective, Scored};
+use crate::uncertainty::{Novelty, Residuals, Sets};
+use crate::{Control, Folds, Loss, Targets, Voters};
+
+/// Held-out errors and intervals rest on at most this many rows, which fix a coverage to about
+/// half a point.
+pub(crate) const HELD_OUT_ROWS: usize = 5000;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub(crate) settings: Settings,
+    pub(crate) reader: Reader,
+    pub(crate) rule: Rule,
+    pub(crate) training: Arc<Training>,
+    pub(crate) folds: Arc<Folds>,
+    pub(crate) derived: Arc<Derived>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Rule {
+    Vote(Box<Vote>),
+    Stack(Arc<Stack>),
+}
+
+/// The settings that outlive the fit.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub(crate) loss: Loss,
+    /// Whether the caller's own loss stood in for that one.
+    pub(crate) has_own_loss: bool,
+    #[serde(skip)]
+    pub(crate) own_loss: Option<Arc<dyn OwnLoss>>,
+    /// The quantile that a vote answers with, in place of its mean.
+    pub(crate) quantile: Option<f64>,
+    pub(crate) bounds: Bounds,
+    #[serde(with = "stored::optional_floats")]
+    pub(crate) class_weights: Option<Vec<f64>>,
+    pub(crate) half_life: HalfLife,
+    pub(crate) seed: u32,
+}
+
+/// The rows that the model learned from, with standardised inputs.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Training {
+    pub(crate) rows: Table,
+    pub(crate) targets: Targets,
+    /// In the caller's scale, times the class weights.
+    #[serde(with = "stored::floats")]
+    pub(crate) weights: Vec<f64>,
+    #[serde(with = "stored::optional_indices")]
+    pub(crate) groups: Option<Vec<usize>>,
+}
+
+/// What most fits never need, and so compute on first use. A model file holds it ready.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Derived {
+    pub(crate) trial: Lazy<Trial>,
+    pub(crate) residuals: Lazy<Residuals>,
+    pub(crate) sets: Lazy<Sets>,
+    pub(crate) novelty: Lazy<Novelty>,
+    /// The training rows in a stack's metric.
+    #[serde(skip)]
+    pub(crate) neighbours: Lazy<Arc<Voters>>,
+}
+
+/// The rule's predictions for rows that it did not learn from.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Trial {
+    pub(crate) scored: Scored,
+    #[serde(with = "stored::matrix")]
+    pub(crate) predicted: Array2<f64>,
+}
+
+impl Settings {
+    pub(crate) fn criterion(&self) -> Result<Criterion<'_>> {
+        match &self.own_loss {
+            Some(own) => Ok(Criterion::Own(own.as_ref())),
+            None if self.has_own_loss => Err(Error::Unsupported(
+                "this needs the loss that the model was fitted with, which a model file cannot hold: use the estimator".into(),
+            )),
+            None => Ok(Criterion::BuiltIn(self.loss)),
+        }
+    }
+
+    /// Checked sample weights, times the class weights.
+    pub(crate) fn weigh(&self, targets: &Targets, weights: Option<&[f64]>) -> Result<Vec<f64>> {
+        weights
+            .iter()
+            .try_for_each(|weights| require_size("sample weights", targets.len(), weights.len()))?;
+        let by_class = self.class_weights.as_deref();
+        by_class.iter().try_for_each(|by_class| {
+            require_size("class weights", targets.outputs(), by_class.len())
+        })?;
+        (0..targets.len())
+            .map(|row| {
+                weights.map_or(1.0, |weights| weights[row])
+                    * by_class.map_or(1.0, |by_class| by_class[targets.class(row)])
+            })
+            .try_vec()
+    }
+}
+
+impl Training {
+    pub(crate) fn sample<'a>(&'a self, reader: &'a Reader, settings: &Settings) -> Sample<'a> {
+        Sample {
+            rows: self.rows.view(),
+            sources: &reader.sources,
+            targets: &self.targets,
+            weights: &self.weights,
+            groups: self.groups.as_deref(),
+            seed: settings.seed,
+        }
+    }
+}
+
+impl Trial {
+    /// A stack's held-out rows count as one fold.
+    pub(crate) fn of_stack(
+        HeldOut { rows, mut predicted }: HeldOut,
+        weights: &[f64],
+        bounds: Bounds,
+    ) -> Result<Self> {
+        let weights =
+            relative_weights(Some(&rows.iter().map(|&row| weights[row]).try_vec()?), rows.len())?;
+        let total: f64 = weights.iter().sum();
+        let shares = weights.iter().map(|weight| weight / total).try_vec()?;
+        predicted.mapv_inplace(|value| bounds.clamp(value));
+        Ok(Self {
+            scored: Scored { folds: crate::runtime::memory::zeros(rows.len())?, rows, shares },
+            predicted,
+        })
+    }
+}
+
+impl Head {
+    pub(crate) fn sample(&self) -> Sample<'_> {
+        self.training.sample(&self.reader, &self.settings)
+    }
+
+    pub(crate) fn classes(&self) -> Option<usize> {
+        self.training.targets.classes()
+    }
+
+    /// The rule's own answer for rows that have been read: one column, or one for each class.
+    pub(crate) fn center(
+        &self,
+        read: &Table,
+        overrides: Overrides,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        match &self.rule {
+            Rule::Vote(vote) => vote.predict(read.view(), overrides, control),
+            Rule::Stack(stack)
+                if Overrides { decide: false, ..overrides } == Overrides::default() =>
+            {
+                stack.predict(self.reader.standardise(read)?.view(), control)
+            }
+            Rule::Stack(_) => {
+                Err(Error::Unsupported("a local stack has no tuned value to override".into()))
+            }
+        }
+    }
+
+    /// The prediction that the loss calls for, within the bounds.
+    pub(crate) fn predict(
+        &self,
+        read: &Table,
+        overrides: Overrides,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        let mut out = self.center(read, overrides, control)?;
+        if let Some(level) = self.settings.quantile {
+            let (rows, centers) = (self.reader.standardise(read)?, out.iter().copied().try_vec()?);
+            let quantiles =
+                self.residuals(control)?.estimate(rows.view(), &centers, level, control)?;
+            out.iter_mut().zip(quantiles).for_each(|(slot, quantile)| *slot = quantile);
+        }
+        if self.settings.bounds != Bounds::default() {
+            out.mapv_inplace(|value| self.settings.bounds.clamp(value));
+        }
+        Ok(out)
+    }
+
+    pub(crate) fn objective(&self) -> Result<Objective> {
+        let Rule::Vote(vote) = &self.rule else {
+            return Err(Error::Unsupported(
+                "a local stack has no score at one alpha and beta".into(),
+            ));
+        };
+        Objective::new(vote.jury.clone(), self.folds.clone(), self.settings.loss)
+    }
+
+    /// A stack brings its trial from the fit.
+    pub(crate) fn trial(&self, control: &Control) -> Result<&Trial> {
+        self.derived.trial.get_or(|| {
+            let (objective, sample) = (self.objective()?, Some(HELD_OUT_ROWS));
+            let at = self.candidate();
+            let predicted =
+                objective.held_out(&[at.alpha], &[at.beta], sample, control)?.remove_axis(Axis(1));
+            Ok(Trial { scored: objective.scored(sample)?, predicted })
+        })
+    }
+
+    /// For a stack, the kernel that counts most.
+    pub(crate) fn candidate(&self) -> crate::Candidate {
+        match &self.rule {
+            Rule::Vote(vote) => vote.at,
+            Rule::Stack(stack) => {
+                let heaviest = stack.kernels().into_iter().max_by(|a, b| a.1.total_cmp(&b.1));
+                heaviest.map_or(crate::Candidate { alpha: 0.0, beta: 0.0 }, |(at, _)| at)
+            }
+        }
+    }
+
+    /// The held-out rows and their predictions. Repeated folds score a row twice; it counts once.
+    fn calibration(&self, control: &Control) -> Result<(Subsample, Array2<f64>)> {
+        let Trial { scored, predicted } = self.trial(control)?;
+        let mut places = (0..scored.rows.len()).try_vec()?;
+        places.sort_unstable_by_key(|&place| (scored.rows[place], place));
+        places.dedup_by_key(|place| scored.rows[*place]);
+        if places.len() > HELD_OUT_ROWS {
+            crate::data::folds::shuffle(&mut places, self.settings.seed);
+            places.truncate(HELD_OUT_ROWS);
+        }
+        let mut kept = zero_matrix(places.len(), predicted.ncols())?;
+        kept.outer_iter_mut()
+            .zip(&places)
+            .for_each(|(mut out, &place)| out.assign(&predicted.row(place)));
+        Ok((
+            self.sample().select(&places.iter().map(|&place| scored.rows[place]).try_vec()?)?,
+            kept,
+        ))
+    }
+
+    pub(crate) fn residuals(&self, control: &Control) -> Result<&Residuals> {
+        if self.classes().is_some() {
+            return Err(Error::Unsupported(
+                "a classifier has no intervals or quantiles: ask for a prediction set".into(),
+            ));
+        }
+        self.derived.residuals.get_or(|| {
+            let (rows, predicted) = self.calibration(control)?;
+            control.install(|| Residuals::fit(rows.view(), predicted.view(), control))
+        })
+    }
+
+    pub(crate) fn sets(&self, control: &Control) -> Result<&Sets> {
+        if self.classes().is_none() {
+            return Err(Error::Unsupported(
+                "a regression model has no prediction sets: ask for an interval".into(),
+            ));
+        }
+        self.derived.sets.get_or(|| {
+            let (rows, predicted) = self.calibration(control)?;
+            Sets::fit(rows.view(), predicted.view())
+        })
+    }
+
+    pub(crate) fn novelty(&self, control: &Control) -> Result<&Novelty> {
+        self.derived.novelty.get_or(|| Novelty::fit(self.sample(), control))
+    }
+
+    /// Computes all that a model file holds.
+    pub(crate) fn derive(&self, control: &Control) -> Result<()> {
+        self.novelty(control)?;
+        if self.classes().is_some() {
+            self.sets(control).map(drop)
+        } else {
+            self.residuals(control).map(drop)
+        }
+    }
+
+    /// Refuses parts that do not belong together, so that no answer can panic.
+    pub(crate) fn check(&self) -> Result<()> {
+        let Training { rows, targets, weights, groups } = &*self.training;
+        let (count, classes) = (targets.len(), self.classes());
+        self.reader.check()?;
+        targets.check()?;
+        rows.view().check()?;
+        relative_weights(Some(weights), count)?;
+        self.folds.check(count)?;
+        let (inputs, columns) = self.reader.widths();
+        require_size("rows", count, rows.view().len())?;
+        require_size("groups", count, groups.as_ref().map_or(count, Vec::len))?;
+        require_size(
+            "tables of inputs",
+            usize::from(inputs > 0),
+            usize::from(rows.inputs.is_some()),
+        )?;
+        require_size("columns of inputs", inputs, rows.view().input_width())?;
+        require_size("columns of predictions", columns, rows.predictions.ncols())?;
+
+        let Settings { loss, quantile, bounds, .. } = &self.settings;
+        loss.check_for(classes.is_some())?;
+        bounds.check()?;
+        quantile.iter().try_for_each(|&tau| Loss::Quantile { tau }.check_for(classes.is_some()))?;
+        match &self.rule {
+            Rule::Vote(vote) => vote.check(count, classes)?,
+            Rule::Stack(stack) => stack.check(inputs, columns, classes)?,
+        }
+
+        let Derived { trial, residuals, sets, novelty, .. } = &*self.derived;
+        if let Some(Trial { scored, predicted }) = trial.get() {
+            scored.check(count)?;
+            let lightest =
+                scored.rows.iter().map(|&row| weights[row]).fold(f64::INFINITY, f64::min);
+            require(lightest > 0.0, "a scored row's weight", "positive", lightest)?;
+            require_size("held-out predictions", scored.rows.len(), predicted.nrows())?;
+            require_size("held-out outputs", targets.outputs(), predicted.ncols())?;
+            require_finite(predicted, "held-out predictions")?;
+        }
+        residuals.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))?;
+        sets.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))?;
+        novelty.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))
+    }
+}

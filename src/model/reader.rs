@@ -1,0 +1,191 @@
+//! From the caller's rows to one output's finite numbers. Fit and every answer go through it.
+
+use ndarray::{Array2, ArrayView2, s};
+use serde::{Deserialize, Serialize};
+
+use crate::data::encoder::Encoder;
+use crate::data::features::Table;
+use crate::data::predictions::Gaps;
+use crate::runtime::error::{Error, Result, require, require_size, require_some};
+use crate::runtime::memory::{TryVec, copied_matrix};
+use crate::runtime::stored;
+use crate::{Coding, Features, Normalizer, Scaling, Targets};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Inputs {
+    None,
+    /// The predictions serve as the inputs too.
+    Predictions,
+    Encoded(Encoder),
+}
+
+/// What is the same for all outputs.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Format {
+    pub(crate) inputs: Inputs,
+    pub(crate) coding: Coding,
+    /// Whether a label becomes one indicator for each, or stays its number.
+    pub(crate) indicators: bool,
+    /// The columns of predictions for one output, as the caller gives them.
+    pub(crate) columns: usize,
+    pub(crate) outputs: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Reader {
+    pub(crate) format: Format,
+    pub(crate) output: usize,
+    gaps: Gaps,
+    /// Gives each column of the caller's table unit variance.
+    pub(crate) standard: Option<Scaling>,
+    /// For each encoded input, its column in the caller's table.
+    #[serde(with = "stored::list")]
+    pub(crate) sources: Vec<usize>,
+}
+
+impl Format {
+    /// The columns of inputs that a query needs.
+    pub(crate) fn input_width(&self) -> usize {
+        match &self.inputs {
+            Inputs::Encoded(encoder) => encoder.columns().len(),
+            _ => 0,
+        }
+    }
+
+    /// One output's columns of predictions, after [`Coding::expand`].
+    pub(crate) fn expanded_width(&self) -> usize {
+        self.columns.saturating_mul(self.coding.spread(self.indicators))
+    }
+
+    /// One output's predictions, still with NaN where a model had no answer.
+    pub(crate) fn expand(&self, given: ArrayView2<f64>, output: usize) -> Result<Array2<f64>> {
+        require_size(
+            "columns of predictions",
+            self.columns.saturating_mul(self.outputs),
+            given.ncols(),
+        )?;
+        self.coding.expand(self.indicators, given.slice(s![.., output..;self.outputs]))
+    }
+
+    fn table(&self, rows: Features, predictions: Array2<f64>) -> Result<Table> {
+        rows.check_rows()?;
+        let inputs = match (&self.inputs, rows.inputs) {
+            (Inputs::None, _) => None,
+            (Inputs::Predictions, _) => Some(copied_matrix(predictions.view())?),
+            (Inputs::Encoded(encoder), Some(inputs)) => Some(encoder.encode(inputs)?),
+            (Inputs::Encoded(_), None) => {
+                return Err(Error::Unsupported(
+                    "this model also compares inputs, and got none".into(),
+                ));
+            }
+        };
+        Ok(Table { inputs, predictions })
+    }
+}
+
+impl Reader {
+    /// Also returns what [`Reader::read`] gives for these rows. `weights` are at most 1.
+    pub(crate) fn fit(
+        format: Format,
+        output: usize,
+        rows: Features,
+        targets: &Targets,
+        weights: &[f64],
+    ) -> Result<(Self, Table)> {
+        require_some("a row of predictions", format.columns)?;
+        let mut predictions = format.expand(rows.predictions, output)?;
+        if let Some(column) =
+            predictions.columns().into_iter().position(|column| column.iter().all(|x| x.is_nan()))
+        {
+            return Err(Error::Unsupported(format!(
+                "the matrix of predictions contains NaN in every row of column {column}: drop that model"
+            )));
+        }
+        let gaps = Gaps::fit(predictions.view(), targets, weights)?;
+        gaps.fill(&mut predictions)?;
+        let table = format.table(rows, predictions)?;
+        Ok((Self::of(format, output, gaps, table.view(), weights)?, table))
+    }
+
+    /// `read` are rows that have been read already.
+    pub(crate) fn of(
+        format: Format,
+        output: usize,
+        gaps: Gaps,
+        read: Features,
+        weights: &[f64],
+    ) -> Result<Self> {
+        let mut standard = read
+            .inputs
+            .map(|inputs| Normalizer::Standard.fit(inputs, Some(weights)))
+            .transpose()?;
+        let sources = match (&format.inputs, &mut standard) {
+            (Inputs::Encoded(encoder), Some(standard)) => {
+                encoder.balance(standard);
+                encoder.sources()?
+            }
+            _ => (0..read.input_width()).try_vec()?,
+        };
+        Ok(Self { format, output, gaps, standard, sources })
+    }
+
+    /// Encoded inputs in their own units, and predictions without gaps.
+    pub(crate) fn read(&self, rows: Features) -> Result<Table> {
+        let mut predictions = self.format.expand(rows.predictions, self.output)?;
+        self.gaps.fill(&mut predictions)?;
+        self.format.table(rows, predictions)
+    }
+
+    /// Rows that have been [read](Reader::read), as a [`Sample`](crate::data::sample::Sample) holds them.
+    pub(crate) fn standardise<'a>(&self, read: &'a Table) -> Result<Standard<'a>> {
+        let inputs = self
+            .standard
+            .as_ref()
+            .zip(read.inputs.as_ref())
+            .map(|(scaling, inputs)| scaling.apply(inputs.view()));
+        Ok(Standard { inputs: inputs.transpose()?, predictions: read.predictions.view() })
+    }
+
+    /// The widths of what it reads: inputs, then predictions.
+    pub(crate) fn widths(&self) -> (usize, usize) {
+        (self.sources.len(), self.format.expanded_width())
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let Format { inputs, outputs, .. } = &self.format;
+        require(self.output < *outputs, "an output", "below their number", self.output as f64)?;
+        self.gaps.check(self.format.expanded_width())?;
+        let sources = match inputs {
+            Inputs::None => Vec::new(),
+            Inputs::Predictions => (0..self.format.expanded_width()).try_vec()?,
+            Inputs::Encoded(encoder) => encoder.check().and_then(|()| encoder.sources())?,
+        };
+        require(
+            sources == self.sources,
+            "the sources of the inputs",
+            "the encoder's",
+            sources.len() as f64,
+        )?;
+        require_size(
+            "scalings",
+            usize::from(!matches!(inputs, Inputs::None)),
+            usize::from(self.standard.is_some()),
+        )?;
+        self.standard.iter().try_for_each(|scaling| scaling.check(sources.len()))
+    }
+}
+
+/// Standardised inputs, beside predictions that need no copy.
+pub(crate) struct Standard<'a> {
+    pub(crate) inputs: Option<Array2<f64>>,
+    predictions: ArrayView2<'a, f64>,
+}
+
+impl Standard<'_> {
+    pub(crate) fn view(&self) -> Features<'_> {
+        Features {
+            inputs: self.inputs.as_ref().map(|inputs| inputs.view()),
+            predictions: self.predictions.view(),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! What a practitioner looks at after a fit: held-out errors, and a stack's weights.
+
+use ndarray::{Array2, ArrayView2, Axis, s};
+
+use super::Model;
+use super::head::{Head, Rule, Trial};
+use crate::formula::criterion::Criterion;
+use crate::runtime::error::Result;
+use crate::runtime::memory::{Grow, zero_matrix};
+use crate::{Candidate, Coding, Control, Loss};
+
+/// One model's errors on the held-out rows.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(feature = "python", derive(pyo3::IntoPyObject))]
+#[non_exhaustive]
+pub struct Errors {
+    /// The base model's number; `None` for the combination.
+    pub model: Option<usize>,
+    /// Under the loss of the fit.
+    pub loss: f64,
+    /// The mean squared error, or the Brier score.
+    pub squared: f64,
+    /// The mean absolute error, or the share of wrong classes.
+    pub absolute: f64,
+}
+
+/// What a local stack learned for all rows alike.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StackSummary {
+    /// The global weight of each base model, and last that of the stack's own expert.
+    pub member_weights: Vec<f64>,
+    /// The weights of the plain stack of the base models alone.
+    pub weights: Vec<f64>,
+    /// Its intercept.
+    pub intercept: f64,
+    /// How much each column of the inputs counts in the distance.
+    pub column_weights: Vec<f64>,
+    /// One row of alpha, beta, penalty and weight for each local fit that is averaged.
+    pub candidates: Array2<f64>,
+}
+
+impl Model {
+    /// Each base model's held-out errors, and then the combination's. Columns that do not read as a
+    /// model's probabilities or classes are left out.
+    pub fn held_out_errors(&self, output: usize, control: &Control) -> Result<Vec<Errors>> {
+        let head = self.head(output)?;
+        let Trial { scored, predicted } = head.trial(control)?;
+        let targets = &head.training.targets;
+        let absolute = if targets.are_classes() { Loss::ZeroOne } else { Loss::Absolute };
+        let errors = |model, predicted: ArrayView2<f64>| -> Result<Errors> {
+            let score = |criterion| {
+                scored
+                    .scores(criterion, targets, predicted.insert_axis(Axis(1)))
+                    .map(|scores| scores[0])
+            };
+            Ok(Errors {
+                model,
+                loss: score(head.settings.criterion()?)?,
+                squared: score(Criterion::BuiltIn(Loss::Squared))?,
+                absolute: score(Criterion::BuiltIn(absolute))?,
+            })
+        };
+        let answers = head.training.rows.view().select(&scored.rows)?.predictions;
+        let mut lines = Vec::new();
+        for model in 0..answers.ncols() {
+            if let Some(predicted) = head.answers_of(model, answers.view())? {
+                lines.try_push(errors(Some(model), predicted.view())?)?;
+            }
+        }
+        lines.try_push(errors(None, predicted.view())?)?;
+        Ok(lines)
+    }
+
+    /// A vote's cross-validated score at one candidate.
+    pub fn score_at(&self, output: usize, at: Candidate, control: &Control) -> Result<f64> {
+        let head = self.head(output)?;
+        head.settings.criterion()?;
+        head.objective()?.score(at, control)
+    }
+
+    /// `None` unless the model is a local stack.
+    pub fn stack_summary(&self, output: usize) -> Result<Option<StackSummary>> {
+        let head = self.head(output)?;
+        let Rule::Stack(stack) = &head.rule else { return Ok(None) };
+        let sources = &head.reader.sources;
+        let columns =
+            sources.iter().max().map_or(0, |last| last + 1).max(head.reader.format.input_width());
+        // A category's indicators have one weight between them: the root of their mean square.
+        let mut sums = zero_matrix(columns, 2)?;
+        for (&source, weight) in sources.iter().zip(stack.column_weights()) {
+            sums[[source, 0]] += weight * weight;
+            sums[[source, 1]] += 1.0;
+        }
+        let column_weights =
+            sums.outer_iter().map(|sums| (sums[0] / sums[1].max(1.0)).sqrt()).collect();
+        Ok(Some(StackSummary {
+            member_weights: [stack.global_weights(), vec![stack.expert_weight()]].concat(),
+            weights: stack.global_weights(),
+            intercept: stack.intercept(),
+            column_weights,
+            candidates: stack.candidates(),
+        }))
+    }
+}
+
+impl Head {
+    /// One model's values or probabilities, if there is such a model and it has any.
+    fn answers_of(&self, model: usize, answers: ArrayView2<f64>) -> Result<Option<Array2<f64>>> {
+        /// Probabilities that were rounded or stored as float32 still add up within this.
+        const SLACK: f64 = 1e-4;
+        let (format, outputs) = (&self.reader.format, self.training.targets.outputs());
+        let mut out = zero_matrix(answers.nrows(), outputs)?;
+        let step = if format.coding == Coding::Numbers {
+            outputs
+        } else {
+            format.coding.spread(format.indicators)
+        };
+        if (model + 1) * step > answers.ncols() || !answers.ncols().is_multiple_of(step) {
+            return Ok(None);
+        }
+        if step < outputs {
+            for (mut out, &label) in out.outer_iter_mut().zip(answers.column(model)) {
+                out.iter_mut()
+                    .enumerate()
+                    .for_each(|(class, share)| *share = f64::from(class as f64 == label));
+            }
+        } else {
+            out.assign(&answers.slice(s![.., model * step..model * step + outputs]));
+        }
+        let adds_up = |row: ndarray::ArrayView1<f64>| (row.sum() - 1.0).abs() <= SLACK;
+        Ok((self.classes().is_none() || out.outer_iter().all(adds_up)).then_some(out))
+    }
+}

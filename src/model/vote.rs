@@ -1,0 +1,155 @@
+//! The rule of the COBRA family: a mean of observed targets, weighted by
+//! `K(alpha D_X + beta D_R)`.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, Axis};
+use serde::{Deserialize, Serialize};
+
+use super::params::{Method, Params, Plugins};
+use super::spaces::{Basis, Spaces};
+use crate::data::features::Table;
+use crate::runtime::error::{Error, Result, require, require_size};
+use crate::runtime::memory::zero_matrix;
+use crate::tune::classical::reciprocal;
+use crate::tune::jury::Jury;
+use crate::tune::merge::{kinds, merged};
+use crate::tune::objective::Objective;
+use crate::{Candidate, Control, Distance, Features, Folds, Kernel, Strategy, Tuned};
+
+/// Stands in for tuned values, for one call.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Overrides {
+    /// Multiplies the distance between inputs.
+    pub alpha: Option<f64>,
+    /// Multiplies the distance between predictions; the bandwidth when there is only one space.
+    pub beta: Option<f64>,
+    /// Classical COBRA's tolerance.
+    pub epsilon: Option<f64>,
+    /// Classical COBRA's number of models that must agree.
+    pub min_agree: Option<usize>,
+    /// Lets an [`OwnAggregator`](crate::plugins::OwnAggregator) pick a class by its own rule.
+    pub decide: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Vote {
+    pub(crate) spaces: Spaces,
+    pub(crate) jury: Jury,
+    pub(crate) at: Candidate,
+    /// Whether the rows are labels, so that many queries are alike.
+    pub(crate) by_labels: bool,
+}
+
+impl Vote {
+    pub(super) fn fit(
+        params: &Params,
+        basis: &Basis,
+        folds: &Arc<Folds>,
+        plugins: &Plugins,
+        control: &Control,
+    ) -> Result<(Self, Tuned)> {
+        let own = &plugins.own;
+        let spaces = Spaces::fit(params, basis, own.normalizer.as_deref())?;
+        let (distance, kernel) = match params.method {
+            Method::Classical(_) => {
+                (Distance::Agreement { columns: 1 }, Kernel::Window { threshold: 1.0 })
+            }
+            _ => (params.distance, params.kernel),
+        };
+        let rows = spaces.normalise(basis.rows, own.normalizer.as_deref())?;
+        let mut jury = Jury::new(
+            rows.view(),
+            basis.targets.try_clone()?,
+            Some(basis.weights),
+            distance,
+            kernel,
+            own.clone(),
+        )?;
+        drop(rows);
+
+        let by_labels = params.method == Method::LabelVote;
+        // A standard error, or a caller's own formula, needs the rows themselves.
+        let may_merge = by_labels
+            && params.strategy != Strategy::Adaptive
+            && !own.votes()
+            && own.loss.is_none();
+        let objective = match may_merge.then(|| merged(&jury, folds)).transpose()?.flatten() {
+            Some((jury, folds)) => Objective::new(jury, Arc::new(folds), params.loss)?,
+            None => Objective::new(jury.clone(), folds.clone(), params.loss)?,
+        };
+        let objective = objective.on(plugins.cluster.as_deref().map(|cluster| cluster as _))?;
+        let (tuned, at);
+        if let Method::Classical(classical) = &params.method {
+            let (multiplier, adaptive) =
+                (spaces.predictions.multiplier(), params.strategy == Strategy::Adaptive);
+            tuned = classical.tune(
+                &objective,
+                basis.rows.predictions,
+                multiplier,
+                adaptive,
+                control,
+            )?;
+            jury =
+                jury.with(Distance::Agreement { columns: tuned.best.beta as usize }, own.clone())?;
+            at = Candidate { alpha: 0.0, beta: reciprocal(tuned.best.alpha, multiplier) };
+        } else {
+            tuned = params.strategy.tune(
+                &objective,
+                plugins.optimizer.as_deref().map(|own| own as _),
+                control,
+            )?;
+            at = tuned.best;
+        }
+        Ok((Self { spaces, jury, at, by_labels }, tuned))
+    }
+
+    /// Rows that have been read, as the voters are compared with them.
+    pub(crate) fn normalise(&self, rows: Features) -> Result<Table> {
+        self.spaces.normalise(rows, self.jury.own.normalizer.as_deref())
+    }
+
+    pub(crate) fn predict(
+        &self,
+        rows: Features,
+        overrides: Overrides,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        let Overrides { alpha, beta, epsilon, min_agree, decide } = overrides;
+        let classical = matches!(self.jury.distance, Distance::Agreement { .. });
+        if !classical && (epsilon.is_some() || min_agree.is_some()) {
+            return Err(Error::Unsupported(
+                "only classical COBRA has epsilon and min_agree".into(),
+            ));
+        }
+        epsilon
+            .iter()
+            .try_for_each(|&epsilon| require(epsilon >= 0.0, "epsilon", "0 or more", epsilon))?;
+        let beta = beta
+            .or(epsilon.map(|epsilon| reciprocal(epsilon, self.spaces.predictions.multiplier())));
+        let at =
+            Candidate { alpha: alpha.unwrap_or(self.at.alpha), beta: beta.unwrap_or(self.at.beta) };
+        let agreeing = min_agree
+            .map(|columns| self.jury.with(Distance::Agreement { columns }, self.jury.own.clone()))
+            .transpose()?;
+        let (jury, rows) = (agreeing.as_ref().unwrap_or(&self.jury), self.normalise(rows)?);
+        if !self.by_labels || rows.inputs.is_some() {
+            return jury.predict(rows.view(), at, decide, control);
+        }
+        let kinds = kinds(rows.predictions.view(), |_| ())?;
+        let votes = jury.predict(rows.view().select(&kinds.firsts)?.view(), at, decide, control)?;
+        let mut out = zero_matrix(kinds.of_row.len(), jury.outputs())?;
+        out.axis_iter_mut(Axis(0))
+            .zip(kinds.of_row)
+            .for_each(|(mut out, kind)| out.assign(&votes.row(kind)));
+        Ok(out)
+    }
+
+    pub(crate) fn check(&self, rows: usize, classes: Option<usize>) -> Result<()> {
+        let voters = &self.jury.voters;
+        self.at.check()?;
+        self.spaces.check(voters.table.view())?;
+        require_size("voters", rows, voters.len())?;
+        require_size("classes", classes.unwrap_or(0), voters.targets.classes().unwrap_or(0))
+    }
+}

@@ -1,0 +1,311 @@
+//! The voters, with the distance, kernel and aggregator that turn them into predictions.
+//!
+//! With a built-in kernel and aggregator this only forwards to the fast sums. Otherwise the crate
+//! measures one cache-sized block of queries at a time, and the caller's formulas weigh it.
+
+use std::sync::Arc;
+
+use ndarray::{Array2, Array3, Axis, s};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::data::features::Table;
+use crate::formula::own::Own;
+use crate::runtime::error::{Error, Result, require_size};
+use crate::runtime::memory::{TryVec, into_matrix, zero_matrix, zeros};
+use crate::runtime::{limits, stored};
+use crate::voters::{Ruler, Space};
+use crate::{Candidate, Control, Distance, Features, Kernel, Targets, Validation, Voters};
+
+/// Distances in a block, which then stays in the second-level cache while it is weighed.
+const BLOCK_ENTRIES: usize = 1 << 15;
+
+#[derive(Clone)]
+pub(crate) struct Jury {
+    pub(crate) voters: Arc<Voters>,
+    pub(crate) distance: Distance,
+    pub(crate) kernel: Kernel,
+    pub(crate) own: Own,
+}
+
+/// Some of the voters, as a caller's own formula sees them.
+struct Bench {
+    rows: Vec<usize>,
+    targets: Targets,
+    weights: Vec<f64>,
+}
+
+/// The distances from a block of queries to a [`Bench`], row by row.
+struct Distances {
+    inputs: Vec<f64>,
+    predictions: Vec<f64>,
+}
+
+impl Jury {
+    /// `rows` are normalised.
+    pub(crate) fn new(
+        rows: Features,
+        targets: Targets,
+        weights: Option<&[f64]>,
+        distance: Distance,
+        kernel: Kernel,
+        own: Own,
+    ) -> Result<Self> {
+        kernel.check()?;
+        let voters = match own.distance.clone() {
+            None => Voters::new(rows, targets, weights, distance)?,
+            Some(measure) => {
+                let table = rows.try_to_owned()?;
+                let ruler = Ruler::Callback(Box::new(move |queries, space| {
+                    let inputs = table.inputs.as_ref().filter(|_| space == Space::Inputs);
+                    measure.matrix(queries, inputs.unwrap_or(&table.predictions).view())
+                }));
+                Voters::with_ruler(rows, targets, weights, ruler)?
+            }
+        };
+        Ok(Self { voters: Arc::new(voters), distance, kernel, own })
+    }
+
+    /// The same voters under another distance, or with other formulas of the caller's.
+    pub(crate) fn with(&self, distance: Distance, own: Own) -> Result<Self> {
+        if distance == self.distance && own.distance.is_none() {
+            return Ok(Self { own, ..self.clone() });
+        }
+        let Voters { table, targets, weights, .. } = &*self.voters;
+        Self::new(table.view(), targets.try_clone()?, Some(weights), distance, self.kernel, own)
+    }
+
+    pub(crate) fn outputs(&self) -> usize {
+        self.voters.targets.outputs()
+    }
+
+    /// One column of means, or the class shares. `decide` is passed on to an own aggregator.
+    pub(crate) fn predict(
+        &self,
+        queries: Features,
+        at: Candidate,
+        decide: bool,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        if !self.own.votes() {
+            return self.voters.predict(queries, self.kernel, at, control);
+        }
+        at.check()?;
+        let bench = self.bench(self.voters.eligible.iter().copied().try_vec()?)?;
+        let mut out = zero_matrix(queries.len(), self.outputs())?;
+        for block in bench.blocks(queries.len()) {
+            let distances = self.measure(queries.slice(block.clone()), &bench, control)?;
+            let weights = self.weigh(&distances, at, &bench, control)?;
+            out.slice_mut(s![block.clone(), ..]).assign(&self.vote(weights, &bench, decide)?);
+            control.poll(block.end as f64 / queries.len() as f64)?;
+        }
+        Ok(out)
+    }
+
+    /// Each voter's share of each query's weight; zeros for a query that no voter reaches.
+    pub(crate) fn shares(
+        &self,
+        queries: Features,
+        at: Candidate,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        if self.own.kernel.is_none() {
+            return self.voters.shares(queries, self.kernel, at, control);
+        }
+        let bench = self.bench(self.voters.eligible.iter().copied().try_vec()?)?;
+        let mut weights =
+            self.weigh(&self.measure(queries, &bench, control)?, at, &bench, control)?;
+        weights.mapv_inplace(|weight| if weight.is_finite() { weight } else { 0.0 });
+        let mut out = zero_matrix(queries.len(), self.voters.len())?;
+        for (weights, mut out) in weights.outer_iter().zip(out.outer_iter_mut()) {
+            let total = weights.sum();
+            if total != 0.0 {
+                bench.rows.iter().zip(weights).for_each(|(&row, weight)| out[row] = weight / total);
+            }
+        }
+        Ok(out)
+    }
+
+    /// The predictions for the scored rows: rows by candidates, alpha-major, by outputs.
+    pub(crate) fn held_out(
+        &self,
+        validation: &Validation,
+        alphas: &[f64],
+        betas: &[f64],
+        control: &Control,
+    ) -> Result<Array3<f64>> {
+        if !self.own.votes() {
+            return validation.predictions(self.kernel, alphas, betas, control);
+        }
+        let shape = (validation.len(), alphas.len() * betas.len(), self.outputs());
+        let out = limits::matrix("the held-out predictions", shape.0, shape.1 * shape.2)?;
+        let mut out = Array3::from_shape_vec(shape, out).expect("it was sized from this shape");
+        let rows = validation.rows().map(|(row, _)| row).try_vec()?;
+        let mut start = 0;
+        while start < rows.len() {
+            let alike = (start..rows.len())
+                .take_while(|&index| validation.key(index) == validation.key(start))
+                .count();
+            let mut electorate = Vec::new();
+            validation.electorate(start, &mut electorate)?;
+            let bench = self.bench(electorate)?;
+            for block in bench.blocks(alike) {
+                let block = start + block.start..start + block.end;
+                let queries = self.voters.table.view().select(&rows[block.clone()])?;
+                let distances = self.measure(queries.view(), &bench, control)?;
+                for candidate in 0..shape.1 {
+                    let at = Candidate {
+                        alpha: alphas[candidate / betas.len()],
+                        beta: betas[candidate % betas.len()],
+                    };
+                    let votes =
+                        self.vote(self.weigh(&distances, at, &bench, control)?, &bench, false)?;
+                    out.slice_mut(s![block.clone(), candidate, ..]).assign(&votes);
+                    let done =
+                        block.start as f64 + (block.len() * candidate) as f64 / shape.1 as f64;
+                    control.poll(done / rows.len() as f64)?;
+                }
+            }
+            start += alike;
+        }
+        Ok(out)
+    }
+
+    fn bench(&self, mut rows: Vec<usize>) -> Result<Bench> {
+        rows.sort_unstable();
+        let weights = rows.iter().map(|&row| self.voters.weights[row]).try_vec()?;
+        Ok(Bench { targets: self.voters.targets.select(&rows)?, weights, rows })
+    }
+
+    fn measure(&self, queries: Features, bench: &Bench, control: &Control) -> Result<Distances> {
+        let Table { inputs, predictions } = self.voters.distances(queries, control)?;
+        let size = queries.len() * bench.rows.len();
+        let seated = |all: Array2<f64>| -> Result<Vec<f64>> {
+            let mut some = zeros(size)?;
+            for (some, all) in some.chunks_mut(bench.rows.len()).zip(all.outer_iter()) {
+                some.iter_mut().zip(&bench.rows).for_each(|(slot, &row)| *slot = all[row]);
+            }
+            Ok(some)
+        };
+        Ok(Distances {
+            inputs: inputs.map_or_else(|| zeros(size), seated)?,
+            predictions: seated(predictions)?,
+        })
+    }
+
+    /// Kernel weights times sample weights.
+    fn weigh(
+        &self,
+        distances: &Distances,
+        at: Candidate,
+        bench: &Bench,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        let mut mixed = zeros(distances.inputs.len())?;
+        at.mix(control.level, &distances.inputs, &distances.predictions, &mut mixed);
+        let shape = (mixed.len() / bench.rows.len(), bench.rows.len());
+        let mut weights = match &self.own.kernel {
+            Some(kernel) => kernel.weights(into_matrix(mixed, shape.0, shape.1))?,
+            None => {
+                mixed
+                    .chunks_mut(shape.1)
+                    .try_for_each(|row| self.kernel.apply_without_underflow(row))?;
+                into_matrix(mixed, shape.0, shape.1)
+            }
+        };
+        if weights.dim() != shape {
+            let found = weights.dim();
+            return Err(Error::Unsupported(format!(
+                "the kernel returned shape {found:?} for distances {shape:?}"
+            )));
+        }
+        if bench.weights.iter().any(|&weight| weight != 1.0) {
+            weights *= &ndarray::aview1(&bench.weights);
+        }
+        Ok(weights)
+    }
+
+    /// A query that no voter reaches gets the fallback, without a call to an own aggregator.
+    fn vote(&self, weights: Array2<f64>, bench: &Bench, decide: bool) -> Result<Array2<f64>> {
+        let mut out = match &self.own.aggregator {
+            None => bench.targets.aggregate(weights.view())?,
+            Some(aggregator) => {
+                let count = weights.nrows();
+                let reached = (0..count)
+                    .filter(|&query| weights.row(query).iter().any(|&weight| weight != 0.0))
+                    .try_vec()?;
+                let mut out = zero_matrix(count, self.outputs())?;
+                out.fill(f64::NAN);
+                if !reached.is_empty() {
+                    let asked = if reached.len() == count {
+                        weights
+                    } else {
+                        weights.select(Axis(0), &reached)
+                    };
+                    let answers = aggregator.aggregate(&bench.targets, asked, decide)?;
+                    require_size(
+                        "rows of the aggregator's result",
+                        reached.len(),
+                        answers.nrows(),
+                    )?;
+                    require_size(
+                        "columns of the aggregator's result",
+                        self.outputs(),
+                        answers.ncols(),
+                    )?;
+                    crate::runtime::error::require_finite(&answers, "the aggregator's result")?;
+                    reached
+                        .iter()
+                        .zip(answers.outer_iter())
+                        .for_each(|(&query, answer)| out.row_mut(query).assign(&answer));
+                }
+                out
+            }
+        };
+        if out.column(0).iter().any(|value| value.is_nan()) {
+            let even =
+                bench.targets.aggregate(ndarray::aview1(&bench.weights).insert_axis(Axis(0)))?;
+            out.outer_iter_mut()
+                .filter(|row| row[0].is_nan())
+                .for_each(|mut row| row.assign(&even.row(0)));
+        }
+        Ok(out)
+    }
+}
+
+impl Bench {
+    fn blocks(&self, queries: usize) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
+        let size = (BLOCK_ENTRIES / self.rows.len()).max(1);
+        (0..queries).step_by(size).map(move |start| start..(start + size).min(queries))
+    }
+}
+
+/// What a jury is rebuilt from. The caller's own formulas are attached afterwards.
+#[derive(Deserialize)]
+struct Parts {
+    table: Table,
+    targets: Targets,
+    #[serde(with = "stored::list")]
+    weights: Vec<f64>,
+    distance: Distance,
+    kernel: Kernel,
+}
+
+impl Serialize for Jury {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let Voters { table, targets, weights, .. } = &*self.voters;
+        (table, targets, weights, self.distance, self.kernel).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Jury {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        let Parts { table, targets, weights, distance, kernel } = Parts::deserialize(deserializer)?;
+        table
+            .view()
+            .check_rows()
+            .and_then(|()| {
+                Self::new(table.view(), targets, Some(&weights), distance, kernel, Own::default())
+            })
+            .map_err(|cause| de::Error::custom(stored::remember(cause)))
+    }
+}

@@ -1,0 +1,274 @@
+//! The objective as a plain function of one or two numbers, for optimizers that walk on it.
+//!
+//! A descent sees the log of the score over the logs of the parameters. They then stay positive,
+//! and the path does not depend on the units of y.
+
+use super::descent::{Descent, Slope, StepRule, rounded};
+use super::grid::{Candidates, Tuned, Visit, choose, geometric, search_grid};
+use super::objective::Objective;
+use crate::runtime::error::{Error, Result};
+use crate::runtime::limits::MAX_PARAMETER;
+use crate::runtime::memory::TryVec;
+use crate::{Candidate, Control};
+
+/// Rows that are scored to pick a start: enough to find the right basin.
+const START_ROWS: usize = 256;
+/// A descent stays within this factor of its start, so that a wild step remains finite.
+const REACH: f64 = 1e12;
+/// Scores below this share of the first have no usable log.
+const TINY: f64 = 1e-300;
+/// In the crate, a whole grid costs about as much as one in this many of its points alone.
+const GRID_GAIN: usize = 1000;
+
+/// An optimizer of the caller's own.
+pub trait OwnOptimizer {
+    /// Searches from [`Landscape::start`].
+    fn minimise(&self, landscape: &Landscape) -> Result<Walk>;
+}
+
+/// What an optimizer found, in the coordinates of its [`Landscape`].
+#[derive(Clone, Debug, Default)]
+pub struct Walk {
+    /// The best point.
+    pub best: Vec<f64>,
+    /// Its value, if that is known.
+    pub value: Option<f64>,
+    /// Each point that was tried, with its value.
+    pub path: Vec<(Vec<f64>, f64)>,
+}
+
+/// The function that an optimizer minimises. A point is `[alpha, beta]`, or `[bandwidth]`.
+#[derive(Clone)]
+pub struct Landscape {
+    objective: Objective,
+    start: Vec<f64>,
+    /// The least and the greatest value of alpha, and of beta.
+    ranges: [[f64; 2]; 2],
+    /// For a descent, the score that values are relative to.
+    unit: Option<f64>,
+}
+
+impl Landscape {
+    /// In the parameters' own scale. Given lists set the start and the range.
+    pub(super) fn natural(
+        objective: Objective,
+        lists: [Option<&[f64]>; 2],
+        control: &Control,
+    ) -> Result<Self> {
+        let mut start = Candidate { alpha: 1.0, beta: 1.0 };
+        if lists != [None, None] {
+            start =
+                best_of(&objective, lists.map(|list| list.unwrap_or(&[1.0]).to_vec()), control)?
+                    .best;
+        }
+        let ranges = lists.map(|list| list.map_or([0.0, MAX_PARAMETER], range_of));
+        Ok(Self { start: coordinates(&objective, start), objective, ranges, unit: None })
+    }
+
+    /// On the log scale, from the best of a coarse grid.
+    pub(super) fn logarithmic(
+        objective: Objective,
+        descent: &Descent,
+        control: &Control,
+    ) -> Result<Self> {
+        descent.check()?;
+        let lists = [descent.alphas.as_deref(), descent.betas.as_deref()];
+        let typical = objective.jury.voters.typical_distances(control)?;
+        let axes = [0, 1].map(|axis| {
+            let distance = if typical[axis] > 0.0 { typical[axis] } else { 1.0 };
+            // From a kernel that barely falls over a typical distance to one that sees one voter.
+            let [low, high] = descent.start_range.unwrap_or([0.1 / distance, 300.0 / distance]);
+            lists[axis].map_or_else(|| geometric(low, high, descent.tries), <[f64]>::to_vec)
+        });
+        let Tuned { best, score, .. } = best_of(&objective, axes, control)?;
+        let start = [best.alpha, best.beta].map(|value| value.max(1.0 / MAX_PARAMETER));
+        let ranges = [0, 1].map(|axis| {
+            lists[axis]
+                .map_or([start[axis] / REACH, (start[axis] * REACH).min(MAX_PARAMETER)], range_of)
+        });
+        let start =
+            coordinates(&objective, Candidate { alpha: start[0].ln(), beta: start[1].ln() });
+        Ok(Self {
+            objective,
+            start,
+            ranges,
+            unit: Some(if score == 0.0 { 1.0 } else { score.abs() }),
+        })
+    }
+
+    /// Where to begin.
+    pub fn start(&self) -> &[f64] {
+        &self.start
+    }
+
+    /// Whether [`Landscape::value_and_slope`] works.
+    pub fn has_slope(&self) -> bool {
+        self.unit.is_some() && self.objective.is_native()
+    }
+
+    /// A point outside the range counts as the nearest one inside.
+    fn candidate(&self, point: &[f64]) -> Result<Candidate> {
+        if point.len() != self.start.len()
+            || (self.unit.is_none() && point.iter().any(|x| x.is_nan()))
+        {
+            return Err(Error::Unsupported(format!(
+                "expected {} parameter value(s), got {point:?}",
+                self.start.len()
+            )));
+        }
+        let natural =
+            |x: f64, [low, high]: [f64; 2]| self.unit.map_or(x, |_| x.exp()).max(low).min(high);
+        let alpha = if point.len() == 2 { natural(point[0], self.ranges[0]) } else { 0.0 };
+        Ok(Candidate { alpha, beta: natural(point[point.len() - 1], self.ranges[1]) })
+    }
+
+    /// A caller's own loss may be negative, which has no log.
+    fn value_of(&self, score: f64) -> f64 {
+        let relative = score / self.unit.unwrap_or(1.0);
+        if self.has_slope() { relative.max(TINY).ln() } else { relative }
+    }
+
+    fn score_of(&self, value: f64) -> f64 {
+        let relative =
+            if self.has_slope() { value.exp() * f64::from(value > TINY.ln()) } else { value };
+        relative * self.unit.unwrap_or(1.0)
+    }
+
+    /// The value at each point. Points that share a grid are scored in one pass.
+    pub fn values(&self, points: &[&[f64]], control: &Control) -> Result<Vec<f64>> {
+        let mut candidates = Vec::new();
+        for point in points {
+            crate::runtime::memory::Grow::try_push(&mut candidates, self.candidate(point)?)?;
+        }
+        let distinct = |of: fn(&Candidate) -> f64| -> Result<Vec<f64>> {
+            let mut values = candidates.iter().map(of).try_vec()?;
+            values.sort_unstable_by(f64::total_cmp);
+            values.dedup();
+            Ok(values)
+        };
+        let (alphas, betas) = (distinct(|at| at.alpha)?, distinct(|at| at.beta)?);
+        let gain = if self.objective.is_native() { GRID_GAIN } else { 1 };
+        if alphas.len() * betas.len()
+            > (gain * points.len()).min(points.len().max(GRID_GAIN.pow(2)))
+        {
+            return candidates
+                .iter()
+                .map(|&at| Ok(self.value_of(self.objective.score(at, control)?)))
+                .collect();
+        }
+        let scores = self.objective.grid(&alphas, &betas, None, control)?;
+        let place = |axis: &[f64], value: f64| axis.partition_point(|&other| other < value);
+        candidates
+            .iter()
+            .map(|at| self.value_of(scores[[place(&alphas, at.alpha), place(&betas, at.beta)]]))
+            .try_vec()
+    }
+
+    /// The value at one point, and its exact gradient.
+    pub fn value_and_slope(&self, point: &[f64], control: &Control) -> Result<(f64, Vec<f64>)> {
+        let at = self.candidate(point)?;
+        let [score, by_alpha, by_beta] = self.objective.gradient(at, control)?;
+        let rates = [(by_alpha, at.alpha, self.ranges[0]), (by_beta, at.beta, self.ranges[1])].map(
+            |(rate, value, [low, high])| {
+                // A slope that leads out of the range would only waste steps.
+                let blocked = (value <= low * (1.0 + 1e-12) && rate > 0.0)
+                    || (value >= high * (1.0 - 1e-12) && rate < 0.0);
+                if blocked { 0.0 } else { rounded(rate * value / score.max(TINY), 6) }
+            },
+        );
+        Ok((
+            self.value_of(score),
+            coordinates(&self.objective, Candidate { alpha: rates[0], beta: rates[1] }),
+        ))
+    }
+
+    pub(super) fn descend(&self, descent: &Descent, control: &Control) -> Result<Walk> {
+        let mut slope = Exact {
+            landscape: self,
+            control,
+            rule: descent.rule,
+            memory: Vec::new(),
+            gradient: Vec::new(),
+        };
+        let path: Vec<_> = descent
+            .run(&mut slope, self.start.clone())?
+            .into_iter()
+            .map(|step| (step.x, step.score))
+            .collect();
+        let (best, value) =
+            path.iter().min_by(|a, b| a.1.total_cmp(&b.1)).cloned().unwrap_or_default();
+        Ok(Walk { best, value: Some(value), path })
+    }
+
+    /// The walk in the parameters' own scale, and in the loss's units.
+    pub(super) fn record(&self, walk: Walk, control: &Control) -> Result<Tuned> {
+        let best = self.candidate(&walk.best)?;
+        let score = walk.value.map_or_else(
+            || self.objective.score(best, control),
+            |value| Ok(self.score_of(value)),
+        )?;
+        choose(std::iter::once(score))?;
+        let visits = walk.path.iter().map(|(point, value)| {
+            Ok(Visit { at: self.candidate(point)?, score: self.score_of(*value) })
+        });
+        let mut path: Vec<Visit> = visits.collect::<Result<_>>()?;
+        if path.is_empty() {
+            path.push(Visit { at: best, score });
+        }
+        Ok(Tuned { path, ..Tuned::new(best, score, Vec::new()) })
+    }
+}
+
+/// One pass gives both the value and the gradient, and a descent asks for them in that order.
+struct Exact<'a> {
+    landscape: &'a Landscape,
+    control: &'a Control,
+    rule: StepRule,
+    memory: Vec<f64>,
+    gradient: Vec<f64>,
+}
+
+impl Slope for Exact<'_> {
+    fn value(&mut self, point: &[f64]) -> Result<f64> {
+        let value;
+        (value, self.gradient) = self.landscape.value_and_slope(point, self.control)?;
+        Ok(value)
+    }
+
+    fn gradient(&mut self, _: &[f64]) -> Result<Vec<f64>> {
+        Ok(self.gradient.clone())
+    }
+
+    fn step(
+        &mut self,
+        point: &[f64],
+        rate: f64,
+        gradient: &[f64],
+        afresh: bool,
+    ) -> Result<Vec<f64>> {
+        if afresh {
+            self.memory.clear();
+        }
+        Ok(self.rule.step(point, rate, gradient, &mut self.memory))
+    }
+}
+
+fn coordinates(objective: &Objective, at: Candidate) -> Vec<f64> {
+    [at.alpha, at.beta][usize::from(!objective.has_inputs())..].to_vec()
+}
+
+fn range_of(list: &[f64]) -> [f64; 2] {
+    [list.iter().copied().fold(f64::INFINITY, f64::min), list.iter().copied().fold(0.0, f64::max)]
+}
+
+fn best_of(
+    objective: &Objective,
+    [alphas, betas]: [Vec<f64>; 2],
+    control: &Control,
+) -> Result<Tuned> {
+    let alphas = if objective.has_inputs() { alphas } else { vec![0.0] };
+    let axes = [&Candidates::Given(alphas), &Candidates::Given(betas)];
+    search_grid(axes, &mut |alphas, betas, _| {
+        objective.grid(alphas, betas, Some(START_ROWS), control)
+    })
+}

@@ -1,0 +1,77 @@
+//! Merges rows that no kernel can tell apart. A few models' labels take few distinct values.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use ndarray::ArrayView2;
+
+use super::jury::Jury;
+use crate::runtime::error::Result;
+use crate::runtime::memory::{Grow, TryVec, filled, granted, zeros};
+use crate::{Fold, Folds};
+
+/// The rows of a table, sorted into kinds.
+pub(crate) struct Kinds {
+    /// The first row of each kind.
+    pub(crate) firsts: Vec<usize>,
+    pub(crate) of_row: Vec<usize>,
+}
+
+/// Rows are of one kind if both their numbers and their `tag` are equal.
+pub(crate) fn kinds<T: Hash + Eq>(
+    table: ArrayView2<f64>,
+    tag: impl Fn(usize) -> T,
+) -> Result<Kinds> {
+    let bits = table.iter().map(|value| value.to_bits()).try_vec()?;
+    let (mut known, mut firsts, mut of_row) = (HashMap::new(), Vec::new(), zeros(table.nrows())?);
+    for (row, bits) in bits.chunks(table.ncols().max(1)).enumerate() {
+        granted::<usize>(1, known.try_reserve(1).is_ok())?;
+        of_row[row] = *known.entry((tag(row), bits)).or_insert(firsts.len());
+        if of_row[row] == firsts.len() {
+            firsts.try_push(row)?;
+        }
+    }
+    Ok(Kinds { firsts, of_row })
+}
+
+/// One row of summed weight for each fold, class and vector of predictions; `None` unless the
+/// folds partition the rows. A weight multiplies both votes and loss, so every score stays the same.
+pub(crate) fn merged(jury: &Jury, folds: &Folds) -> Result<Option<(Jury, Folds)>> {
+    let voters = &*jury.voters;
+    folds.check(voters.len())?;
+    let mut fold_of = filled(usize::MAX, voters.len())?;
+    for (number, fold) in folds.folds.iter().enumerate() {
+        fold.held_out.iter().for_each(|&row| fold_of[row] = number);
+    }
+    let listed: usize = folds.folds.iter().map(|fold| fold.held_out.len()).sum();
+    let partition = listed == voters.len() && !fold_of.contains(&usize::MAX);
+    let plain = folds.groups.is_none() && folds.folds.iter().all(|fold| fold.voters.is_none());
+    if !partition || !plain || !voters.targets.are_classes() || voters.table.inputs.is_some() {
+        return Ok(None);
+    }
+    let is_scored = |row: usize| folds.scored.as_ref().is_none_or(|scored| scored[row]);
+    let Kinds { firsts, of_row } = kinds(voters.table.predictions.view(), |row| {
+        (fold_of[row], is_scored(row), voters.targets.class(row))
+    })?;
+    // Folds of one row would be scored as leave-one-out is.
+    if firsts.len() == folds.folds.len() {
+        return Ok(None);
+    }
+    let mut weights = zeros(firsts.len())?;
+    of_row.iter().zip(&voters.weights).for_each(|(&kind, weight)| weights[kind] += weight);
+    let mut small = filled(Fold { held_out: Vec::new(), voters: None }, folds.folds.len())?;
+    for (kind, &row) in firsts.iter().enumerate() {
+        small[fold_of[row]].held_out.try_push(kind)?;
+    }
+    let rows = voters.table.view().select(&firsts)?;
+    let jury = Jury::new(
+        rows.view(),
+        voters.targets.select(&firsts)?,
+        Some(&weights),
+        jury.distance,
+        jury.kernel,
+        jury.own.clone(),
+    )?;
+    let scored = firsts.iter().map(|&row| is_scored(row)).try_vec()?;
+    Ok(Some((jury, Folds { folds: small, scored: Some(scored), groups: None })))
+}

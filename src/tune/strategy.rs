@@ -1,0 +1,92 @@
+//! The ways to search, and the one call that runs any of them.
+
+use super::descent::Descent;
+use super::grid::{Candidates, Tuned, check_grid, search_adaptively, search_grid};
+use super::landscape::{Landscape, OwnOptimizer};
+use super::objective::Objective;
+use crate::Control;
+use crate::runtime::error::Result;
+
+/// How alpha and beta are chosen.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Strategy {
+    /// Every pair is scored on every held-out row.
+    Grid {
+        /// Candidates for alpha.
+        alphas: Candidates,
+        /// Candidates for beta.
+        betas: Candidates,
+    },
+    /// Coarse to fine from the data's own scale; on large data, on a growing sample of rows.
+    Adaptive,
+    /// Exact gradient steps from the best of a coarse grid.
+    Descent(Descent),
+}
+
+impl Default for Strategy {
+    /// The default grid of 300 x 300.
+    fn default() -> Self {
+        Self::Grid { alphas: Candidates::Default(300), betas: Candidates::Default(300) }
+    }
+}
+
+impl Strategy {
+    /// Without inputs, the alphas do not count.
+    pub(crate) fn check(&self, has_inputs: bool) -> Result<()> {
+        match self {
+            Self::Grid { alphas, betas } => {
+                check_grid([if has_inputs { alphas } else { &Candidates::Default(1) }, betas])
+            }
+            Self::Adaptive => Ok(()),
+            Self::Descent(descent) => descent.check(),
+        }
+    }
+
+    /// An own optimizer walks the landscape of a descent, or else the range of the given lists.
+    pub(crate) fn tune(
+        &self,
+        objective: &Objective,
+        own: Option<&dyn OwnOptimizer>,
+        control: &Control,
+    ) -> Result<Tuned> {
+        let mut scorer =
+            |alphas: &[f64], betas: &[f64], sample| objective.grid(alphas, betas, sample, control);
+        let (landscape, walk);
+        match (self, own) {
+            (Self::Grid { alphas, betas }, None) => {
+                let no_alpha = Candidates::Given(vec![0.0]);
+                return search_grid(
+                    [if objective.has_inputs() { alphas } else { &no_alpha }, betas],
+                    &mut scorer,
+                );
+            }
+            (Self::Adaptive, None) => {
+                let voters = &objective.jury.voters;
+                let tuned = search_adaptively(
+                    voters.typical_distances(control)?,
+                    voters.len(),
+                    &mut scorer,
+                )?;
+                let sample = tuned.history.last().and_then(|surface| surface.sample);
+                let error = objective.standard_error(tuned.best, sample, control)?;
+                return Ok(Tuned { standard_error: Some(error), ..tuned });
+            }
+            (Self::Descent(descent), _) => {
+                landscape = Landscape::logarithmic(objective.clone(), descent, control)?;
+                walk = own.map_or_else(
+                    || landscape.descend(descent, control),
+                    |own| own.minimise(&landscape),
+                )?;
+            }
+            (_, Some(own)) => {
+                let lists = match self {
+                    Self::Grid { alphas, betas } => [alphas.given(), betas.given()],
+                    _ => [None, None],
+                };
+                landscape = Landscape::natural(objective.clone(), lists, control)?;
+                walk = own.minimise(&landscape)?;
+            }
+        }
+        landscape.record(walk, control)
+    }
+}

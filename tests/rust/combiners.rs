@@ -1,0 +1,98 @@
+//! One small fitted model of each kind, and all that it can answer.
+
+use std::sync::LazyLock;
+
+use mixcobra::ndarray::{Array2, s};
+use mixcobra::*;
+
+use crate::problems::{Problem, Shape};
+
+pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
+    let values = Problem::new(Shape::Plain, 70, 0);
+    let classes = Problem::new(Shape::Plain, 70, 0).with_classes(2).targets;
+    let mut inputs = values.inputs.slice(s![.., ..2]).to_owned();
+    inputs.column_mut(0).mapv_inplace(|x| (x.abs() * 2.0).floor().min(2.0));
+    inputs[[3, 1]] = f64::NAN;
+    let levels = Levels::new(["Ayr", "Ely", "Rye"].map(String::from).into()).unwrap();
+    let columns = [
+        Column { name: "town".into(), kind: Kind::Category { levels } },
+        Column { name: "sold".into(), kind: Kind::Date { format: Some("%d.%m.%Y".into()) } },
+    ];
+    let numbers = values.predictions.slice(s![.., ..2]).to_owned();
+    let chances = numbers.mapv(|value| 1.0 / (1.0 + (-value).exp()));
+    let labels = chances.mapv(f64::round);
+    let few = Candidates::Default(4);
+    let grid = Params {
+        strategy: Strategy::Grid { alphas: few.clone(), betas: few },
+        ..Params::default()
+    };
+    let bounded = Params { bounds: Bounds { low: -9.0, high: 9.0 }, ..Params::local_stacking() };
+    let cases = [
+        (grid.clone(), true, Coding::Numbers, 1),
+        (
+            Params { one_parameter: true, loss: Loss::Quantile { tau: 0.8 }, ..grid.clone() },
+            true,
+            Coding::Numbers,
+            2,
+        ),
+        (Params::cobra(), false, Coding::Numbers, 1),
+        (bounded, true, Coding::Numbers, 1),
+        (
+            Params { half_life: HalfLife::Auto, ..Params::local_stacking() },
+            true,
+            Coding::Numbers,
+            1,
+        ),
+        (Params { half_life: HalfLife::Rows(30.0), ..grid.clone() }, true, Coding::Chances, 1),
+        (grid, true, Coding::Chances, 1),
+        (Params::local_stacking_classifier(), true, Coding::Chances, 1),
+        (Params::combined_classifier(), false, Coding::Labels { count: 2 }, 1),
+    ];
+    let fit = |(params, has_inputs, coding, outputs): (Params, bool, Coding, usize)| {
+        let (predictions, targets) = match coding {
+            Coding::Numbers => (&numbers, &values.targets),
+            Coding::Chances => (&chances, &classes),
+            Coding::Labels { .. } => (&labels, &classes),
+        };
+        let rows =
+            Features { inputs: has_inputs.then(|| inputs.view()), predictions: predictions.view() };
+        let options =
+            FitOptions { columns: has_inputs.then_some(&columns), coding, ..FitOptions::default() };
+        params.fit_outputs(rows, vec![targets.clone(); outputs], options).unwrap().0
+    };
+    cases.into_iter().map(fit).collect()
+});
+
+/// Every kind of answer for two queries, one of them with gaps. The predictions come first.
+pub fn answers(model: &Model) -> Vec<Result<Vec<f64>>> {
+    let (inputs, columns) = model.widths();
+    let [mut inputs, mut predictions] = [inputs, columns].map(|width| Array2::ones((2, width)));
+    inputs.row_mut(1).fill(f64::NAN);
+    predictions[[1, 0]] = f64::NAN;
+    let (queries, control) = (Features::new(inputs.view(), predictions.view()), &Control::serial());
+    let explanation = |found: Explanation| {
+        let terms = found.terms.into_iter().flat_map(|(_, term)| term);
+        let rows = found.rows.into_iter().map(|row| row as f64);
+        rows.chain(found.weights)
+            .chain(found.novelty)
+            .chain(found.model_weights.unwrap_or_default())
+            .chain(terms)
+            .collect()
+    };
+    vec![
+        model.evaluate(queries, control).map(|found| found.into_iter().collect()),
+        match model.classes() {
+            None => model
+                .predict_interval(queries, 0.8, control)
+                .map(|found| found.into_iter().collect()),
+            Some(_) => model
+                .predict_set(queries, 0.8, true, control)
+                .map(|found| found.into_iter().map(f64::from).collect()),
+        },
+        model.explain(queries, 3, model.outputs() - 1, control).map(explanation),
+        model.held_out_errors(0, control).map(|lines| lines.iter().map(|line| line.loss).collect()),
+        model
+            .stack_summary(0)
+            .map(|summary| summary.map_or(Vec::new(), |summary| summary.column_weights)),
+    ]
+}
