@@ -7,7 +7,9 @@ import mixcobra
 
 MIX = mixcobra.MixCOBRARegressor
 REGRESSORS = [MIX, mixcobra.GradientCOBRA, mixcobra.COBRARegressor, mixcobra.LocalStackingRegressor]
-CLASSIFIERS = [mixcobra.MixCOBRAClassifier, mixcobra.CombinedClassifier]
+VOTING_CLASSIFIERS = [mixcobra.MixCOBRAClassifier, mixcobra.CombinedClassifier]
+CLASSIFIERS = [*VOTING_CLASSIFIERS, mixcobra.LocalStackingClassifier]
+STACKS = [mixcobra.LocalStackingRegressor, mixcobra.LocalStackingClassifier]
 ESTIMATORS = REGRESSORS + CLASSIFIERS
 
 
@@ -17,7 +19,7 @@ def quick(kind=MIX, **settings):
         models = ["gaussian_nb", ("decision_tree_classifier", trees), "ridge_classifier"]
     else:
         models = ["linear_regression", ("decision_tree_regressor", trees), "k_neighbors_regressor"]
-    grid = {} if kind is mixcobra.LocalStackingRegressor else {"max_iter": 24}
+    grid = {} if kind in STACKS else {"max_iter": 24}
     return kind(**{"estimators": models, "random_state": 0, "n_jobs": 1, **grid, **settings})
 
 

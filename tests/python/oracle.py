@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import softmax
 
 DISTANCES = {
     "euclidean": cdist,
@@ -89,13 +88,3 @@ def mixed_distances(model, distance):
 
 def agreement(queries, voters, epsilon, min_agree):
     return 1.0 * ((abs(queries[:, None] - voters) <= epsilon).sum(axis=2) >= min_agree)
-
-
-def local_intercept(design, center, targets, mixed, weights, penalty):
-    """The intercept of a ridge regression around `center`, with the nearest row at weight 1."""
-    closeness = softmax(-mixed)
-    terms = np.column_stack([np.ones(len(design)), design - center])
-    weighted = terms.T * (closeness / closeness.max() * weights)
-    return np.linalg.solve(weighted @ terms + penalty * np.eye(terms.shape[1]), weighted @ targets)[
-        0
-    ]

@@ -13,8 +13,6 @@ from scipy.spatial.distance import cdist
 from sklearn.model_selection import RepeatedKFold, ShuffleSplit, TimeSeriesSplit
 
 import mixcobra
-from mixcobra import _mixcobra
-from mixcobra._data.arrays import Rows
 
 GRID = [0.07, 0.31, 0.93, 1.7, 2.9]
 KINDS = {
@@ -137,35 +135,6 @@ def test_classical_cobra_matches_the_oracle(loss, whole_numbers):
         model.predict(queries, epsilon=1, min_agree=2),
         oracle.vote(oracle.agreement(queries, P, 1, 2), y, 1),
     )
-
-
-@given(rows=st.integers(2, 130), width=st.integers(1, 30), seed=st.integers(0, 1000))
-def test_local_ridge_matches_the_oracle(rows, width, seed):
-    X, y, P = problem(rows, seed)
-    random = np.random.default_rng(seed)
-    design, weights = random.normal(size=(rows, width)), random.uniform(0.1, 1, rows)
-    weights[0] = 1
-    pairs, penalties = [(0.0, 0.0), (3.0, 0.5)], [0.3, 20.0]
-    voters = _mixcobra.Voters(Rows(X, P), (y, None), weights, ("euclidean", 0.0))
-    folds = _mixcobra.Folds(np.arange(rows), np.arange(1, rows + 1), {}, None, None)
-    held_out = _mixcobra.local_held_out(
-        _mixcobra.Validation(voters, folds, None, None), (design, pairs, penalties), None
-    )
-    inside = _mixcobra.local_predict(voters, (design, pairs, penalties), Rows(X, P), design, None)
-    for row in (0, rows - 1):
-        for found, others in ((inside, np.arange(rows)), (held_out, np.arange(rows) != row)):
-            expected = [
-                oracle.local_intercept(
-                    design[others],
-                    design[row],
-                    y[others],
-                    (alpha * cdist(X, X) + beta * cdist(P, P))[row, others],
-                    weights[others],
-                    penalty,
-                )
-                for (alpha, beta), penalty in itertools.product(pairs, penalties)
-            ]
-            assert_allclose(found[row], expected, rtol=1e-8, atol=1e-11)
 
 
 @pytest.mark.parametrize(

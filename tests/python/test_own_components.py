@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from helpers import CLASSIFIERS, MIX, outputs, problem, quick, scores, target_for
+from helpers import MIX, VOTING_CLASSIFIERS, outputs, problem, quick, scores, target_for
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
@@ -38,7 +38,7 @@ def fitted(kind=MIX, weights=None, **settings):
         ["alpha_list", "beta_list"] if "alpha_list" in kind().get_params() else ["bandwidth_list"]
     )
     model = kind(random_state=0, **dict.fromkeys(names, GRID) | settings)
-    predictions = np.digitize(P, [-0.5, 0.5]) if kind in CLASSIFIERS else P
+    predictions = np.digitize(P, [-0.5, 0.5]) if kind in VOTING_CLASSIFIERS else P
     model.fit(
         X,
         target_for(model, Y),
@@ -51,9 +51,9 @@ def fitted(kind=MIX, weights=None, **settings):
 
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 @pytest.mark.parametrize("role", ["kernel", "distance", "loss", "aggregator", "all"])
-@pytest.mark.parametrize("kind", [MIX, mixcobra.GradientCOBRA, *CLASSIFIERS])
+@pytest.mark.parametrize("kind", [MIX, mixcobra.GradientCOBRA, *VOTING_CLASSIFIERS])
 def test_a_twin_of_a_built_in_gives_the_same_answer(kind, role, weights):
-    classifying = kind in CLASSIFIERS
+    classifying = kind in VOTING_CLASSIFIERS
     twins = {
         "kernel": lambda D: np.exp(-D),
         "distance": lambda x, y: cdist(

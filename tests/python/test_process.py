@@ -16,7 +16,8 @@ from numpy.testing import assert_array_equal
 from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from mixcobra import _mixcobra, _progress
+from mixcobra import _mixcobra
+from mixcobra._bridge import progress
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and /proc")
 PRELUDE = """
@@ -193,7 +194,7 @@ def test_the_bar_shows_only_on_a_terminal_after_a_while(stream, delay, show, exp
         time.sleep(0.002)
         return abs(x[:, :1] - y[:, 0])
 
-    monkeypatch.setattr(_progress, "_DELAY_SECONDS", delay)
+    monkeypatch.setattr(progress, "_DELAY_SECONDS", delay)
     monkeypatch.setattr(sys, "stderr", stream())
     X, y, P = problem(300)
     settings = {
