@@ -5,7 +5,12 @@ from typing import Any, Self, final
 import numpy as np
 from numpy.typing import NDArray
 
-from ._data.arrays import Floats, Indices, Named, Outcomes, Rows
+from ._bridge.plugins import Plugins
+from ._data.arrays import Floats, Indices
+from ._estimators.answers import Overrides
+from ._estimators.recipe import Recipe, Voters
+from .core._component import Named, Outcomes
+from .core.optimizers import BaseGradientOptimizer
 
 __all__ = [
     "MAX_MATRIX_ENTRIES",
@@ -15,30 +20,28 @@ __all__ = [
     "Column",
     "Encoder",
     "Folds",
+    "Landscape",
     "Model",
-    "Validation",
-    "Voters",
+    "Objective",
+    "Params",
     "aggregate",
     "apply_scaling",
-    "check_components",
     "choose",
     "column_scaling",
     "deal_folds",
+    "descend",
     "distance_matrix",
-    "grid_axes",
-    "input_scaling",
+    "fit",
+    "grid_axis",
     "kernel_weights",
-    "local_held_out",
-    "local_predict",
     "loss_of_rows",
     "loss_of_values",
-    "mix",
+    "model_of_pickle_v1",
     "parse_numbers",
-    "prediction_scaling",
     "screen",
     "search_adaptively",
-    "search_grid",
     "set_thread_limit",
+    "step",
     "thread_count",
 ]
 
@@ -47,69 +50,60 @@ MAX_PARAMETER: float
 MAX_VALUE: float
 VERSION: str
 
-_Scaling = tuple[Floats, Floats, float]
-_Candidate = tuple[float, float]
-_Progress = Callable[[float], None] | None
-_Scorer = Callable[[Floats, Floats, int | None], Floats]
-_Outcome = tuple[float, float, float, list[tuple[Floats, Floats, Floats, int | None]]]
-_Names = tuple[list[Any], list[str], list[str], bool]
-_Ridge = tuple[Floats, list[_Candidate], list[float]]
+# A struct of the crate, field by field.
+_Fields = dict[str, Any]
+_Progress = Callable[[float, str], None] | None
 
 def thread_count() -> int: ...
 def set_thread_limit(threads: int) -> None: ...
-def check_components(
-    *,
-    distance: Named | None = None,
-    kernel: Named | None = None,
-    loss: Named | None = None,
-    classifying: bool = False,
-) -> None: ...
 def distance_matrix(distance: Named, x: Floats, y: Floats) -> Floats: ...
 def kernel_weights(kernel: Named, distances: Floats) -> Floats: ...
-def mix(u: Floats, v: Floats, at: tuple[float, float], kernel: Named | None) -> Floats: ...
 def loss_of_rows(loss: Named, truth: Outcomes, predicted: Floats) -> Floats: ...
 def loss_of_values(loss: Named, values: Floats) -> Floats: ...
 def aggregate(outcomes: Outcomes, weights: Floats) -> Floats: ...
-def column_scaling(name: str, rows: Floats) -> _Scaling: ...
-def input_scaling(
-    name: str, inputs: Floats, weights: Floats | None, constant: float, models: int
-) -> _Scaling: ...
-def prediction_scaling(
-    name: str,
-    predictions: Floats,
-    outcomes: Outcomes,
-    weights: Floats | None,
-    constant: float,
-    models: int,
-) -> _Scaling: ...
-def apply_scaling(parts: _Scaling, rows: Floats) -> Floats: ...
+def column_scaling(name: str, rows: Floats) -> _Fields: ...
+def apply_scaling(parts: _Fields, rows: Floats) -> Floats: ...
 def deal_folds(
     rows: int, count: int, seed: int | None, classes: Indices | None
 ) -> list[Indices]: ...
-def grid_axes(alphas: Floats | int, betas: Floats | int) -> list[Floats]: ...
+def grid_axis(axis: Floats | int) -> Floats: ...
 def choose(scores: Floats) -> int: ...
-def search_grid(alphas: Floats | int, betas: Floats | int, scorer: _Scorer) -> _Outcome: ...
-def search_adaptively(typical: Sequence[float], voters: int, scorer: _Scorer) -> _Outcome: ...
-def local_predict(
-    voters: Voters, ridge: _Ridge, queries: Rows, centers: Floats, progress: _Progress
-) -> Floats: ...
-def local_held_out(validation: Validation, ridge: _Ridge, progress: _Progress) -> Floats: ...
+def search_adaptively(
+    typical: Sequence[float], scorer: Callable[[Floats, Floats], Floats]
+) -> _Fields: ...
+def descend(
+    optimizer: BaseGradientOptimizer,
+    start: list[float],
+    value: Callable[[Floats], float],
+    gradient: Callable[[Floats], list[float]],
+    step: Callable[[Floats, float, Floats, bool], list[float]],
+) -> list[_Fields]: ...
+def step(
+    rule: dict[str, float], x: list[float], rate: float, gradient: list[float], memory: list[float]
+) -> _Fields: ...
+def fit(
+    params: Params,
+    training: Voters,
+    *,
+    plugins: Plugins,
+    optimizer: Callable[[Landscape], Any] | None,
+    cluster: Callable[[bytes], Any] | None,
+    progress: _Progress,
+) -> _Fields: ...
+def model_of_pickle_v1(training: Voters, pickled: _Fields, plugins: Plugins) -> Model: ...
+def parse_numbers(texts: list[str]) -> Floats: ...
+def screen(
+    inputs: Floats,
+    targets: Floats,
+    classes: int | None,
+    weights: Floats | None,
+    groups: Indices | None,
+    ordered: bool,
+) -> dict[str, Any]: ...
 
 @final
-class Voters:
-    def __new__(
-        cls,
-        rows: Rows,
-        outcomes: Outcomes,
-        weights: Floats | None,
-        distance: Named | Callable[[Floats, bool], Floats],
-    ) -> Self: ...
-    def predict(
-        self, queries: Rows, kernel: Named, at: _Candidate, progress: _Progress
-    ) -> Floats: ...
-    def shares(self, queries: Rows, kernel: Named, at: _Candidate) -> Floats: ...
-    def distances(self, queries: Rows) -> tuple[Floats | None, Floats]: ...
-    def typical_distances(self) -> list[float]: ...
+class Params:
+    def __new__(cls, recipe: Recipe, classifying: bool, has_inputs: bool) -> Self: ...
 
 @final
 class Folds:
@@ -123,52 +117,49 @@ class Folds:
     ) -> Self: ...
 
 @final
-class Validation:
-    def __new__(
-        cls, voters: Voters, folds: Folds, sample: int | None, part: tuple[int, int] | None
-    ) -> Self: ...
-    def rows(self) -> tuple[Indices, Indices, Floats]: ...
-    def electorate(self, start: int) -> tuple[Indices, int]: ...
-    def scores(
-        self, kernel: Named, loss: Named, alphas: Floats, betas: Floats, progress: _Progress
-    ) -> Floats: ...
-    def predictions(
-        self, kernel: Named, alphas: Floats, betas: Floats, progress: _Progress
-    ) -> Floats: ...
-    def gradient(
-        self, kernel: Named, loss: Named, at: _Candidate, progress: _Progress
-    ) -> tuple[float, list[float]]: ...
+class Landscape:
+    @property
+    def start(self) -> Floats: ...
+    @property
+    def has_slope(self) -> bool: ...
+    def values(self, points: Floats) -> Floats: ...
+    def slope(self, point: Floats) -> Floats: ...
+
+@final
+class Objective:
+    def __new__(cls, contents: bytes, plugins: Plugins) -> Self: ...
+    def work(self, task: bytes) -> Floats: ...
 
 @final
 class Model:
-    def __new__(
-        cls,
-        rows: Rows,
-        outcomes: Outcomes,
-        weights: Floats | None,
-        spaces: tuple[_Scaling | None, _Scaling, bool],
-        rule: tuple[Named, Named, _Candidate],
-        names: _Names,
-    ) -> Self: ...
+    def __new__(cls, contents: bytes, plugins: Plugins | None = None) -> Self: ...
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Model: ...
-    @staticmethod
-    def from_bytes(contents: bytes) -> Model: ...
     def save(self, path: str | os.PathLike[str]) -> None: ...
-    def to_bytes(self) -> bytes: ...
-    def evaluate(self, queries: Rows) -> Floats: ...
-    def shape(self) -> tuple[int, int, int | None]: ...
-    def names(self) -> _Names: ...
-
-def parse_numbers(texts: list[str]) -> Floats: ...
-def screen(
-    inputs: Floats,
-    targets: Floats,
-    classes: int | None,
-    weights: Floats | None,
-    groups: Indices | None,
-    ordered: bool,
-) -> dict[str, Any]: ...
+    def encode(self) -> bytes: ...
+    def with_names(self, names: _Fields) -> Model: ...
+    def evaluate(
+        self,
+        inputs: Floats | None,
+        predictions: Floats,
+        overrides: Overrides | None = None,
+        progress: _Progress = None,
+    ) -> Floats: ...
+    def evaluate_floats(self, inputs: object, predictions: object) -> Floats | None: ...
+    def quantiles(self, inputs: Floats | None, predictions: Floats, levels: Floats) -> Floats: ...
+    def intervals(self, inputs: Floats | None, predictions: Floats, coverage: float) -> Floats: ...
+    def sets(
+        self, inputs: Floats | None, predictions: Floats, coverage: float, per_class: bool
+    ) -> NDArray[np.bool_]: ...
+    def explain(
+        self, inputs: Floats | None, predictions: Floats, neighbors: int, output: int
+    ) -> _Fields: ...
+    def errors(self, output: int) -> list[_Fields]: ...
+    def held_out(self, output: int) -> Floats: ...
+    def score_at(self, output: int, alpha: float, beta: float) -> float: ...
+    def describe(self) -> _Fields: ...
+    def parts(self, output: int) -> _Fields: ...
+    def placed(self, output: int, inputs: bool) -> Floats | None: ...
 
 @final
 class Column:

@@ -117,7 +117,7 @@ class Attributes(Answers):
 
     @property
     def oof_predictions_(self) -> "pd.DataFrame":
-        """The base models' predictions for rows that they did not see, labelled by row and model."""
+        """The base models' predictions for rows that they did not see, by row and model."""
         import pandas as pd
 
         fitted = self._served()

@@ -29,7 +29,7 @@ from .._data import (
     read_training,
     take,
 )
-from .._data.arrays import Floats, Labels, batches, or_ones
+from .._data.arrays import Floats, Labels, batches, code_labels, or_ones
 from .._data.settings import as_seed, require_integer
 from .._data.tables import is_frame
 from .._pool import Plan, Pooled, PoolParams, fit_pool
@@ -95,7 +95,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         Parameters
         ----------
         X, y : table and targets
-            The training rows. Base models get X as it came. A regressor's y may have several columns.
+            The training rows. Base models get X as it came. A regressor takes several outputs.
         X_l, y_l : table and targets, optional
             The rows that vote. `X` and `y` then only train the base models.
         split_ratio, overlap : float, optional
@@ -153,9 +153,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             raise ValueError("cross_fit has no use beside X_l or given predictions: drop it")
         if (ratio, overlap) != (0.5, 0.0) and (settled or self.cross_fit is not None):
             rival = "X_l or given predictions" if settled else "cross_fit"
-            raise ValueError(
-                f"split_ratio and overlap have no use beside {rival}, which settles who votes: drop them"
-            )
+            raise ValueError(f"split_ratio and overlap have no use beside {rival}: drop them")
         folds = require_integer(getattr(self, "n_cv", 5), "n_cv", 2)
         ordered = getattr(self, "half_life", None) is not None
         return Plan(
@@ -356,9 +354,8 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         return pickling.state_of(vars(self))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__ = pickling.attributes_of(state, self._task)
         # Parameters that a later release added keep their defaults.
-        self.__dict__ = _defaults(type(self)) | vars(self)
+        self.__dict__ = _defaults(type(self)) | pickling.attributes_of(state, self._task)
 
 
 class Regressor(RegressorMixin, ValueAnswers, Combiner):
@@ -366,7 +363,22 @@ class Regressor(RegressorMixin, ValueAnswers, Combiner):
 
 
 class Classifier(ClassifierMixin, ClassAnswers, Combiner):
-    pass
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy, for labels of any type.
+
+        Parameters
+        ----------
+        X, y : table and labels
+        sample_weight : vector, optional
+
+        Returns
+        -------
+        float
+        """
+        from sklearn.metrics import accuracy_score
+
+        predicted, truth = (code_labels(own, self.classes_) for own in (self.predict(X), y))
+        return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 
 
 @functools.cache

@@ -139,13 +139,13 @@ class COBRARegressor(Regressor):
         )
         if any(lists.get(name, True) is not None for name in grid):
             raise ValueError(
-                "param_grid may list only epsilon and min_agree, where those are not given themselves"
+                "param_grid may list only epsilon and min_agree, and not beside those parameters"
             )
         epsilon, counts = (lists | dict(grid)).values()
         adaptive = isinstance(optimizer, AdaptiveOptimizer)
         if adaptive and epsilon is not None:
             raise ValueError(
-                "the adaptive optimizer chooses its own candidates: drop epsilon, or use optimizer='grid'"
+                "optimizer='adaptive' chooses its own candidates: drop epsilon, or use 'grid'"
             )
         recipe = Recipe("classical", built_in_loss(loss), adaptive=adaptive)
         points = require_integer(self.max_iter, "max_iter", 1)

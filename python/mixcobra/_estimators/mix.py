@@ -65,7 +65,8 @@ class MixCOBRARegressor(KernelRegressor, _Mix):
         Multiply the normalised inputs (5) and predictions (50).
     alpha_list, beta_list : list of float, optional
         The candidates. By default `max_iter` points from 0.001 to 10, and the search goes on at
-        a better scale if the optimum lies at either end. A descent stays within a given list's range.
+        a better scale if the optimum lies at either end. A descent stays within the range of
+        a given list.
     opt_method : "grid" or "grad"
         "grad" turns the default optimizer into gradient descent.
     learning_rate, speed : float and str

@@ -184,7 +184,7 @@ class CombinedClassifier(KernelClassifier):
             and np.nanmax(given % 1) > 0
         ):
             raise ValueError(
-                "CombinedClassifier compares predicted labels, and these predictions are probabilities "
-                "or scores: use LocalStackingClassifier or MixCOBRAClassifier, or pass labels"
+                "CombinedClassifier compares labels, and these predictions are probabilities or "
+                "scores: use LocalStackingClassifier or MixCOBRAClassifier, or pass labels"
             )
         return setup

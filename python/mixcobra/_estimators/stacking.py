@@ -255,8 +255,8 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
             layout.kind == "scores" or len(layout.vocabulary) > len(classes)
         ):
             raise ValueError(
-                "LocalStackingClassifier blends probabilities, or labels that are classes of y, and these "
-                "predictions are neither: pass each model's predict_proba, or use MixCOBRAClassifier"
+                "these predictions are neither probabilities nor classes of y, which a stack "
+                "blends: pass each model's predict_proba, or use MixCOBRAClassifier"
             )
         setup = super()._settle(training)
         if isinstance(self.class_weight, Mapping):

@@ -132,8 +132,8 @@ class Voting(Combiner):
         ):
             setattr(self, f"{name}_", self._each(best.tolist()))
             if np.ndim(axis) and best.max() >= np.max(axis) * (1 - 1e-12) > np.min(axis):
-                message = f"the best {name}, {best.max():g}, lies on the upper edge of its grid: larger values may be better"
-                warnings.warn(message, UserWarning, stacklevel=4)
+                edge = f"the best {name}, {best.max():g}, lies on the upper edge of its grid"
+                warnings.warn(f"{edge}: larger values may be better", UserWarning, stacklevel=4)
 
     def _constant(self, space: str) -> Any:
         """What multiplies the raw values under "max_abs", and the normalised ones otherwise."""
