@@ -89,6 +89,7 @@ struct Schooling {
 }
 
 fn school(sample: &Sample, plan: &Plan, link: Link, control: &Control) -> Result<Schooling> {
+    let models = sample.rows.predictions.ncols() / link.outputs();
     let learn = |teachers: &[usize], round: usize| {
         let surveyed = Metric::survey(sample, &plan.counted, teachers)?;
         Learned::new(sample, surveyed, teachers, sample.seed.wrapping_add(round as u32), control)
@@ -98,7 +99,7 @@ fn school(sample: &Sample, plan: &Plan, link: Link, control: &Control) -> Result
         let learned = learn(teachers, round)?;
         let lesson = learned.lesson()?;
         let expert = Expert::fit(sample, &lesson, teachers, control)?;
-        let models = sample.rows.predictions.ncols() / link.outputs();
+
         let members = Members {
             link,
             inputs: sample.rows.input_width(),
@@ -135,7 +136,7 @@ fn school(sample: &Sample, plan: &Plan, link: Link, control: &Control) -> Result
         None => learn(&plan.counted, plan.lessons.len())?,
     };
     Ok(Schooling {
-        panel: Panel::new(link, rows, members, targets, weights),
+        panel: Panel::new(link, models, rows, members, targets, weights),
         metrics: lessons.into_iter().map(|lesson| lesson.1).try_vec()?,
         lesson: learned.lesson()?,
     })

@@ -68,6 +68,8 @@ impl Link {
 
 pub(super) struct Panel {
     pub(super) link: Link,
+    /// The members that are base models.
+    pub(super) models: usize,
     /// Which rows of the sample these are, rising.
     pub(super) rows: Vec<usize>,
     /// Rows by outputs, member after member.
@@ -80,6 +82,7 @@ pub(super) struct Panel {
 impl Panel {
     pub(super) fn new(
         link: Link,
+        models: usize,
         rows: Vec<usize>,
         members: Array2<f64>,
         targets: Targets,
@@ -90,7 +93,7 @@ impl Panel {
         let factor =
             mean(weights.iter().copied()) / mean(weights.iter().map(|weight| weight * weight));
         weights.iter_mut().for_each(|weight| *weight *= factor);
-        Self { link, rows, members, targets, weights }
+        Self { link, models, rows, members, targets, weights }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -123,7 +126,7 @@ impl Panel {
             .for_each(|(mut out, &place)| out.assign(&self.members.row(place)));
         let rows = places.iter().map(|&place| self.rows[place]).try_vec()?;
         let weights = places.iter().map(|&place| self.weights[place]).try_vec()?;
-        Ok(Self::new(self.link, rows, members, self.targets.select(places)?, weights))
+        Ok(Self::new(self.link, self.models, rows, members, self.targets.select(places)?, weights))
     }
 
     /// The criterion of `count` candidates on the rows at `places`. `scores(place, candidate, out)`

@@ -35,7 +35,7 @@ const BEND_RATE: f64 = 0.3;
 const SHEAR_RATE: f64 = 0.3;
 /// The priors' precisions: of a log stretch about the others', and of an entry of the shear.
 const STRETCH_PRIOR: f64 = 1.0;
-const SHEAR_PRIOR: f64 = 10.0;
+const SHEAR_PRIOR: f64 = 3.0;
 /// The least noise, against the sum of the amplitudes, which keeps the factorisation accurate.
 const LEAST_NOISE: f64 = 1e-8;
 /// Typical rows start about this far apart.

@@ -1,7 +1,9 @@
 //! The kernel expert: a Gaussian process on the inputs, which joins the base models.
 //!
-//! It predicts `mean + k(z, points)' (K + noise)^-1 (y - mean)` in the learned metric. A large
-//! table is cut into cells, so that a fit is linear in the rows and a query meets one cell only.
+//! It predicts `mean + k(z, points)' (K + noise)^-1 (y - mean)` in the learned metric. From the
+//! same distances it also gives a *vote* of the nearest rows, weighted by a steep inverse power,
+//! which sees fine detail that the process takes for noise. A large table is cut into cells, so
+//! that a fit is linear in the rows and a query meets one cell only.
 
 mod cells;
 pub(super) mod covariance;
@@ -20,8 +22,8 @@ use crate::data::sample::Sample;
 use crate::data::targets::Targets;
 use crate::runtime::control::{Control, Spares};
 use crate::runtime::error::{Result, require};
-use crate::runtime::memory::{Grow, TryVec, copied, into_matrix, zeros};
-use crate::runtime::simd::{Buffer, LANES, Level, dot};
+use crate::runtime::memory::{Grow, TryVec, copied, into_matrix, zero_matrix, zeros};
+use crate::runtime::simd::{Buffer, LANES, Level, dispatch, dot};
 use crate::runtime::stored;
 
 /// Rows in a cell. A fit costs the table's rows times their square, so larger tables get smaller
@@ -32,6 +34,11 @@ const EFFORT: f64 = 1e10;
 /// Beyond this many rows, or numbers in their places and outputs, the expert learns from a sample.
 const MAX_ROWS: usize = 131_072;
 const MAX_NUMBERS: usize = 4_000_000;
+
+/// A row's vote is its squared distance plus the core, to minus this power: a tenth further away
+/// is a fifth of the weight. The core lets rows that all but coincide vote alike.
+const VOTE_POWER: i32 = 8;
+const VOTE_CORE: f64 = 0.01;
 
 /// What an expert needs besides its rows.
 pub(super) struct Lesson {
@@ -60,6 +67,9 @@ struct Cell {
     coefficients: Array2<f64>,
     #[serde(with = "stored::floats")]
     means: Vec<f64>,
+    /// Each row's weight, and then for each output that times its departure from the mean.
+    #[serde(with = "stored::matrix")]
+    votes: Array2<f64>,
 }
 
 impl Expert {
@@ -123,17 +133,26 @@ impl Expert {
                 }
                 let means =
                     fill_outputs(response, sample.targets, &own_rows, &factors, sides, padded)?;
+                let mut votes = zero_matrix(1 + means.len(), padded)?;
+                for (index, factor) in factors.iter().enumerate() {
+                    let values = [&1.0].into_iter().chain(sides[index..].iter().step_by(padded));
+                    votes
+                        .column_mut(index)
+                        .iter_mut()
+                        .zip(values)
+                        .for_each(|(out, value)| *out = value / factor);
+                }
                 solve(view_mut(matrix, size, step), view_mut(sides, size, padded))?;
                 let coefficients = into_matrix(copied(sides)?, response.outputs(), padded);
-                Ok(Cell { points: into_matrix(points, width, padded), coefficients, means })
+                Ok(Cell { points: into_matrix(points, width, padded), coefficients, means, votes })
             })
         })?;
         Ok(Some(Self { response, covariance: *covariance, walls, cells }))
     }
 
-    /// Two guesses at a target, or a score for each class.
+    /// The process's outputs, and then the vote's.
     pub(super) fn outputs(&self) -> usize {
-        self.response.outputs()
+        2 * self.response.outputs()
     }
 
     pub(super) fn predict(
@@ -143,19 +162,28 @@ impl Expert {
         scratch: &mut Vec<f64>,
         out: &mut [f64],
     ) -> Result<()> {
-        let Cell { points, coefficients, means } = &self.cells[cells::locate(&self.walls, place)];
-        let [points, coefficients] = [points, coefficients]
+        let Cell { points, coefficients, means, votes } =
+            &self.cells[cells::locate(&self.walls, place)];
+        let size = points.ncols();
+        let [points, coefficients, votes] = [points, coefficients, votes]
             .map(|part| part.as_slice().expect("cells are stored row by row"));
-        let size = coefficients.len() / means.len();
-        scratch.try_resize(size)?;
-        squared_distances(level, points, size, place, scratch);
-        self.covariance.apply(level, scratch);
-        for ((out, mean), coefficients) in
-            out.iter_mut().zip(means).zip(coefficients.chunks_exact(size))
-        {
-            *out = mean + dot(level, scratch, coefficients);
+        scratch.try_resize(2 * size)?;
+        let (covariances, closeness) = scratch.split_at_mut(size);
+        squared_distances(level, points, size, place, covariances);
+        dispatch!(level, _ => for (out, squared) in closeness.iter_mut().zip(&*covariances) {
+            *out = (squared + VOTE_CORE).recip().powi(VOTE_POWER);
+        });
+        self.covariance.apply(level, covariances);
+        let (weights, votes) = votes.split_at(size);
+        let total = dot(level, closeness, weights).max(f64::MIN_POSITIVE);
+        let (process, vote) = out.split_at_mut(means.len());
+        for (output, mean) in means.iter().enumerate() {
+            process[output] =
+                mean + dot(level, covariances, &coefficients[output * size..][..size]);
+            vote[output] = mean + dot(level, closeness, &votes[output * size..][..size]) / total;
         }
-        self.response.decode(out);
+        self.response.decode(process);
+        self.response.decode(vote);
         Ok(())
     }
 
@@ -163,21 +191,25 @@ impl Expert {
         self.response.check(classes)?;
         require_learned(&self.covariance.amplitudes, "the expert's covariance")?;
         require_learned(&self.walls, "the expert's walls")?;
-        let (count, outputs) = (self.cells.len(), self.outputs());
+        let (count, outputs) = (self.cells.len(), self.response.outputs());
         let complete = count.is_power_of_two() && self.walls.dim() == (count - 1, width + 1);
         require(complete, "the expert's cells", "the leaves of its tree", count as f64)?;
-        self.cells.iter().try_for_each(|Cell { points, coefficients, means }| {
+        self.cells.iter().try_for_each(|Cell { points, coefficients, means, votes }| {
             let size = points.ncols();
             let shaped = points.nrows() == width
                 && coefficients.dim() == (outputs, size)
-                && means.len() == outputs;
+                && means.len() == outputs
+                && votes.dim() == (outputs + 1, size);
             require(
                 shaped && size > 0 && size % PADDING == 0,
                 "the size of a cell",
                 "the same in all its parts",
                 size as f64,
             )?;
-            require_learned(points.iter().chain(coefficients).chain(means), "a cell of the expert")
+            require_learned(
+                points.iter().chain(coefficients).chain(means).chain(votes),
+                "a cell of the expert",
+            )
         })
     }
 }

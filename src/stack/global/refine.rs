@@ -14,8 +14,8 @@ use crate::stack::numbers::{add_scaled, inner, quantile, softmax, sorted};
 use crate::stack::panel::{Link, Panel};
 
 /// The priors' precisions: of a weight in regression, among classes, and of a class's offset.
-const VALUE_PRIOR: f64 = 50.0;
-const LOG_PRIOR: f64 = 30.0;
+const VALUE_PRIOR: f64 = 100.0;
+const LOG_PRIOR: f64 = 15.0;
 const LINEAR_PRIOR: f64 = 3.0;
 const OFFSET_PRIOR: f64 = 5.0;
 /// Steps for the log loss, and for those losses that are bounded by a parabola at each step.

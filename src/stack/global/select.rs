@@ -15,6 +15,9 @@ const PICKS: usize = 20;
 const SHORTLIST: usize = 10;
 /// But not those with this many times the best member's loss.
 const HOPELESS: f64 = 30.0;
+/// Rows' worth of loss that the expert must save for a whole share. Its folds are not the models',
+/// so mixing it in gains a little on held-out rows that is gone once all are refitted.
+const TOLL: f64 = 20.0;
 /// Members whose losses differ by this many rows' worth are `e` times apart in their even share.
 const TOLERANCE: f64 = 30.0;
 /// With this many rows, the picks and the even shares count alike.
@@ -35,20 +38,24 @@ pub(super) fn select(panel: &Panel, surrogate: Surrogate) -> Result<Vec<Pick>> {
     }
     let (mut total, mut trial, mut picks) =
         (zeros::<f64>(rows)?, zeros(rows)?, zeros::<f64>(count)?);
-    let mut alone = Vec::new();
+    let (mut alone, effective) = (Vec::new(), panel.weights.iter().sum::<f64>());
     for size in 1..=PICKS {
-        let gains = columns.chunks_exact(rows).map(|column| {
+        let spent: f64 = picks[panel.models..].iter().sum();
+        let gains = columns.chunks_exact(rows).enumerate().map(|(member, column)| {
             let share = 1.0 / size as f64;
             trial
                 .iter_mut()
                 .zip(total.iter().zip(column))
                 .for_each(|(out, (sum, value))| *out = (sum + value) * share);
+            let expert = (spent + f64::from(member >= panel.models)) * share;
+            let loss = surrogate.symmetric().total(&mut trial, &panel.weights)
+                * (1.0 + TOLL * expert / effective);
             // Rounding lets the earliest of equal members win, whatever the units.
-            f64::from(-surrogate.symmetric().total(&mut trial, &panel.weights).min(1e38) as f32)
+            f64::from(-loss.min(1e38) as f32)
         });
         let gains = gains.try_vec()?;
         let best = largest(&gains, 1)?[0];
-        picks[best] += 1.0 / PICKS as f64;
+        picks[best] += 1.0;
         add_scaled(&mut total, 1.0, &columns[best * rows..]);
         if size == 1 {
             alone = gains;
@@ -65,11 +72,12 @@ pub(super) fn select(panel: &Panel, surrogate: Surrogate) -> Result<Vec<Pick>> {
     members.sort_unstable();
 
     // Few rows cannot tell good members apart, and an even mixture of them is then the safer one.
-    let effective: f64 = panel.weights.iter().sum();
+
     let even = |member: usize| (-(ratio(member) - 1.0) * effective / TOLERANCE).exp();
     let (sum, doubt) =
         (members.iter().map(|&member| even(member)).sum::<f64>(), DOUBT / (DOUBT + effective));
-    let share =
-        |member: usize| (1.0 - doubt) * picks[member] + doubt * even(member) / sum.max(1e-300);
+    let share = |member: usize| {
+        (1.0 - doubt) * picks[member] / PICKS as f64 + doubt * even(member) / sum.max(1e-300)
+    };
     members.iter().map(|&member| Pick { member, share: share(member) }).try_vec()
 }

@@ -27,6 +27,8 @@ const ROWS_AN_ANCHOR: usize = 8;
 /// A fit's weight falls by `e` for each time that this many rows' worth of loss separates it from
 /// the best.
 const TEMPERATURE: f64 = 10.0;
+/// The logarithm of the number of fits that the global stack alone counts as.
+const HANDICAP: f64 = 2.5;
 
 /// The panel as the local fit sees it.
 pub(in crate::stack) struct Scene<'a> {
@@ -180,6 +182,7 @@ pub(in crate::stack) fn weigh(losses: &[f64], rows: f64) -> Result<Vec<f64>> {
     let excess = |loss: &f64| (loss - least) / least.abs().max(1e-300);
     let mut weights =
         losses.iter().map(|loss| (-excess(loss) * rows / TEMPERATURE).max(f64::MIN)).try_vec()?;
+    weights[FITS] += HANDICAP;
     softmax(&mut weights);
     weights.truncate(FITS);
     Ok(weights)
