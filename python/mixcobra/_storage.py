@@ -92,7 +92,7 @@ class StoredModel(ValueAnswers, ClassAnswers):
         alpha: float | None = None,
         beta: float | None = None,
         bandwidth: float | None = None,
-        **overrides: float,
+        **overrides: Any,
     ) -> Labels:
         """The estimator's `predict`.
 
@@ -114,7 +114,7 @@ class StoredModel(ValueAnswers, ClassAnswers):
             changes = served.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth, **overrides)
             found = served.model.evaluate(*self._queries(X, pred_X), changes)
         if self.classes_ is not None:
-            return self.classes_[found.argmax(axis=1)]
+            return self.classes_.take(found.argmax(axis=1))
         return found[:, 0] if found.shape[1] == 1 else found
 
     def predict_proba(

@@ -91,7 +91,8 @@ class OwnAggregator:
             if (codes < 0).any():
                 raise ValueError("the aggregator returned a label that is not a class of y")
             answer = one_hot(codes, len(classes))
-        result, width = as_floats(answer, "the aggregator's result"), np.size(classes)
+        result = as_floats(answer, "the aggregator's result")
+        width = 1 if classes is None else len(classes)
         if result.size != len(weights) * width:
             raise ValueError(f"the aggregator must return {width} value(s) for each query")
         return result.reshape(len(weights), width)

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._bridge.plugins import Plugins
 from .._data import describe_columns
-from .._data.arrays import Floats, Labels, require_entries
+from .._data.arrays import Labels, require_entries
 from .._pool import Folds, Pool
 from ..core.distances import BaseDistance
 from ..core.types import SplitIndices
@@ -30,7 +30,9 @@ class Fitted(Served):
 
     def shown_columns(self) -> slice:
         """The columns of predictions without the first of two classes, which says nothing new."""
-        paired = self.layout.kind == "probabilities" and np.size(self.classes) == 2
+        paired = self.layout.kind == "probabilities" and self.layout.width == 2 * len(
+            self.layout.names
+        )
         return slice(1, None, 2) if paired else slice(None)
 
 
@@ -190,17 +192,17 @@ class Attributes(Answers):
         )
 
     @property
-    def distance_matrix_x_(self) -> Floats:
+    def distance_matrix_x_(self) -> Any:
         """The distances between the voters' normalised inputs."""
         return self._distances([True], "does not compare inputs")
 
     @property
-    def distance_matrix_y_(self) -> Floats:
+    def distance_matrix_y_(self) -> Any:
         """The distances between the voters' normalised predictions."""
         return self._distances([False], "")
 
     @property
-    def distance_matrix_(self) -> Floats:
+    def distance_matrix_(self) -> Any:
         """The distances between the voters, for an estimator with one bandwidth."""
         if self._search().names == ["alpha", "beta"]:
             raise AttributeError(f"this {type(self).__name__} has two distances")

@@ -67,6 +67,8 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
     random_state: Any
     cv: Any
     cross_fit: Any
+    X_k_: Table | None
+    y_k_: Labels | None
 
     def _settle(self, training: Training) -> Setup:
         """Checks the parameters, before any base model is fitted."""
@@ -119,9 +121,9 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         self
         """
         fresh = object.__new__(type(self))
-        vars(fresh).update(
-            (name, value) for name, value in vars(self).items() if not _is_fitted_state(name)
-        )
+        fresh.__dict__ = {
+            name: value for name, value in vars(self).items() if not _is_fitted_state(name)
+        }
         training = read_training(
             fresh,
             self._task,
@@ -137,12 +139,12 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         )
         fresh.as_predictions_ = bool(as_predictions)
         fresh._fit(training, self._plan(training, split_ratio, overlap))
-        self.__dict__ = vars(fresh)
+        self.__dict__ = fresh.__dict__
         return self
 
     def _is_changed(self, name: str) -> bool:
         """Whether a parameter differs from its default."""
-        default, value = _defaults(type(self)).get(name), getattr(self, name, None)
+        default, value = _defaults(type(self).__init__).get(name), getattr(self, name, None)
         return value is not default and not (np.isscalar(value) and value == default)
 
     def _plan(self, training: Training, split_ratio: float | None, overlap: float | None) -> Plan:
@@ -180,7 +182,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
                 self._voters(training, pooled, setup.recipe),
                 plugins=plugins,
                 optimizer=functools.partial(minimise, setup.optimizer)
-                if setup.own_optimizer
+                if setup.optimizer and setup.own_optimizer
                 else None,
                 cluster=backend
                 and (
@@ -351,11 +353,11 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         return VotingRegressor(models)._sk_visual_block_()
 
     def __getstate__(self) -> dict[str, Any]:
-        return pickling.state_of(vars(self))
+        return pickling.state_of(self.__dict__)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Parameters that a later release added keep their defaults.
-        self.__dict__ = _defaults(type(self)) | pickling.attributes_of(state, self._task)
+        self.__dict__ = _defaults(type(self).__init__) | pickling.attributes_of(state, self._task)
 
 
 class Regressor(RegressorMixin, ValueAnswers, Combiner):
@@ -382,8 +384,8 @@ class Classifier(ClassifierMixin, ClassAnswers, Combiner):
 
 
 @functools.cache
-def _defaults(kind: type) -> dict[str, Any]:
-    parameters = inspect.signature(kind).parameters.values()
+def _defaults(constructor: Any) -> dict[str, Any]:
+    parameters = inspect.signature(constructor).parameters.values()
     return {own.name: own.default for own in parameters if own.default is not own.empty}
 
 

@@ -58,10 +58,10 @@ def migrate(
         stack = {name: attributes.pop(name) for name in _STACK}
         stack["local_columns_"] = stack["local_columns_"].tolist()
         del attributes["coef_"], attributes["intercept_"]
-    *_, alpha, beta = (
+    alpha, beta = [
         0.0,
         *(search["params"] if stack else attributes["adapter_"].parameter_vector()),
-    )
+    ][-2:]
     normalised = attributes.pop("Y_l_norm_")
     unscaled = np.zeros(normalised.shape[1]), np.ones(normalised.shape[1]), 1.0
     pickled = {

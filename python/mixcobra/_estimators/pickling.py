@@ -38,8 +38,8 @@ def attributes_of(state: dict[str, Any], task: Task) -> dict[str, Any]:
         return attributes
     classes = attributes.get("classes_")
     normalizers = pickle_v1.normalizers(plain) if state["format"] == 1 else plain["normalizers"]
-    parts = [attributes[f"{role}_"] for role in ("distance", "kernel", "aggregator", "loss")]
-    plugins = Plugins(Components(*parts, classes=classes))
+    parts = {role: attributes[f"{role}_"] for role in ("distance", "kernel", "aggregator", "loss")}
+    plugins = Plugins(Components(**parts, classes=classes))
     if normalizers is not None:
         plugins.normalizer = OwnNormalizer(None, normalizers)
     if state["format"] == 1:

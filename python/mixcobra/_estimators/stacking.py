@@ -159,7 +159,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
     def _settle(self, training: Training) -> Setup:
         setup = super()._settle(training)
         if self.bounds is not None:
-            if np.shape(self.bounds) != (2,):
+            if np.array(self.bounds, object).shape != (2,):
                 raise ValueError(f"bounds must be (low, high), got {self.bounds!r}")
             ends = zip(self.bounds, (-math.inf, math.inf), strict=True)
             setup.recipe.low, setup.recipe.high = as_floats(

@@ -80,19 +80,19 @@ class Voting(Combiner):
             if name.startswith("norm_constant") and value is not None
         }
         optimizer, lists, called = self._plan_search(own, parts)
-        *_, alphas, betas = (
-            1,
-            *(own["max_iter"] if values is None else values for values in lists.values()),
-        )
+        # A user's optimizer has no default grid, whose size might be refused.
+        points = 1 if called else own["max_iter"]
+        *_, alphas, betas = 1, *(points if values is None else values for values in lists.values())
         recipe = Recipe(
             self._method,
             built_in_loss(parts.loss),
             built_in_distance(parts.distance),
             built_in_kernel(parts.kernel),
-            parts.normalizer and built_in_normalizer(parts.normalizer),
+            None if parts.normalizer is None else built_in_normalizer(parts.normalizer),
             constants.get("norm_constant_x"),
             constants.get("norm_constant_y", constants.get("norm_constant")),
-            *(1 if np.ndim(axis) == 0 and called else axis for axis in (alphas, betas)),
+            alphas,
+            betas,
             adaptive=isinstance(optimizer, AdaptiveOptimizer),
             descent=optimizer if isinstance(optimizer, BaseGradientOptimizer) else None,
             one_parameter=bool(own.get("one_parameter")),

@@ -98,7 +98,7 @@ class BaseGradientOptimizer(BaseOptimizer):
             lambda x: self.gradient(objective, x, grad_fn).tolist(),
             step,
         )
-        history = [
+        history: list[Result] = [
             visit | {"iter": number, "x": np.array(visit["x"]), "grad": np.array(visit["grad"])}
             for number, visit in enumerate(path)
         ]
