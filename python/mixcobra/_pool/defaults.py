@@ -74,11 +74,12 @@ def stacking_classifiers() -> Pool:
 
 
 def _nonlinear_regressors() -> Pool:
+    svr = EstimatorFactory.create("svr", C=3.0)
     return [
         # A search tree is slower than brute force beyond a few columns.
         _model("k_neighbors_regressor", max_rows=_NEIGHBOR_ROWS, algorithm="brute"),
         _model("random_forest_regressor", max_rows=_FOREST_ROWS),
-        _model("svr", max_rows=_SVM_ROWS),
+        ("svr", StandardizedRegressor(svr, _SVM_ROWS, by_relevance=True)),
     ]
 
 

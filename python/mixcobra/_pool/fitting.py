@@ -220,7 +220,7 @@ def _fit_classifier(template: Any, rows: Sample) -> Any:
 
     def fitted(y: Labels) -> Any:
         model = clone(template, safe=False)
-        for part in parts(model):
+        for part in parts(model) if y is codes or counts.min() < 2 else ():
             # Boosting's own stratified split needs two rows of each class.
             if counts.min() < 2 and getattr(part, "early_stopping", None) == "auto":
                 part.early_stopping = False

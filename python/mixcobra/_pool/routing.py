@@ -81,8 +81,11 @@ def _relative(weights: Floats) -> Floats:
 
 def fit_routed(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
     """Fits `model`, which must be our own clone, with those of `params` that it takes."""
+    if not params:
+        model.fit(X, y)
+        return model
     direct = {key: params[name] for name in params for key in _keywords(model, name)}
-    if params and (len(parts(model)) > 1 or requested(model) - set(direct)):
+    if len(parts(model)) > 1 or requested(model) - set(direct):
         with config_context(enable_metadata_routing=True):
             for part in parts(model):
                 _settle_requests(part, params)

@@ -1,5 +1,6 @@
 """What the estimators put around a base model."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -50,11 +51,20 @@ class _Standardized(BaseEstimator):
         max_rows: int | None = None,
         columns: Sequence[Column] | None = None,
         random_state: RandomSource = None,
+        by_relevance: bool = False,
     ) -> None:
         self.estimator = estimator
         self.max_rows = max_rows
         self.columns = columns
         self.random_state = random_state
+        self.by_relevance = by_relevance
+
+    def __sklearn_clone__(self) -> Self:
+        # scikit-learn's own reads signatures, which takes as long as a small model's fit.
+        estimator = copy.deepcopy(self.estimator)
+        return type(self)(
+            estimator, self.max_rows, self.columns, self.random_state, self.by_relevance
+        )
 
     def set_params(self, **params: Any) -> Self:
         """Sets parameters. Those of `estimator` need no prefix."""
@@ -73,21 +83,46 @@ class _Standardized(BaseEstimator):
             X, y, weights = take(X, rows), y[rows], None if weights is None else weights[rows]
         weighted = {} if weights is None else {"sample_weight": weights}
         with config_context(enable_metadata_routing=False, transform_output="default"):
+            self.stretch_: Floats | float = 1.0
             if sparse.issparse(X):
                 self.encoder_ = MaxAbsScaler()
                 inputs = self.encoder_.fit_transform(X)
             else:
                 self.encoder_ = TableEncoder(self.columns, standardize=True, target=self._target)
-                inputs = _rounded(self.encoder_.fit_transform(X, y, **weighted))
+                inputs = self.encoder_.fit_transform(X, y, **weighted)
+                if self.by_relevance and self._target == "values":
+                    self.stretch_ = _relevance(inputs, y)
+                inputs = _rounded(inputs * self.stretch_)
             self.estimator_ = clone(self.estimator)
-            takes_weights = has_fit_parameter(self.estimator_, "sample_weight")
+            takes_weights = weighted and has_fit_parameter(self.estimator_, "sample_weight")
             self.estimator_.fit(inputs, y, **weighted if takes_weights else {})
         return self
 
     def _inputs(self, X: Table) -> Any:
         check_is_fitted(self, "estimator_")
         inputs = self.encoder_.transform(X)
-        return inputs if sparse.issparse(inputs) else _rounded(np.asarray(inputs))
+        return inputs if sparse.issparse(inputs) else _rounded(np.asarray(inputs) * self.stretch_)
+
+
+def _relevance(inputs: Floats, y: Labels) -> Floats:
+    """A factor for each standardised column, from the variance of y that it explains.
+
+    That is its part in a ridge fit, plus what its octiles explain of the residuals. The fourth
+    root and the floor, chosen on the benchmark's tables, keep a weak column in play.
+    """
+    from sklearn.linear_model import ridge_regression
+
+    rows = len(inputs)
+    slopes = ridge_regression(inputs, y, 0.05 * rows)
+    residuals, explained = y - inputs @ slopes, slopes**2
+    octiles = np.quantile(inputs, np.arange(1, 8) / 8, axis=0, method="lower")
+    for place, column in enumerate(inputs.T):
+        bins = np.searchsorted(octiles[:, place], column)
+        counts, sums = np.bincount(bins), np.bincount(bins, residuals)
+        by_chance = np.count_nonzero(counts) - 1
+        explained[place] += max((sums**2 / counts.clip(1)).sum() - by_chance, 0) / rows
+    sizes = np.sqrt(explained)
+    return np.asarray(np.sqrt(sizes / (sizes.mean() or 1.0) + 0.05))
 
 
 def _rounded(values: Floats) -> Floats:
@@ -111,6 +146,8 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
         As in `TableEncoder`.
     random_state : int, optional
         Seeds that sample.
+    by_relevance : bool
+        Stretch each column by how much of y it explains, which suits a kernel method.
 
     Attributes
     ----------
@@ -141,7 +178,7 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
 
 
 class StandardizedClassifier(ClassifierMixin, _Standardized):
-    """`StandardizedRegressor` for classes. A sample of the rows keeps the rare ones.
+    """`StandardizedRegressor` for classes, without `by_relevance`. A sample keeps rare classes.
 
     Examples
     --------
