@@ -95,7 +95,7 @@ impl Model {
         let column_weights =
             sums.outer_iter().map(|sums| (sums[0] / sums[1].max(1.0)).sqrt()).collect();
         Ok(Some(StackSummary {
-            member_weights: [stack.global_weights(), vec![stack.expert_weight()]].concat(),
+            member_weights: stack.member_weights(),
             weights: stack.global_weights(),
             intercept: stack.intercept(),
             column_weights,

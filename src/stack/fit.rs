@@ -9,7 +9,7 @@ use ndarray::{Array2, aview1};
 
 use super::expert::learn::Learned;
 use super::expert::{Expert, Lesson};
-use super::global::{Global, Surrogate, polish};
+use super::global::{Global, Plain, Surrogate, polish};
 use super::local::tune::{ALPHAS, BETAS, FITS, PENALTIES, Scene, weigh};
 use super::metric::Metric;
 use super::numbers::{inner, largest};
@@ -77,7 +77,7 @@ impl Stack {
             metric: lesson.metric,
             expert,
         };
-        Ok((Self { members, global, local }, tuning))
+        Ok((Self { members, global, local, plain: Plain::fit(&panel, surrogate)? }, tuning))
     }
 }
 

@@ -8,7 +8,7 @@
 mod expert;
 mod fit;
 mod global;
-pub(crate) mod local;
+mod local;
 mod metric;
 mod numbers;
 mod panel;
@@ -19,11 +19,11 @@ mod v1;
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use self::global::Global;
+use self::global::{Global, Plain};
 use self::local::Local;
 use self::panel::Link;
 use self::predict::Members;
-#[allow(unused_imports)]
+
 pub(crate) use self::v1::V1;
 use crate::data::sample::HeldOut;
 use crate::runtime::error::{Result, require, require_finite, require_size};
@@ -36,6 +36,7 @@ pub(crate) struct Stack {
     members: Members,
     global: Global,
     local: Local,
+    plain: Plain,
 }
 
 /// What a fit learned about itself.
@@ -58,31 +59,23 @@ pub(crate) struct Terms {
 }
 
 impl Stack {
-    /// The weight of each base model and then of the expert, in the global stack.
-    fn member_weights(&self) -> Vec<f64> {
+    /// The weight of each base model in the global stack, and then the expert's.
+    pub(crate) fn member_weights(&self) -> Vec<f64> {
         let mut weights = vec![0.0; self.members.count()];
-        self.credit(&self.global.weights, &mut weights);
+        self.global.credit(&self.global.weights, &mut weights);
+        let expert = weights.drain(self.members.models..).fold(0.0, |sum, weight| sum + weight);
+        weights.push(expert);
         weights
     }
 
-    /// The weight of each base model in the global stack. The expert has the rest.
+    /// The weights of the best linear stack of the base models alone.
     pub(crate) fn global_weights(&self) -> Vec<f64> {
-        self.member_weights()[..self.members.models].to_vec()
+        self.plain.weights.clone()
     }
 
-    pub(crate) fn expert_weight(&self) -> f64 {
-        self.member_weights()[self.members.models..].iter().sum()
-    }
-
-    /// The global stack's constant; 0 among classes.
+    /// That stack's constant; 0 among classes.
     pub(crate) fn intercept(&self) -> f64 {
-        match self.members.link {
-            Link::Values { center, spread } => {
-                center * (1.0 - self.member_weights().iter().sum::<f64>())
-                    + spread * self.global.offsets[0]
-            }
-            Link::Classes(_) => 0.0,
-        }
+        self.plain.intercept
     }
 
     /// How far one standard deviation of each input moves a row. Their squares add up to 1.
@@ -145,6 +138,7 @@ impl Stack {
         metric.check(inputs)?;
         expert.iter().try_for_each(|expert| expert.check(metric.width(), classes))?;
         self.global.check(self.members.count(), outputs)?;
+        require_size("weights of the plain stack", *models, self.plain.weights.len())?;
         self.local.check(metric.width(), self.global.terms.len())
     }
 }

@@ -11,7 +11,7 @@ use super::numbers::{mean, quantile, softmax, sorted, variance};
 use crate::data::targets::Targets;
 use crate::formula::criterion::Criterion;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{TryVec, copied, zero_matrix, zeros};
+use crate::runtime::memory::{TryVec, copied, copied_matrix, zero_matrix, zeros};
 
 /// Numbers that a criterion is handed in one call.
 const BATCH: usize = 4_000_000;
@@ -129,6 +129,19 @@ impl Panel {
         Ok(Self::new(self.link, self.models, rows, members, self.targets.select(places)?, weights))
     }
 
+    pub(super) fn without_expert(&self) -> Result<Self> {
+        let members =
+            copied_matrix(self.members.slice(s![.., ..self.models * self.link.outputs()]))?;
+        let (rows, weights) = (copied(&self.rows)?, copied(&self.weights)?);
+        Ok(Self {
+            rows,
+            members,
+            weights,
+            targets: self.targets.select(&self.everyone()?)?,
+            ..*self
+        })
+    }
+
     /// The criterion of `count` candidates on the rows at `places`. `scores(place, candidate, out)`
     /// gives a candidate's scores. What cannot be judged counts as infinitely bad.
     pub(super) fn judge(
@@ -162,7 +175,7 @@ impl Panel {
             .iter_mut()
             .filter(|verdict| verdict.is_nan())
             .for_each(|verdict| *verdict = f64::INFINITY);
-        copied(&verdicts)
+        Ok(verdicts)
     }
 
     pub(super) fn everyone(&self) -> Result<Vec<usize>> {

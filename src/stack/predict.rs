@@ -198,7 +198,7 @@ impl Stack {
                     .for_each(|(weight, part)| *weight += slope * part);
             }
             spare.refill(std::iter::repeat_n(0.0, self.members.count()))?;
-            self.credit(&line.terms, spare);
+            self.global.credit(&line.terms, spare);
             weights.copy_from_slice(&spare[..models]);
             for (&weight, guess) in spare.iter().zip(members.chunks_exact_mut(outputs)).skip(models)
             {
@@ -231,15 +231,5 @@ impl Stack {
             Link::Classes(_) => vec![("expert", part(1)?), ("calibration", part(0)?)],
         };
         Ok(Terms { model_weights: copied_matrix(all.slice(s![.., ..models]))?, others })
-    }
-
-    /// Fills `members`, all 0, with each member's weight, given the terms'. Among classes they add up to 1.
-    pub(super) fn credit(&self, terms: &[f64], members: &mut [f64]) {
-        self.global.credit(terms, members);
-        if self.members.link.classes().is_some() {
-            members.iter_mut().for_each(|weight| *weight = weight.max(0.0));
-            let total = members.iter().sum::<f64>().max(f64::MIN_POSITIVE);
-            members.iter_mut().for_each(|weight| *weight /= total);
-        }
     }
 }

@@ -4,7 +4,7 @@
 use ndarray::{Array2, s};
 
 use super::Stack;
-use super::global::{Global, Term};
+use super::global::{Global, Plain, Term};
 use super::local::frame::{Frame, Site};
 use super::local::rows::Rows;
 use super::local::{Local, Mix, Solutions};
@@ -112,8 +112,12 @@ impl Stack {
         )?;
         let local =
             Local { frame, mix: mix(&parts.candidates)?, solutions: Solutions::AtQuery(rows) };
-        let stack =
-            Self { members: Members { link, inputs, models, metric, expert: None }, global, local };
+        let stack = Self {
+            plain: Plain::of(&global, link, models)?,
+            members: Members { link, inputs, models, metric, expert: None },
+            global,
+            local,
+        };
         stack.check(inputs, models, None).map(|()| stack)
     }
 

@@ -25,7 +25,9 @@ use crate::stack::rounds::drawn;
 
 /// Rows in a block. A step costs their cube.
 const BLOCK: usize = 224;
-const STEPS: usize = 60;
+/// More rows can teach more: the steps grow with their square root, between these bounds.
+const LEAST_STEPS: usize = 60;
+const MOST_STEPS: usize = 240;
 /// Blocks are cut from at most this many rows.
 const MAX_ROWS: usize = 30_000;
 /// Adam's first step for the logarithms, which must travel several units in all.
@@ -105,7 +107,8 @@ impl Learned {
         let (bends, shear) = (AXES + width, AXES + 2 * width);
         let (mut momentum, mut energy) =
             (zeros::<f64>(parameters.len())?, zeros::<f64>(shear + 1)?);
-        let steps = STEPS.min(study.rows.len());
+        let steps =
+            (3 * study.rows.len().isqrt() / 2).clamp(LEAST_STEPS, MOST_STEPS).min(study.rows.len());
         for step in 1..=steps {
             control.check()?;
             let block = study.block(parameters, &mut random)?;

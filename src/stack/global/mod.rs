@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::polish::polish;
 pub(super) use self::refine::Surrogate;
 use super::numbers::{add_scaled, mean, require_learned};
-use super::panel::Panel;
+use super::panel::{Link, Panel};
 use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::memory::{Grow, TryVec, zeros};
 use crate::runtime::stored;
@@ -52,6 +52,36 @@ pub(super) struct Global {
     pub(super) weights: Vec<f64>,
     #[serde(with = "stored::floats")]
     pub(super) offsets: Vec<f64>,
+}
+
+/// A linear stack of the base models alone, in the targets' units. It is only reported.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Plain {
+    #[serde(with = "stored::floats")]
+    pub(super) weights: Vec<f64>,
+    pub(super) intercept: f64,
+}
+
+impl Plain {
+    pub(super) fn fit(panel: &Panel, surrogate: Surrogate) -> Result<Self> {
+        let panel = &panel.without_expert()?;
+        let mut global =
+            Global::mixing(select::select(panel, surrogate)?, panel, surrogate.symmetric())?;
+        refine::refine(&mut global, panel, surrogate)?;
+        Self::of(&global, panel.link, panel.models)
+    }
+
+    pub(super) fn of(global: &Global, link: Link, models: usize) -> Result<Self> {
+        let mut weights = zeros(models)?;
+        global.credit(&global.weights, &mut weights);
+        let intercept = match link {
+            Link::Values { center, spread } => {
+                center * (1.0 - weights.iter().sum::<f64>()) + spread * global.offsets[0]
+            }
+            Link::Classes(_) => 0.0,
+        };
+        Ok(Self { weights, intercept })
+    }
 }
 
 impl Global {
@@ -129,7 +159,7 @@ impl Global {
         }
     }
 
-    /// Adds to each member what the terms' `weights` give it.
+    /// Fills `members`, all 0, with what the terms' `weights` give each. Among classes they add to 1.
     pub(super) fn credit(&self, weights: &[f64], members: &mut [f64]) {
         let classifying = self.terms.contains(&Term::LogMixture);
         for (term, weight) in self.terms.iter().zip(weights) {
@@ -142,6 +172,11 @@ impl Global {
                 }
                 Term::Disagreement => {}
             }
+        }
+        if classifying {
+            members.iter_mut().for_each(|weight| *weight = weight.max(0.0));
+            let total = members.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+            members.iter_mut().for_each(|weight| *weight /= total);
         }
     }
 

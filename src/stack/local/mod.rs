@@ -14,7 +14,7 @@ use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use self::frame::{Frame, Site};
-pub(crate) use self::ridge::LocalRidge;
+
 use self::rows::Rows;
 use super::expert::covariance::{PADDING, squared_distances};
 use super::numbers::{add_scaled, inner, require_learned};

@@ -18,7 +18,7 @@ const MAX_TERMS: usize = 4096;
 
 /// Regresses the voters' targets on `design`, centred at the query.
 /// Every coefficient is penalised, so a heavy penalty gives 0.
-pub(crate) struct LocalRidge<'a> {
+pub(super) struct LocalRidge<'a> {
     /// One row for each voter.
     design: ArrayView2<'a, f64>,
     candidates: &'a [Candidate],
@@ -36,7 +36,7 @@ struct Scratch {
 }
 
 impl<'a> LocalRidge<'a> {
-    pub(crate) fn new(
+    pub(super) fn new(
         design: ArrayView2<'a, f64>,
         candidates: &'a [Candidate],
         penalties: &'a [f64],
@@ -48,22 +48,9 @@ impl<'a> LocalRidge<'a> {
         Ok(Self { design, candidates, penalties })
     }
 
-    /// The intercepts alone.
-    pub(crate) fn predict(
-        &self,
-        voters: &Voters,
-        queries: Features,
-        centers: ArrayView2<f64>,
-        control: &Control,
-    ) -> Result<Array2<f64>> {
-        let terms = self.design.ncols() + 1;
-        let all = self.solve(voters, queries, centers, control)?;
-        Ok(all.slice(ndarray::s![.., terms - 1..;terms]).to_owned())
-    }
-
     /// For each query, candidate and penalty, the slopes and then the intercept. `centers` are the
     /// queries' own rows of the design.
-    pub(crate) fn solve(
+    pub(super) fn solve(
         &self,
         voters: &Voters,
         queries: Features,
@@ -85,7 +72,7 @@ impl<'a> LocalRidge<'a> {
     }
 
     /// The intercepts for each scored row, from the rows that may vote for it.
-    pub(crate) fn held_out(
+    pub(super) fn held_out(
         &self,
         validation: &Validation,
         control: &Control,

@@ -5,8 +5,9 @@ use std::sync::{Arc, OnceLock};
 use ndarray::{Array2, ArrayView2, Axis, aview1};
 use serde::{Deserialize, Serialize};
 
+use super::Mix;
 use super::frame::Site;
-use super::{LocalRidge, Mix};
+use super::ridge::LocalRidge;
 use crate::data::features::{Features, Table};
 use crate::data::weights::relative_weights;
 use crate::runtime::error::{Result, require_size};
