@@ -114,7 +114,8 @@ class StoredModel(ValueAnswers, ClassAnswers):
             changes = served.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth, **overrides)
             found = served.model.evaluate(*self._queries(X, pred_X), changes)
         if self.classes_ is not None:
-            return self.classes_.take(found.argmax(axis=1))
+            labels: Labels = self.classes_[found.argmax(axis=1)]
+            return labels
         return found[:, 0] if found.shape[1] == 1 else found
 
     def predict_proba(

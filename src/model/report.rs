@@ -6,7 +6,7 @@ use super::Model;
 use super::head::{Head, Rule, Trial};
 use crate::formula::criterion::Criterion;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, zero_matrix};
+use crate::runtime::memory::{Grow, zero_matrix, zeros};
 use crate::{Candidate, Coding, Control, Loss};
 
 /// One model's errors on the held-out rows.
@@ -86,14 +86,11 @@ impl Model {
         let sources = &head.reader.sources;
         let columns =
             sources.iter().max().map_or(0, |last| last + 1).max(head.reader.format.input_width());
-        // A category's indicators have one weight between them: the root of their mean square.
-        let mut sums = zero_matrix(columns, 2)?;
+        // A category's indicators add up as they do in a distance.
+        let mut column_weights = zeros::<f64>(columns)?;
         for (&source, weight) in sources.iter().zip(stack.column_weights()) {
-            sums[[source, 0]] += weight * weight;
-            sums[[source, 1]] += 1.0;
+            column_weights[source] = column_weights[source].hypot(weight);
         }
-        let column_weights =
-            sums.outer_iter().map(|sums| (sums[0] / sums[1].max(1.0)).sqrt()).collect();
         Ok(Some(StackSummary {
             member_weights: stack.member_weights(),
             weights: stack.global_weights(),

@@ -78,7 +78,9 @@ pub(crate) fn decode<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Er
 }
 
 fn failure(error: postcard::Error) -> Error {
-    CAUSE.take().unwrap_or_else(|| Error::CorruptFile(format!("its parts cannot be read ({error})")))
+    CAUSE
+        .take()
+        .unwrap_or_else(|| Error::CorruptFile(format!("its parts cannot be read ({error})")))
 }
 
 /// A `String`, whose length the file chooses.

@@ -1,6 +1,7 @@
 """Quick versions of the estimators, and small problems with ready-made predictions."""
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
 import mixcobra
@@ -46,3 +47,30 @@ def problem(rows, seed=0):
         signal + 0.3 * random.normal(size=rows),
         signal[:, None] + 0.3 * random.normal(size=(rows, 3)),
     )
+
+
+def untidy_frame():
+    """The 80 rows of `problem`, with gaps, text, categories and dates."""
+    X = problem(80)[0]
+    columns = {
+        "a": np.where(np.arange(80) % 9 == 4, np.nan, X[:, 0]),
+        "town": np.where(np.arange(80) % 11 == 3, None, np.where(X[:, 1] > 0, "Ayr", "Ely")),
+        "grade": pd.Categorical(np.digitize(X[:, 2], [-0.5, 0.5])),
+        "rooms": pd.array([None, 1, 2, 3, 4] * 16, "Int64"),
+        "sold": pd.date_range("2020-01-01", periods=80),
+    }
+    return pd.DataFrame(columns, [f"row {number}" for number in range(80)])
+
+
+def all_answers(model, X, P):
+    """Whatever an estimator and its stored model both answer, as arrays by name."""
+    found = vars(model.explain(X, 3, P))
+    answers = {
+        name: np.asarray(own)
+        for name, own in (found | found["terms"]).items()
+        if name != "terms" and own is not None
+    }
+    answers["predict"] = model.predict(X, P)
+    if getattr(model, "classes_", None) is None:
+        return answers | {"interval": model.predict_interval(X, 0.8, P)}
+    return answers | {"proba": model.predict_proba(X, P), "set": model.predict_set(X, 0.8, P)}

@@ -1,16 +1,30 @@
-"""Pickles and model files, today's and those of earlier releases."""
+"""Pickles and model files. `test_releases` opens those of earlier releases."""
 
 import copy
+import errno
 import pickle
 import pickletools
+import sys
 from pathlib import Path
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import CLASSIFIERS, ESTIMATORS, MIX, outputs, problem, quick, scores, target_for
-from numpy.testing import assert_allclose, assert_array_equal
+import skops.io
+from helpers import (
+    ESTIMATORS,
+    MIX,
+    REGRESSORS,
+    all_answers,
+    outputs,
+    problem,
+    quick,
+    scores,
+    target_for,
+    untidy_frame,
+)
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn.preprocessing import StandardScaler
 
 import mixcobra
@@ -55,37 +69,18 @@ def test_a_pickle_names_no_private_part_of_the_package(kind):
 
 
 def test_a_newer_pickle_is_refused():
-    state = fitted(MIX).__getstate__() | {"format": 2}
+    state = fitted(MIX).__getstate__() | {"format": 3}
     with pytest.raises(ValueError, match="upgrade"):
         MIX().__setstate__(state)
-
-
-def test_pickles_of_format_1_open_whole():
-    records = pickle.loads((FIXTURES / "pickles_v1.pkl").read_bytes())
-    assert {type(record["model"]) for record in records} == set(ESTIMATORS)
-    for record in records:
-        model, queries = record["model"], record["queries"]
-        assert_allclose(outputs(model, *queries), record["outputs"], rtol=1e-9, atol=1e-12)
-        assert_array_equal(scores(model), record["scores"])
-        assert model.explain(queries[0], pred_X=queries[1]).weights.shape == (5, 10)
-        assert model.held_out_errors_.loc["ensemble", "loss"] == pytest.approx(record["loss"])
-
-
-def test_model_files_of_format_1_open_whole():
-    for name in ("regressor_v1", "classifier_v1"):
-        table = np.loadtxt(FIXTURES / f"{name}.csv", delimiter=",")
-        model = mixcobra.load_model(FIXTURES / f"{name}.mixcobra")
-        predict = model.predict if model.classes_ is None else model.predict_proba
-        assert_allclose(
-            predict(table[:, :3], table[:, 3:6]).reshape(5, -1), table[:, 6:], rtol=1e-12
-        )
-    assert list(model.classes_) == ["high", "low"]
 
 
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        *((kind, {}) for kind in ESTIMATORS if kind is not mixcobra.LocalStackingRegressor),
+        *((kind, {}) for kind in ESTIMATORS),
+        (mixcobra.CombinedClassifier, {"distance": "euclidean"}),
+        (MIX, {"loss": "quantile", "loss_params": {"tau": 0.8}}),
+        (mixcobra.LocalStackingRegressor, {"bounds": (-1, None)}),
         (
             MIX,
             {
@@ -98,14 +93,65 @@ def test_model_files_of_format_1_open_whole():
         (MIX, {"loss": lambda truth, guess: abs(truth - guess).max(), "max_iter": 4}),
     ],
 )
-def test_a_model_file_predicts_as_the_estimator_does(kind, settings, tmp_path):
-    model = fitted(kind, **settings)
+def test_a_model_file_answers_as_the_estimator_does(kind, settings, tmp_path):
+    frame, model = untidy_frame(), quick(kind, **settings)
+    model.fit(frame, target_for(model, Y), sample_weight=1.0 + np.arange(80) % 3)
     mixcobra.save_model(model, tmp_path / "model")
     stored = pickle.loads(pickle.dumps(mixcobra.load_model(tmp_path / "model")))
-    queries = model.X_l_ + 0.1, model.pred_l_
-    assert_array_equal(stored.predict(*queries), model.predict(*queries))
-    if kind in CLASSIFIERS:
-        assert_array_equal(stored.predict_proba(*queries), model.predict_proba(*queries))
+    queries = model.X_l_.assign(town=model.X_l_["town"].str.upper()), model.pred_l_[::-1]
+    assert_equal(all_answers(stored, *queries), all_answers(model, *queries))
+    with pytest.raises(ValueError, match="pass their predictions as pred_X"):
+        stored.predict(frame)
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_several_outputs_are_each_fitted_as_if_alone_and_stored(kind, tmp_path):
+    targets, given = np.c_[Y, 5 - 9 * Y**2], np.stack([P, 5 - 9 * P**2], axis=2)
+    model = quick(kind).fit(X, targets, pred_features=given)
+    mixcobra.save_model(model, tmp_path / "model")
+    for twin in (model, mixcobra.load_model(tmp_path / "model")):
+        predicted, bounds = twin.predict(X, given), twin.predict_interval(X, 0.8, given)
+        assert bounds.shape == (80, 2, 2)
+        for output in range(2):
+            own = given[:, :, output]
+            alone = quick(kind).fit(X, targets[:, output], pred_features=own)
+            assert_allclose(predicted[:, output], alone.predict(X, own))
+            assert_allclose(bounds[:, output], alone.predict_interval(X, 0.8, own))
+    assert model.held_out_errors_.shape == (8, 3)
+    assert quick(kind).fit(X, targets).predict(X[:3]).shape == (3, 2)
+
+
+def test_a_stored_model_takes_what_its_estimator_took(tmp_path):
+    model = quick().fit(P, Y, as_predictions=True)
+    mixcobra.save_model(model, tmp_path / "model")
+    stored = mixcobra.load_model(tmp_path / "model")
+    assert_array_equal(stored.predict(P), model.predict(P))
+    assert_array_equal(stored.predict(P.tolist(), alpha=3), model.predict(P, alpha=3))
+    assert_array_equal(stored.predict(None, np.asfortranarray(P)), model.predict(P))
+
+
+@pytest.mark.parametrize("kind", [MIX, mixcobra.LocalStackingClassifier])
+def test_skops_round_trips_a_model_of_a_frame(kind):
+    frame, model = untidy_frame(), quick(kind)
+    frame["sold"] = frame["sold"].dt.tz_localize("Asia/Tokyo")
+    contents = skops.io.dumps(model.fit(frame, target_for(model, Y)))
+    twin = skops.io.loads(contents, trusted=skops.io.get_untrusted_types(data=contents))
+    assert_array_equal(outputs(twin, frame), outputs(model, frame))
+    pd.testing.assert_frame_equal(twin.X_l_, model.X_l_)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links and modes")
+@pytest.mark.parametrize("exists", [True, False])
+def test_saving_onto_a_link_replaces_its_target_and_keeps_the_mode(exists, tmp_path):
+    link, target = tmp_path / "link", tmp_path / "target"
+    link.symlink_to("target")
+    if exists:
+        target.touch(0o640)
+    mixcobra.save_model(fitted(MIX), link)
+    assert link.is_symlink()
+    assert target.read_bytes().startswith(b"MIXCOBRA")
+    assert target.stat().st_mode & 0o111 == 0
+    assert not exists or target.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize("names", [("no", "sí"), (False, True), (-4, 9), (1.0, 3.0)])
@@ -123,10 +169,8 @@ def test_a_model_file_keeps_labels_and_column_names(names, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "settings", "reason"),
     [
-        (mixcobra.LocalStackingRegressor, {}, "not a weighted mean"),
         (MIX, {"kernel": np.negative, "max_iter": 2}, "written in Python"),
         (MIX, {"normalizer": StandardScaler()}, "normalizer"),
-        (mixcobra.CombinedClassifier, {"distance": "euclidean"}, "predicted labels"),
     ],
 )
 def test_what_the_file_cannot_express_is_refused_and_nothing_is_lost(
@@ -140,13 +184,14 @@ def test_what_the_file_cannot_express_is_refused_and_nothing_is_lost(
 
 def test_bad_files_get_clear_errors(tmp_path):
     whole, path = (FIXTURES / "regressor_v1.mixcobra").read_bytes(), tmp_path / "model"
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(FileNotFoundError) as caught:
         mixcobra.load_model(path)
+    assert (caught.value.errno, caught.value.filename) == (errno.ENOENT, str(path))
     cases = {
         whole[:-1]: "truncated",
         b"a,b\n1,2\n": "magic",
         whole[:-9] + b"?" + whole[-8:]: "altered",
-        whole[:8] + b"\2" + whole[9:]: "upgrade",
+        whole[:8] + b"\3" + whole[9:]: "upgrade",
     }
     for contents, message in cases.items():
         path.write_bytes(contents)

@@ -16,7 +16,7 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
     let levels = Levels::new(["Ayr", "Ely", "Rye"].map(String::from).into()).unwrap();
     let columns = [
         Column { name: "town".into(), kind: Kind::Category { levels } },
-        Column { name: "sold".into(), kind: Kind::Date { format: Some("%d.%m.%Y".into()) } },
+        Column { name: "sold".into(), kind: Kind::Date { format: "%d.%m.%Y".into() } },
     ];
     let numbers = values.predictions.slice(s![.., ..2]).to_owned();
     let chances = numbers.mapv(|value| 1.0 / (1.0 + (-value).exp()));

@@ -8,14 +8,16 @@ from .._data import Layout, Task
 from .._pool import Folds, Pool
 from . import pickle_v1
 from .attributes import Fitted
+from .plain_frames import pack, unpack
 from .search import Search
 
 #: Raising this needs a migration, and new fixtures in the tests.
 FORMAT = 2
+_TABLES = ("X_k_", "X_l_")
 
 
 def state_of(attributes: dict[str, Any]) -> dict[str, Any]:
-    attributes = dict(attributes)
+    attributes = {name: pack(own) if name in _TABLES else own for name, own in attributes.items()}
     fitted: Fitted | None = attributes.pop("_fitted", None)
     plain = fitted and {
         "model": fitted.model.encode(),
@@ -33,7 +35,10 @@ def attributes_of(state: dict[str, Any], task: Task) -> dict[str, Any]:
         raise ValueError(
             f"pickle format {state['format']} is newer than {FORMAT}: upgrade mixcobra"
         )
-    attributes, plain = dict(state["attributes"]), state["fitted"]
+    attributes = {
+        name: unpack(own) if name in _TABLES else own for name, own in state["attributes"].items()
+    }
+    plain = state["fitted"]
     if plain is None:
         return attributes
     classes = attributes.get("classes_")
