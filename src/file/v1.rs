@@ -113,7 +113,7 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
     let format = Format {
         inputs: match &rows.inputs {
             Some(inputs) => {
-                Inputs::Encoded(Encoder::fit(None, inputs.view(), Some(&payload.weights.0))?)
+                Inputs::Encoded(Encoder::fit(None, inputs.view(), Some(&payload.weights.0))?.into())
             }
             None => Inputs::None,
         },

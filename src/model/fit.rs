@@ -219,7 +219,9 @@ impl Params {
     ) -> Result<Format> {
         let inputs = match rows.inputs {
             _ if options.predictions_as_inputs => Inputs::Predictions,
-            Some(inputs) => Inputs::Encoded(Encoder::fit(options.columns, inputs, Some(weights))?),
+            Some(inputs) => {
+                Inputs::Encoded(Encoder::fit(options.columns, inputs, Some(weights))?.into())
+            }
             None => Inputs::None,
         };
         // A geometric distance on the labels' numbers would depend on their order.

@@ -1,5 +1,7 @@
 //! From the caller's rows to one output's finite numbers. Fit and every answer go through it.
 
+use std::sync::Arc;
+
 use ndarray::{Array2, ArrayView2, s};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +18,7 @@ pub(crate) enum Inputs {
     None,
     /// The predictions serve as the inputs too.
     Predictions,
-    Encoded(Encoder),
+    Encoded(Arc<Encoder>),
 }
 
 /// What is the same for all outputs.

@@ -73,7 +73,7 @@ pub(super) fn model_of_pickle_v1(
     };
     let voters = spaces.arrange(features(&pickled.inputs, &pickled.predictions).try_to_owned()?)?;
     let inputs = match &pickled.encoder {
-        Some(encoder) => Inputs::Encoded(encoder.get().0.clone()),
+        Some(encoder) => Inputs::Encoded(encoder.get().0.clone().into()),
         None if training.predictions_as_inputs => Inputs::Predictions,
         None => Inputs::None,
     };

@@ -82,7 +82,7 @@ def test_set_params_changes_replaces_and_drops_default_models(friedman):
         random_forest_regressor__n_estimators=3, svr="drop", lasso=Ridge(7)
     )
     models = clone(model).fit(*friedman[:2]).named_estimators_
-    assert len(models.random_forest_regressor) == 3
+    assert len(models.random_forest_regressor.estimator_) == 3
     assert models.lasso.alpha == 7
     assert "svr" not in models
     with pytest.raises(ValueError, match="rigde"):
@@ -136,7 +136,7 @@ def test_weights_reach_base_models_and_pipelines(friedman):
     model = quick(estimators=["ridge", make_pipeline(StandardScaler(), LinearRegression())])
     model.fit(X, y, X_l=X_new, y_l=y_new, sample_weight=weights)
     for found, reference in zip(model.estimators_, [Ridge(), LinearRegression()], strict=True):
-        assert_allclose(found.predict(X), reference.fit(X, y, weights).predict(X))
+        assert_allclose(found.predict(X), reference.fit(X, y, weights / weights.mean()).predict(X))
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -2,15 +2,18 @@
 
 use std::sync::LazyLock;
 
-use mixcobra::ndarray::{Array2, s};
+use mixcobra::ndarray::{Array2, Axis};
 use mixcobra::*;
 
-use crate::problems::{Problem, Shape};
+use crate::problems::Random;
 
 pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
-    let values = Problem::new(Shape::Plain, 70, 0);
-    let classes = Problem::new(Shape::Plain, 70, 0).with_classes(2).targets;
-    let mut inputs = values.inputs.slice(s![.., ..2]).to_owned();
+    let mut random = Random::new(0);
+    let (mut inputs, noise) = (random.table(70, 2), random.table(70, 2));
+    let truth = inputs.map_axis(Axis(1), |row| row[0].abs() + (3.0 * row[1]).sin() - 1.0);
+    let values = Targets::Values(truth.to_vec());
+    let classes =
+        Targets::Classes { codes: truth.iter().map(|&y| usize::from(y > 0.0)).collect(), count: 2 };
     inputs.column_mut(0).mapv_inplace(|x| (x.abs() * 2.0).floor().min(2.0));
     inputs[[3, 1]] = f64::NAN;
     let levels = Levels::new(["Ayr", "Ely", "Rye"].map(String::from).into()).unwrap();
@@ -18,7 +21,7 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
         Column { name: "town".into(), kind: Kind::Category { levels } },
         Column { name: "sold".into(), kind: Kind::Date { format: "%d.%m.%Y".into() } },
     ];
-    let numbers = values.predictions.slice(s![.., ..2]).to_owned();
+    let numbers = noise * 0.5 + truth.insert_axis(Axis(1));
     let chances = numbers.mapv(|value| 1.0 / (1.0 + (-value).exp()));
     let labels = chances.mapv(f64::round);
     let few = Candidates::Default(4);
@@ -50,7 +53,7 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
     ];
     let fit = |(params, has_inputs, coding, outputs): (Params, bool, Coding, usize)| {
         let (predictions, targets) = match coding {
-            Coding::Numbers => (&numbers, &values.targets),
+            Coding::Numbers => (&numbers, &values),
             Coding::Chances => (&chances, &classes),
             Coding::Labels { .. } => (&labels, &classes),
         };
