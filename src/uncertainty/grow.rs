@@ -21,9 +21,8 @@ const BINS: usize = 256;
 /// A node merges bins until it has no more than one for this many rows, or [`FEWEST_BINS`].
 const ROWS_PER_BIN: usize = 2;
 const FEWEST_BINS: usize = 32;
-/// A node of this many effective rows passes on half of a split's change in size, and in centre.
-const SIZE_DOUBT: f64 = 30.0;
-const CENTRE_DOUBT: f64 = 80.0;
+/// A node of this many effective rows passes on half of a split's change in the guess.
+const DOUBT: f64 = 100.0;
 /// A residual varies about twice as much as its size, and its centre has had a model already.
 const CENTRE_SAY: f64 = 0.25;
 /// The most cues that a later split looks at, which bounds the time on a wide table.
@@ -124,11 +123,11 @@ struct Bud {
 impl Bud {
     fn child(&self, rows: Range<usize>, tally: Tally) -> Self {
         let (parent, own) = (self.tally.guess(), tally.guess());
-        let trust = |doubt: f64| self.tally.weight / (self.tally.weight + doubt);
+        let trust = self.tally.weight / (self.tally.weight + DOUBT);
         let ratio = own.size / parent.size.max(f64::MIN_POSITIVE);
         let guess = Guess {
-            centre: self.guess.centre + trust(CENTRE_DOUBT) * (own.centre - parent.centre),
-            size: self.guess.size * (1.0 + trust(SIZE_DOUBT) * (ratio - 1.0)),
+            centre: self.guess.centre + trust * (own.centre - parent.centre),
+            size: self.guess.size * (1.0 + trust * (ratio - 1.0)),
         };
         Self { rows, depth: self.depth + 1, tally, guess }
     }

@@ -3,6 +3,7 @@
 //! The new score is one more among n, and may be the largest. So the bound at level p is the
 //! ceil(p (n + 1))-th score, and is infinite if there is none. With weights, the scores' weights
 //! add up in place of their number, and the new score has the weight `total / effective_rows`.
+//! A finite bound goes a quarter of a row further, since the rule was tuned on the same rows.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,10 @@ use crate::runtime::stored;
 
 /// Levels this close are equal: 19 rows support 0.95, however its last digit was rounded.
 const SLACK: f64 = 1e-10;
+
+/// Tuning a rule on its held-out rows flatters their scores. With 15 rows and two parameters, the
+/// coverage fell short by about a sixth of a row on each side.
+const TUNING_ROWS: f64 = 0.25;
 
 /// Scores in rising order. With none, every bound is infinite.
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,13 +46,22 @@ impl Ranking {
 
     /// A new score is at most this, with a probability of at least `level`.
     pub(super) fn ceiling(&self, level: f64) -> f64 {
+        self.first_to_reach(self.cautious(level))
+    }
+
+    /// A higher level, unless that would take it beyond the last score.
+    fn cautious(&self, level: f64) -> f64 {
+        (level + TUNING_ROWS * (1.0 - self.total())).min(self.total()).max(level)
+    }
+
+    fn first_to_reach(&self, level: f64) -> f64 {
         let place = self.shares.partition_point(|&share| share < level - SLACK);
         self.scores.get(place).copied().unwrap_or(f64::INFINITY)
     }
 
     /// A new score is below this, with a probability of at most `level`.
     fn floor(&self, level: f64) -> f64 {
-        let spare = level + SLACK - (1.0 - self.total());
+        let spare = self.total() + SLACK - self.cautious(1.0 - level);
         let place = self.shares.partition_point(|&share| share <= spare);
         self.scores.get(place).copied().filter(|_| spare >= 0.0).unwrap_or(f64::NEG_INFINITY)
     }
@@ -67,7 +81,7 @@ impl Ranking {
     /// two scores, it is their middle.
     pub(super) fn estimate(&self, level: f64) -> f64 {
         let last = self.scores.last().copied().unwrap_or(0.0);
-        let near = |nudge: f64| self.ceiling(level * self.total() + nudge).min(last);
+        let near = |nudge: f64| self.first_to_reach(level * self.total() + nudge).min(last);
         near(0.0).midpoint(near(2.0 * SLACK))
     }
 

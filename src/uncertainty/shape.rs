@@ -17,6 +17,9 @@ use crate::runtime::memory::TryVec;
 const WIDENING: f64 = 0.7;
 /// Added to a guessed size, in units, so that a quiet corner keeps some width.
 const QUIETEST: f64 = 0.02;
+/// The power of a size above the mean. Few rows are that noisy, so their size is the least certain,
+/// and too small a one loses more coverage than too large a one gains.
+const CAUTION: f64 = 1.06;
 /// The largest belief or lean. A belief above 1 undoes the way that trees flatten their guesses.
 const FIRMEST: f64 = 1.5;
 /// The step in which a power is sought. Half of it changes a tenfold size by 6%.
@@ -115,10 +118,11 @@ impl Shaper {
 
     pub(super) fn shape(&self, Outlook { guess, consensus, beyond }: Outlook) -> Shape {
         let size = (guess.size + QUIETEST).powf(self.size_belief);
+        let size = if size > 1.0 { size.powf(CAUTION) } else { size };
         let place = self.place(consensus);
         // Far out, having left by a quiet corner is no comfort.
         let far = WIDENING * beyond * size.max(1.0);
-        let side = |lean: f64| ((size * (lean * place).exp()).powi(2) + far * far).sqrt();
+        let side = |lean: f64| (size * (lean * place).exp()).hypot(far);
         Shape {
             centre: self.centre_belief * guess.centre + self.median * size,
             below: side(self.lean_below),

@@ -15,7 +15,21 @@ if TYPE_CHECKING:
 
 
 class HeldOutErrorDisplay(Display):
-    """Each base model's held-out error beside the ensemble's."""
+    """Each base model's held-out error beside the ensemble's.
+
+    Parameters
+    ----------
+    errors : Series
+        By model, with the ensemble last. Its name is that of the metric.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from mixcobra import GradientCOBRA, HeldOutErrorDisplay
+    >>> model = GradientCOBRA(["ridge", "svr"]).fit(*make_friedman1(200, random_state=0))
+    >>> HeldOutErrorDisplay.from_estimator(model).errors.index.tolist()
+    ['ridge', 'svr', 'ensemble']
+    """
 
     __module__ = "mixcobra"
 
@@ -26,7 +40,20 @@ class HeldOutErrorDisplay(Display):
     def from_estimator(
         cls, estimator: Any, *, metric: str | None = None, ax: "Axes | None" = None
     ) -> Self:
-        """Plots a column of `held_out_errors_`; by default the RMSE or the Brier score."""
+        """Plots a column of `held_out_errors_`.
+
+        Parameters
+        ----------
+        estimator : fitted estimator
+        metric : str, optional
+            The column; by default the RMSE or the Brier score.
+        ax : Axes, optional
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        HeldOutErrorDisplay
+        """
         table = estimator.held_out_errors_
         if metric is not None and metric not in table:
             raise ValueError(f"metric must be one of {list(table)}, got {metric!r}")
@@ -40,7 +67,23 @@ class HeldOutErrorDisplay(Display):
 
 
 class NeighborsDisplay(Display):
-    """The training rows behind one prediction, with their weights and targets."""
+    """The training rows behind one prediction, with their weights and targets.
+
+    Parameters
+    ----------
+    index, weights, targets : arrays
+        One query's part of an `Explanation`.
+    title : str
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from mixcobra import GradientCOBRA, NeighborsDisplay
+    >>> X, y = make_friedman1(200, random_state=0)
+    >>> model = GradientCOBRA(["ridge", "svr"]).fit(X, y)
+    >>> len(NeighborsDisplay.from_estimator(model, X, query=7, n_neighbors=5).weights)
+    5
+    """
 
     __module__ = "mixcobra"
 
@@ -58,21 +101,43 @@ class NeighborsDisplay(Display):
         *,
         query: int = 0,
         n_neighbors: int = 10,
+        output: int = 0,
         pred_X: Table | None = None,
         ax: "Axes | None" = None,
     ) -> Self:
-        """Explains the row of `X` at the position `query`."""
+        """Explains one row of `X`.
+
+        Parameters
+        ----------
+        estimator : fitted estimator
+        X : table
+        query : int
+            The row's position.
+        n_neighbors : int
+            The most training rows to show.
+        output : int
+            Which of several outputs to explain.
+        pred_X : predictions, optional
+            The base predictions, as in `predict`.
+        ax : Axes, optional
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        NeighborsDisplay
+        """
         from sklearn.utils import _safe_indexing
 
         row = [require_integer(query, "query", 0, np.shape(X)[0] - 1)]
         X, pred_X = _safe_indexing(X, row), None if pred_X is None else _safe_indexing(pred_X, row)
-        found = estimator.explain(X, n_neighbors, pred_X=pred_X)
+        found = estimator.explain(X, n_neighbors, pred_X, output=output)
         support = (
             "no neighbour in reach"
             if found.fallback[0]
             else f"{found.effective_neighbors[0]:,.1f} effective neighbours"
         )
-        title = f"Prediction {number(estimator.predict(X, pred_X)[0])}, from {support}"
+        predicted = np.ravel(estimator.predict(X, pred_X))[output]
+        title = f"Prediction {number(predicted)}, from {support}"
         return cls(found.index[0], found.weights[0], found.targets[0], title).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:

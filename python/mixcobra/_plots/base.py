@@ -14,7 +14,17 @@ class Display:
     """After `plot`, `ax_` and `figure_` hold the axes and the figure."""
 
     def plot(self, ax: "Axes | None" = None) -> Self:
-        """Draws on `ax`, or on a new figure."""
+        """Draws the display.
+
+        Parameters
+        ----------
+        ax : Axes, optional
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        self
+        """
         if ax is None:
             try:
                 import matplotlib.pyplot as plt

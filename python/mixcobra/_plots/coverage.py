@@ -107,7 +107,6 @@ class CoverageDisplay(Display):
         return cls(table.set_axis(bands.names), bands.title).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:
-        from matplotlib.ticker import PercentFormatter
         from scipy.stats import binom
 
         asked, achieved, rows = (
@@ -121,7 +120,7 @@ class CoverageDisplay(Display):
             ax.axline((asked[0], asked[0]), slope=1, **promise)
             ax.fill_between(asked, low, high, **chance)
             ax.set(xlabel="coverage asked", ylabel="coverage achieved")
-            ax.yaxis.set_major_formatter(PercentFormatter(1))
+            ax.yaxis.set_major_formatter(_percent)
         else:
             places = np.arange(len(asked))
             ax.plot(achieved, places, "o", color=ACCENT, label="achieved", zorder=3, clip_on=False)
@@ -136,9 +135,13 @@ class CoverageDisplay(Display):
             sizes = ax.secondary_yaxis("right")
             sizes.set_yticks(places, [number(value) for value in self.table[size]])
             sizes.set_ylabel("mean width" if size == "width" else "mean classes in a set")
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.xaxis.set_major_formatter(_percent)
         ax.spines[["top", "right"]].set_visible(False)
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
+
+
+def _percent(share: float, _: int) -> str:
+    return f"{100 * share:g}%"
 
 
 def _outcomes(

@@ -13,7 +13,27 @@ if TYPE_CHECKING:
 
 
 class SearchDisplay(Display):
-    """The cross-validated loss over (alpha, beta), or along the bandwidth, with the optimum."""
+    """The cross-validated loss over (alpha, beta), or along the bandwidth, with the optimum.
+
+    Parameters
+    ----------
+    names, best : lists
+        The one or two tuned parameters, and their chosen values.
+    score : float
+        The loss there.
+    surfaces : list
+        The grids that were scored.
+    path : ndarray, optional
+        Candidates that were scored one by one: their parameters, then their loss.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_friedman1
+    >>> from mixcobra import MixCOBRARegressor, SearchDisplay
+    >>> model = MixCOBRARegressor(["ridge", "svr"]).fit(*make_friedman1(200, random_state=0))
+    >>> SearchDisplay.from_estimator(model).names
+    ['alpha', 'beta']
+    """
 
     __module__ = "mixcobra"
 
@@ -33,7 +53,18 @@ class SearchDisplay(Display):
 
     @classmethod
     def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
-        """Plots a fitted estimator's search."""
+        """Plots a fitted estimator's search.
+
+        Parameters
+        ----------
+        estimator : fitted estimator
+        ax : Axes, optional
+            Where to draw; by default a new figure.
+
+        Returns
+        -------
+        SearchDisplay
+        """
         search = estimator._search()
         return cls(search.names, search.params, search.score, search.surfaces, search.path).plot(ax)
 

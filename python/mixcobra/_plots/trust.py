@@ -19,6 +19,8 @@ _DARK = 0.6
 class TrustDisplay(Display):
     """Each base model's mean weight in a local stack, in bands of one column.
 
+    The weights need not add up to 1: the stack's own kernel expert takes a share too.
+
     Parameters
     ----------
     weights : DataFrame
@@ -48,6 +50,7 @@ class TrustDisplay(Display):
         *,
         by: Any = None,
         n_bins: int = 8,
+        output: int = 0,
         pred_X: Table | None = None,
         ax: "Axes | None" = None,
     ) -> Self:
@@ -62,6 +65,8 @@ class TrustDisplay(Display):
             A column of `X`, or one value for each row; by default the prediction.
         n_bins : int
             The most bands.
+        output : int
+            Which of several outputs to show.
         pred_X : table, optional
             The base predictions, as in `predict`.
         ax : Axes, optional
@@ -74,14 +79,15 @@ class TrustDisplay(Display):
         """
         import pandas as pd
 
-        weights = estimator.explain(X, 1, pred_X=pred_X).model_weights
+        weights = estimator.explain(X, 1, pred_X, output=output).model_weights
         if weights is None:
             raise ValueError(
                 f"this {type(estimator).__name__} weighs rows, not models: "
                 "use NeighborsDisplay, or a local stack"
             )
         if by is None:
-            bands = bands_of(estimator.predict(X, pred_X), "prediction", n_bins)
+            predicted = np.reshape(estimator.predict(X, pred_X), (len(weights), -1))
+            bands = bands_of(predicted[:, output], "prediction", n_bins)
         else:
             bands = bands_by(X, by, n_bins)
         means = weights.groupby(bands.codes).mean()

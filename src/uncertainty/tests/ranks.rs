@@ -5,13 +5,14 @@ use crate::uncertainty::Sets;
 use crate::uncertainty::ranking::{Ranking, effective_rows};
 
 #[test]
-fn equal_weights_give_the_textbook_order_statistics() {
+fn equal_weights_give_the_order_statistics() {
     for count in 1..120usize {
         let scores: Vec<f64> = (1..=count).rev().map(|rank| rank as f64).collect();
         let ranking = Ranking::new(&scores, &vec![0.3; count], None).unwrap();
         for percent in 51..=100 {
-            let rank = (percent * (count + 1)).div_ceil(100);
-            let upper = if rank <= count { rank as f64 } else { f64::INFINITY };
+            let supported = percent * (count + 1) <= 100 * count;
+            let rank = (percent * (count + 1) + 25).div_ceil(100).min(count);
+            let upper = if supported { rank as f64 } else { f64::INFINITY };
             let level = percent as f64 / 100.0;
             assert_eq!(ranking.quantile(level), upper);
             assert_eq!(ranking.quantile(1.0 - level), (count + 1) as f64 - upper);
@@ -31,12 +32,13 @@ fn weighted_bounds_are_the_tightest_that_hold_their_share() {
         let whole = total + weights.iter().map(|w| w * w).sum::<f64>() / total;
         let ranking = Ranking::new(&scores, &weights, None).unwrap();
         let level = 0.5 + dice.uniform() / 2.0;
+        let needed = (level * whole + (whole - total) / 4.0).min(total).max(level * whole);
         for (sign, found) in [(1.0, ranking.quantile(level)), (-1.0, ranking.quantile(1.0 - level))]
         {
             let signed = || scores.iter().map(|score| sign * score);
             let holds = |bound: &f64| {
                 let within = signed().zip(&weights).filter(|(score, _)| score <= bound);
-                within.map(|(_, weight)| weight).sum::<f64>() >= level * whole
+                within.map(|(_, weight)| weight).sum::<f64>() >= needed * (1.0 - 1e-12)
             };
             assert_eq!(sign * found, signed().filter(holds).fold(f64::INFINITY, f64::min));
         }
