@@ -87,14 +87,11 @@ def require_columns(X: Table, names: list[str], what: str) -> None:
 
 def require_aligned(**parts: Any) -> None:
     """Rows are matched by position, so pandas objects must not list them in different orders."""
-    indexed = [
-        (name, item.index)
-        for name, part in parts.items()
-        for item in (
-            part if isinstance(part, list | tuple) and is_pandas(part[:1] and part[0]) else [part]
-        )
-        if is_pandas(item)
-    ]
+    indexed = []
+    for name, part in parts.items():
+        items = list(part.values()) if isinstance(part, dict) else part
+        listed = isinstance(items, list | tuple) and any(map(is_pandas, items[:1]))
+        indexed += [(name, own.index) for own in (items if listed else [part]) if is_pandas(own)]
     for place, (name, index) in enumerate(indexed):
         for other, theirs in indexed[:place]:
             if len(index) == len(theirs) and not index.equals(theirs) and set(index) == set(theirs):

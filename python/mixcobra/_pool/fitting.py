@@ -116,7 +116,7 @@ def fit_pool(
         pool = Pool({}, _layout(templates, training), training.classes)
         for label, model in templates.items():
             if is_frozen(model):
-                _require_unseen(pool, label, model, voters)
+                _require_unseen(pool, label, model, training.explicit or training.sample)
         pool, predictions = _fit_all(pool, templates, partition, n_jobs, report)
         voters = replace(voters, predictions=predictions)
     elif unused := training.sample.params.keys() - {"groups"}:
@@ -146,15 +146,14 @@ def _layout(templates: dict[str, Any], training: Training) -> Layout:
 
 
 def _require_unseen(pool: Pool, label: str, model: Any, voters: Sample) -> None:
-    if voters.weights is not None:
-        voters = voters.take(np.flatnonzero(voters.weights))
     classes, truth = pool.classes, voters.y.reshape(len(voters), -1)
     if classes is not None:
         if (code_labels(getattr(model, "classes_", classes), classes) < 0).all():
             raise ValueError(f"the frozen model {label} knows none of y's classes, {classes}")
         pool = replace(pool, layout=replace(pool.layout, kind="probabilities"))
         truth = one_hot(code_labels(voters.y, classes), len(classes))
-    if memorised(functools.partial(pool.read, label, model), voters.X, truth, classes is not None):
+    predict = functools.partial(pool.read, label, model)
+    if memorised(model.estimator, predict, voters.X, truth, classes is not None):
         raise ValueError(
             f"the predictions of the frozen model {label} reproduce y, so they are not held out: "
             "fit on rows that it was not trained on, or pass it unfrozen"

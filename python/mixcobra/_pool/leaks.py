@@ -1,8 +1,8 @@
 """Refuses a frozen model that was trained on the rows that it is to be judged on.
 
 Such a model reproduces y, but so does an exact model of noise-free data. What tells them apart is
-that the rows are special points of a model that memorised them: it spikes there, or is flat there
-and steps nearby. So its second differences at the rows are compared with those a little way off.
+that the rows are special points of a model that memorised them: they reach every leaf of its trees,
+or it spikes at them.
 """
 
 from collections.abc import Callable
@@ -10,50 +10,72 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from .._data import Table, take
 from .._data.arrays import Floats
 from .._data.columns import fingerprints
 from .._data.tables import is_frame, is_pandas, is_plain
 
+#: Enough rows, and directions from each, to see a spike, at the cost of 50 small predictions.
 _ROWS, _DIRECTIONS = 1000, 4
+#: A column with more values than this is not discrete.
+_LEVELS = 30
+#: New rows that should miss this many leaves miss none once in a million times.
+_MISSED_LEAVES = 14
 #: Steps as shares of the way to another row; the right one depends on how dense the rows are.
 _STEPS = (0.1, 0.02, 0.002)
 #: In standard errors. A model that never saw the rows gets there once in a million times.
 _EVIDENCE = 5.0
 
 
-def memorised(predict: Callable[[Table], Floats], X: Table, truth: Floats, classes: bool) -> bool:
+def memorised(
+    model: Any, predict: Callable[[Table], Floats], X: Table, truth: Floats, classes: bool
+) -> bool:
     """`truth` is shaped like the predictions: values, or indicators of the classes."""
     random = np.random.default_rng(0)
     rows = random.permutation(len(truth))[:_ROWS]
-    X, truth = take(X, rows), truth[rows]
-    at_rows, size = predict(X), truth.std()
+    some, truth = take(X, rows), truth[rows]
+    at_rows, size = predict(some), np.sqrt(truth.var(axis=0).mean())
+    # Even on pure noise, a forest explains four fifths of its own rows' variance.
+    if np.mean((at_rows - truth) ** 2) < 0.3 * size**2 and _fills_every_leaf(model, X):
+        return True
     right = at_rows.argmax(axis=1) == truth.argmax(axis=1)
     close = np.abs(at_rows - truth).max(axis=1) < 0.01 * size
-    if not (right.mean() > 0.99 if classes else close.mean() > 0.5):
+    reproduces = right.mean() > 0.99 if classes else close.mean() > 0.5
+    return bool(
+        reproduces and (is_frame(X) or is_plain(X)) and _spikes(predict, some, at_rows, size)
+    )
+
+
+def _fills_every_leaf(model: Any, X: Table) -> bool:
+    """Whether the rows reach all the leaves of a tree, of which new rows would miss many."""
+    if isinstance(model, Pipeline):
+        return _fills_every_leaf(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+    trees = getattr(model, "estimators_", [model])
+    if not (hasattr(model, "apply") and isinstance(trees, list) and hasattr(trees[0], "tree_")):
         return False
-    if not (is_frame(X) or is_plain(X)):
-        return False
-    inputs = fingerprints(X)
+    tree = trees[0].tree_
+    sizes = tree.n_node_samples[tree.children_left < 0]
+    reached = np.unique(model.apply(X).reshape(X.shape[0], -1)[:, 0])
+    missed_by_chance = np.exp(-X.shape[0] * sizes / sizes.sum()).sum()
+    return bool(len(reached) == len(sizes) and missed_by_chance > _MISSED_LEAVES)
+
+
+def _spikes(predict: Callable[[Table], Floats], X: Table, at_rows: Floats, size: float) -> bool:
+    """Whether the second differences at the rows exceed those a little way off."""
+    random, inputs = np.random.default_rng(0), fingerprints(X)
     # Rows of discrete columns are special points of any model.
-    moving = [
-        place
-        for place in _float_columns(X)
-        if len(np.unique(inputs[:, place])) > min(len(rows) / 2, 30)
-    ]
+    moving = [place for place in _float_columns(X) if len(np.unique(inputs[:, place])) > _LEVELS]
     for step in _STEPS if moving else ():
-        signs, rough = np.zeros(len(rows)), 0.0
+        signs = np.zeros(len(inputs))
         for _ in range(_DIRECTIONS):
             ways = np.nan_to_num(random.permutation(inputs) - inputs)
-            ways *= step * random.choice([-1, 1], (len(rows), 1))
+            ways *= step * random.choice([-1, 1], (len(inputs), 1))
             a, c, d, e = (predict(_moved(X, inputs + t * ways, moving)) for t in (-1, 1, 2, 3))
-            here, nearby = np.abs(a + c - 2 * at_rows).sum(1), np.abs(c + e - 2 * d).sum(1)
-            signs += np.sign(here - nearby) * (np.abs(here - nearby) > 1e-5 * size)
-            rough += np.mean(here > 0.1 * size) / _DIRECTIONS
-        evidence = signs.sum() / (np.sqrt((signs**2).sum()) or 1.0)
-        # Classes with a margin between them are flat at the rows too, but hardly ever step there.
-        if evidence > _EVIDENCE or (evidence < -_EVIDENCE and rough > 0.05):
+            excess = np.abs(a + c - 2 * at_rows).sum(axis=1) - np.abs(c + e - 2 * d).sum(axis=1)
+            signs += np.sign(excess) * (np.abs(excess) > 1e-5 * size)
+        if signs.sum() > _EVIDENCE * np.sqrt((signs**2).sum()):
             return True
     return False
 

@@ -47,7 +47,7 @@ def requested(model: Any) -> set[str]:
         for name, alias in _requests(part, "fit").items()
         if alias
     }
-    return asked | (_consumed(model, ["groups"]) or set())
+    return asked | _consumed(model, ["groups"])
 
 
 def takes(model: Any, name: str) -> bool:
@@ -85,7 +85,7 @@ def fit_routed(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
         model.fit(X, y)
         return model
     direct = {key: params[name] for name in params for key in _keywords(model, name)}
-    if len(parts(model)) > 1 or requested(model) - set(direct):
+    if len(parts(model)) > 1 or _consumed(model, {"groups"} & params.keys()):
         with config_context(enable_metadata_routing=True):
             for part in parts(model):
                 _settle_requests(part, params)
@@ -119,8 +119,11 @@ def _keywords(model: Any, name: str) -> list[str]:
         step, last = model.steps[-1]
         return [f"{step}__{keyword}" for keyword in _keywords(last, name)]
     taken = _parameters(getattr(model, "fit", print))
+    requests = _requests(model, "fit")
+    if aliased := [keyword for keyword, alias in requests.items() if alias == name]:
+        return aliased
     if name in taken:
-        return [name] if _requests(model, "fit").get(name) in (None, True) else []
+        return [name] if requests.get(name) in (None, True) else []
     if name == "groups":
         return [name] if hasattr(model, "refit") and "**" in taken else []
     inner = getattr(model, "regressor", getattr(model, "estimator", None))
@@ -131,18 +134,22 @@ def _keywords(model: Any, name: str) -> list[str]:
     return [name] if name == "sample_weight" and hasattr(model, "named_estimators") else []
 
 
-def _consumed(model: Any, names: Collection[str]) -> set[str] | None:
+def _routing(model: Any) -> Any:
     try:
-        return set(get_routing_for_object(model).consumes("fit", names))
+        # With routing off, RidgeCV's answer recurses without end.
+        with config_context(enable_metadata_routing=True):
+            return get_routing_for_object(model)
     except NotImplementedError:  # AdaBoost, for one
-        return None
+        return get_routing_for_object(None)
+
+
+def _consumed(model: Any, names: Collection[str]) -> set[str]:
+    return set(_routing(model).consumes("fit", names)) if names else set()
 
 
 def _requests(part: Any, method: str) -> dict[str, Any]:
-    try:
-        return dict(getattr(get_routing_for_object(part), method).requests)
-    except (AttributeError, NotImplementedError):  # A router has none of its own to show.
-        return {}
+    """Empty for a router, which shows only those of its parts."""
+    return dict(getattr(getattr(_routing(part), method, None), "requests", {}))
 
 
 def _parameters(function: Any) -> set[str]:
