@@ -1,16 +1,17 @@
-"""Intervals, explanations, the table of errors, local stacking, and the plots."""
+"""Intervals, quantiles, prediction sets and novelty. The crate tests their mathematics."""
 
-import matplotlib.pyplot as plt
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import CLASSIFIERS, ESTIMATORS, MIX, REGRESSORS, outputs, problem, quick, target_for
+from helpers import CLASSIFIERS, ESTIMATORS, MIX, REGRESSORS, problem, quick, target_for
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.ensemble import StackingRegressor
-from sklearn.linear_model import LinearRegression
-from sklearn.neighbors import KNeighborsRegressor
 
 import mixcobra
+
+STACK = mixcobra.LocalStackingRegressor
+
+
+def covered(ends, y):
+    return (ends[..., 0] <= y) & (y <= ends[..., 1])
 
 
 def fanning(rows, seed):
@@ -33,122 +34,90 @@ def test_intervals_cover_and_widen_with_the_noise(kind):
     assert ((low <= quantiles[:, 2]) & (quantiles[:, 2] <= high)).all()
 
 
-def test_levels_are_checked_and_too_few_rows_warn():
+@pytest.mark.parametrize("kind", [MIX, STACK])
+def test_a_noisy_tenth_is_covered(kind):
+    X, y, P = problem(8000)
+    noisy = np.random.default_rng(1).random(8000) < 0.1
+    X, y = np.c_[X, noisy], y + 3 * noisy * np.random.default_rng(2).normal(size=8000)
+    model = quick(kind, estimators=None).fit(X[:2000], y[:2000], pred_features=P[:2000])
+    ends, noisy = model.predict_interval(X[2000:], pred_X=P[2000:]), noisy[2000:]
+    assert covered(ends, y[2000:])[noisy].mean() > 0.85
+    assert np.diff(ends[noisy]).mean() > 5 * np.diff(ends[~noisy]).mean()
+
+
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_novelty_and_width_grow_as_queries_leave_the_data(kind, friedman):
+    X, y, X_new, _ = friedman
+    model = quick(kind).fit(X, target_for(quick(kind), y))
+    assert np.median(model.explain(X_new).novelty) == pytest.approx(1, abs=0.15)
+    if kind is mixcobra.CombinedClassifier:
+        return  # It sees only labels, which are the same however far out a query lies.
+    leaving = [X_new + np.eye(5)[3] * out * X[:, 3].std() for out in (0, 5, 10, 20)]
+    novelty = [np.median(model.explain(queries).novelty) for queries in leaving]
+    assert novelty == sorted(novelty)
+    assert novelty[2] > 3
+    if kind in REGRESSORS:
+        widths = [np.diff(model.predict_interval(queries)).mean() for queries in leaving]
+        assert widths == sorted(widths)
+        assert widths[2] > 3 * widths[0]
+
+
+def test_too_few_rows_give_infinite_ends_or_the_bounds():
     X, y, _ = problem(30)
     model = quick().fit(X, y)
-    with pytest.warns(UserWarning, match="15 held-out rows"):
-        model.predict_interval(X, 0.99)
+    assert np.isfinite(model.predict_interval(X, 0.8)).all()
+    assert_array_equal(model.predict_interval(X, 0.99), [[-np.inf, np.inf]] * 30)
+    bounded = quick(STACK, bounds=(-9, None)).fit(X, y)
+    assert_array_equal(bounded.predict_interval(X, 0.99), [[-9, np.inf]] * 30)
+
+
+def test_levels_are_checked():
+    X, y, _ = problem(30)
+    model = quick().fit(X, y)
     with pytest.raises(ValueError, match="coverage"):
         model.predict_interval(X, 90)
     with pytest.raises(ValueError, match="quantiles"):
         model.predict_quantiles(X, [0.5, np.nan])
+    with pytest.raises(ValueError, match="coverage"):
+        quick(CLASSIFIERS[0]).fit(X, y > 0).predict_set(X, 90)
 
 
-@pytest.mark.parametrize(
-    "kind", [kind for kind in ESTIMATORS if kind is not mixcobra.LocalStackingRegressor]
-)
-def test_the_explanation_adds_up_to_the_prediction(kind, friedman):
+@pytest.mark.parametrize("kind", [MIX, STACK])
+def test_intervals_are_for_new_groups(kind):
+    def grouped(seed, count):
+        random, groups = np.random.default_rng(seed), np.repeat(np.arange(count), 5)
+        X = random.normal(size=(count, 3))[groups] + 0.01 * random.normal(size=(5 * count, 3))
+        noise = random.normal(size=count)[groups] + 0.1 * random.normal(size=5 * count)
+        return X, X[:, 0] + noise, groups
+
+    (X, y, groups), (X_new, y_new, _) = grouped(0, 150), grouped(1, 1000)
+    model = quick(kind, cross_fit=3).fit(X, y, groups=groups)
+    assert 0.86 < covered(model.predict_interval(X_new), y_new).mean() < 0.96
+    assert np.isinf(model.predict_interval(X_new[:1], 0.995)).all()
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_sets_cover_and_hold_the_prediction(kind):
+    X, y, _ = problem(6000)
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, [-0.3, 1.8])]
+    model, X, labels = quick(kind).fit(X[:2000], labels[:2000]), X[2000:], labels[2000:]
+    truth = labels[:, None] == model.classes_
+    sets = model.predict_set(X, 0.95)
+    assert sets[truth].mean() > 0.93
+    assert sets.sum(axis=1).mean() < 2.1
+    assert sets[model.predict(X)[:, None] == model.classes_].all()
+    assert (model.predict_set(X, 0.01).sum(axis=1) == 1).all()
+    by_class = model.predict_set(X, 0.9, per_class=True)
+    assert ((by_class & truth).sum(axis=0) / truth.sum(axis=0) > 0.84).all()
+
+
+@pytest.mark.parametrize("kind", [MIX, STACK])
+def test_intervals_follow_the_targets_units(kind, friedman):
     X, y, X_new, _ = friedman
-    model, names = quick(kind), [f"row {number}" for number in range(300)]
-    y = pd.Series(target_for(model, y), names)
-    queries = pd.DataFrame(X_new)
-    found = model.fit(pd.DataFrame(X, names), y, sample_weight=np.linspace(1, 3, 300)).explain(
-        queries, 1000
+    plain, moved = (
+        quick(kind, estimators=["linear_regression", "k_neighbors_regressor"])
+        .fit(X, target)
+        .predict_interval(X_new)
+        for target in (y, 1e-3 * y + 50)
     )
-    targets = y[found.index.ravel()].to_numpy().reshape(100, 150)
-    assert_array_equal(targets, found.targets)
-    truth = targets[:, :, None] == model.classes_ if kind in CLASSIFIERS else targets
-    assert_allclose(
-        np.einsum("qn,qn...->q...", found.weights, truth), outputs(model, queries), atol=1e-12
-    )
-    assert_allclose(found.effective_neighbors, 1 / (found.weights**2).sum(axis=1))
-    assert_array_equal(model.explain(queries, 3).weights, found.weights[:, :3])
-    assert (np.diff(found.weights) <= 0).all()
-    assert found.to_frame().shape == (100 * 150, 6)
-
-
-def test_the_explanation_tells_when_the_fallback_was_used(friedman):
-    X, y, _, _ = friedman
-    model = quick(kernel="biweight").fit(X, y)
-    found = model.explain([model.X_l_[0], X[0] + 100])
-    assert list(found.fallback) == [False, True]
-    assert found.effective_neighbors[1] == pytest.approx(150)
-    assert_array_equal(X[found.index[0, 0]], model.X_l_[0])
-
-
-@pytest.mark.parametrize("kind", ESTIMATORS)
-def test_the_table_of_errors(kind, friedman):
-    model = quick(kind)
-    table = model.fit(friedman[0], target_for(model, friedman[1])).held_out_errors_
-    assert list(table.index) == [*model.named_estimators_, "ensemble"]
-    if kind is mixcobra.LocalStackingRegressor:
-        assert table["rmse"].idxmin() == "ensemble"
-        return
-    assert table.loc["ensemble", "loss"] == pytest.approx(model.optimization_outputs_["score"])
-    guesses = model.estimators_[0].predict(model.X_l_)
-    if kind in CLASSIFIERS:
-        assert table["error_rate"].iloc[0] == pytest.approx(np.mean(guesses != model.y_l_))
-    else:
-        assert table["mae"].iloc[0] == pytest.approx(np.mean(abs(guesses - model.y_l_)))
-
-
-def test_local_stacking_wins_where_the_best_model_changes():
-    random = np.random.default_rng(0)
-    X = random.uniform(-1, 1, (2400, 4))
-    y = np.where(X[:, 0] > 0, 3 * X[:, 1:].sum(axis=1), np.sin(4 * X[:, 1])) + 0.1 * random.normal(
-        size=2400
-    )
-    models = [("line", LinearRegression()), ("near", KNeighborsRegressor())]
-    local, stack = (
-        mixcobra.LocalStackingRegressor(models, random_state=0),
-        StackingRegressor(models),
-    )
-    errors = [
-        1 - model.fit(X[:1200], y[:1200]).score(X[1200:], y[1200:]) for model in (local, stack)
-    ]
-    assert errors[0] < 0.9 * errors[1]
-
-
-def test_local_stacking_keeps_to_a_right_global_stack_and_extrapolates():
-    X = problem(400)[0]
-    y = X @ [1, 2, 3] + 5 + 0.1 * np.random.default_rng(1).normal(size=400)
-    model = quick(mixcobra.LocalStackingRegressor).fit(X, y)
-    assert_allclose(model.coef_, [1, 0, 0], atol=0.02)
-    assert_allclose(model.predict(10 * X), 10 * X @ [1, 2, 3] + 5, rtol=0.03, atol=0.5)
-    assert_allclose(model.pred_l_ @ model.coef_ + model.intercept_, y, atol=0.5)
-
-
-@pytest.fixture
-def ax():
-    figure, ax = plt.subplots()
-    yield ax
-    figure.canvas.draw()
-    plt.close(figure)
-
-
-@pytest.mark.parametrize(
-    "model",
-    [
-        *map(quick, ESTIMATORS),
-        quick(optimizer="adam"),
-        quick(optimizer="adaptive"),
-        quick(alpha_list=0, beta_list=[2, 1, 2]),
-    ],
-)
-def test_the_search_plot_marks_the_optimum(model, ax, friedman):
-    found = model.fit(friedman[0], target_for(model, friedman[1])).optimization_outputs_
-    display = mixcobra.SearchDisplay.from_estimator(model, ax=ax)
-    assert_allclose(display.ax_.lines[-1].get_xydata()[0], [*found["params"], found["score"]][:2])
-
-
-def test_users_text_stays_text_in_the_bar_plots(ax, friedman):
-    X, y, _, _ = friedman
-    awkward = r"$\cost^$ model"
-    frame = pd.DataFrame(X, [rf"$\row{{{number}$" for number in range(300)])
-    model = MIX([(awkward, LinearRegression())], max_iter=5).fit(frame, y)
-    mixcobra.HeldOutErrorDisplay.from_estimator(model, ax=ax).figure_.canvas.draw()
-    assert [label.get_text() for label in ax.get_yticklabels()] == [awkward, "ensemble"]
-    assert_allclose([bar.get_width() for bar in ax.patches], model.held_out_errors_["rmse"])
-    ax.clear()
-    mixcobra.NeighborsDisplay.from_estimator(model, frame, query=4, n_neighbors=20, ax=ax)
-    assert_allclose([bar.get_width() for bar in ax.patches], model.explain(frame, 20).weights[4])
+    assert_allclose((moved - 50) * 1e3, plain, atol=1e-4)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._data.arrays import Labels
-from .._data.sample import Table
 from .._data.settings import require_integer
+from .._data.tables import Table, require_aligned
 from .base import number
 
 
@@ -30,6 +30,7 @@ def bands_by(X: Table, by: Any, n_bins: int) -> Bands:
             raise ValueError(f"by={by!r} is not a column of X") from error
         title = getattr(values, "name", by if isinstance(by, str) else f"column {by}")
     else:
+        require_aligned(X=X, by=by)
         values, title = by, getattr(by, "name", None) or ""
     if np.shape(values) != np.shape(X)[:1]:
         raise ValueError(f"by must have one value for each row of X, got shape {np.shape(values)}")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._data.arrays import Floats, Labels
-from .._data.sample import Table
 from .._data.settings import require_integer
+from .._data.tables import Table, require_aligned, take
 from .base import ACCENT, MUTED, Display, draw_bars, number
 
 if TYPE_CHECKING:
@@ -126,19 +126,21 @@ class NeighborsDisplay(Display):
         -------
         NeighborsDisplay
         """
-        from sklearn.utils import _safe_indexing
-
-        row = [require_integer(query, "query", 0, np.shape(X)[0] - 1)]
-        X, pred_X = _safe_indexing(X, row), None if pred_X is None else _safe_indexing(pred_X, row)
+        row = require_integer(query, "query", 0, np.shape(X)[0] - 1)
+        # Only the estimator knows whether a list of predictions goes by rows or by models.
+        if hasattr(X, "shape") and (pred_X is None or hasattr(pred_X, "shape")):
+            require_aligned(X=X, pred_X=pred_X)
+            only, row = np.array([row]), 0
+            X, pred_X = take(X, only), None if pred_X is None else take(pred_X, only)
         found = estimator.explain(X, n_neighbors, pred_X, output=output)
         support = (
             "no neighbour in reach"
-            if found.fallback[0]
-            else f"{found.effective_neighbors[0]:,.1f} effective neighbours"
+            if found.fallback[row]
+            else f"{found.effective_neighbors[row]:,.1f} effective neighbours"
         )
-        predicted = np.ravel(estimator.predict(X, pred_X))[output]
+        predicted = np.ravel(estimator.predict(X, pred_X)[row])[output]
         title = f"Prediction {number(predicted)}, from {support}"
-        return cls(found.index[0], found.weights[0], found.targets[0], title).plot(ax)
+        return cls(found.index[row], found.weights[row], found.targets[row], title).plot(ax)
 
     def _draw(self, ax: "Axes") -> None:
         draw_bars(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from .._data.arrays import Floats
-from .._data.sample import Table
+from .._data.tables import Table, require_aligned
 from .bands import bands_by
 from .base import ACCENT, MUTED, Display, number
 
@@ -91,6 +91,7 @@ class CoverageDisplay(Display):
         """
         import pandas as pd
 
+        require_aligned(X=X, y=y)
         default = _LEVELS if by is None else 0.9
         levels = np.sort(np.ravel(default if coverage is None else coverage))
         if len(levels) == 0 or (by is not None and len(levels) > 1):
@@ -122,14 +123,13 @@ class CoverageDisplay(Display):
             ax.set(xlabel="coverage asked", ylabel="coverage achieved")
             ax.yaxis.set_major_formatter(_percent)
         else:
-            places = np.arange(len(asked))
+            places, ax.use_sticky_edges = np.arange(len(asked)), False
             ax.plot(achieved, places, "o", color=ACCENT, label="achieved", zorder=3, clip_on=False)
-            ax.axvline(asked[0], **promise)
             ax.barh(places, high - low, 0.6, low, **chance)
+            ax.axvline(asked[0], **promise)
             ax.set_yticks(places, list(self.table.index), parse_math=False)
             ax.set_ylabel(self.by, parse_math=False)
             ax.set_xlabel("coverage")
-            ax.use_sticky_edges = False
             ax.yaxis.set_inverted(True)
             size = "width" if "width" in self.table else "classes"
             sizes = ax.secondary_yaxis("right")

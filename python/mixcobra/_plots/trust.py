@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from .._data.sample import Table
+from .._data.tables import Table
 from .bands import bands_by, bands_of
 from .base import Display
 
