@@ -12,7 +12,6 @@ use std::path::Path;
 use atomic_write_file::AtomicWriteFile;
 
 use crate::formula::own::Own;
-use crate::model::Contents;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::Grow;
 use crate::runtime::stored;
@@ -77,10 +76,8 @@ impl Model {
 
     /// The file's bytes for the model as it stands, without the caller's own formulas.
     pub(crate) fn encode(&self) -> Result<Vec<u8>> {
-        let mut bytes = stored::encode(
-            &Contents { heads: self.heads.clone(), names: self.names.clone() },
-            HEADER,
-        )?;
+        // These are the fields of `Contents`.
+        let mut bytes = stored::encode(&(&self.heads, &self.names), HEADER)?;
         let (header, body) = bytes.split_at_mut(HEADER);
         let (length, checksum) = (body.len() as u64, crc32fast::hash(body));
         header.copy_from_slice(

@@ -16,7 +16,7 @@ pub(crate) mod vote;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::formula::own::Own;
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
@@ -37,7 +37,7 @@ pub struct Model {
 }
 
 /// A [`Model`] as it is stored. Only [`Model::checked`] may turn it into one.
-#[derive(Serialize, Deserialize)]
+#[derive(Deserialize)]
 pub(crate) struct Contents {
     #[serde(with = "stored::list")]
     pub(crate) heads: Vec<Head>,

@@ -2,12 +2,14 @@
 
 import os
 import signal
+import sys
+import threading
 
 import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
-from helpers import MIX, outputs, problem, quick, scores, target_for
+from helpers import MIX, STACKS, outputs, problem, quick, scores, target_for
 from numpy.testing import assert_allclose
 from sklearn.model_selection import cross_val_score
 
@@ -46,15 +48,22 @@ def client():
         (mixcobra.COBRARegressor, {"cross_fit": 3}),
         (mixcobra.MixCOBRAClassifier, {}),
         (mixcobra.CombinedClassifier, {}),
+        *((kind, {}) for kind in STACKS),
     ],
 )
-def test_partial_losses_add_up_to_the_single_machine_result(kind, settings, client):
+def test_partial_losses_add_up_to_the_single_machine_result(kind, settings, client, monkeypatch):
+    tasks, submit = [], client.submit
+    monkeypatch.setattr(
+        client, "submit", lambda *args, **kwargs: tasks.extend(args[2:3]) or submit(*args, **kwargs)
+    )
     local, spread = quick(kind, **settings), quick(kind, n_jobs=-1, **settings)
     y = target_for(local, Y)
     with joblib.parallel_config(backend="dask"):
         found = outputs(spread.fit(X, y), X)
     assert_allclose(found, outputs(local.fit(X, y), X), rtol=1e-8, atol=1e-12)
     assert_allclose(scores(spread), scores(local), rtol=1e-8)
+    assert tasks.count("evaluate") == 8
+    assert kind in STACKS or tasks.count("work") >= 8
 
 
 def test_a_registered_kernel_runs_on_the_workers_and_the_data_goes_once(
@@ -110,3 +119,15 @@ def test_a_worker_killed_midway_changes_nothing(client, tmp_path):
         model = quick(kernel=fatal, n_jobs=-1, **grid).fit(X, Y, pred_features=P)
     assert (tmp_path / "killed").exists()
     assert_allclose(scores(model), scores(quick(**grid).fit(X, Y, pred_features=P)), rtol=1e-8)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGSTOP")
+@pytest.mark.parametrize("worker", [0, 1])
+def test_a_worker_that_stalls_and_then_dies_changes_nothing(worker, client):
+    client.wait_for_workers(2)
+    victim = list(client.run(os.getpid).values())[worker]
+    os.kill(victim, signal.SIGSTOP)
+    threading.Timer(2, os.kill, (victim, signal.SIGKILL)).start()
+    with joblib.parallel_config(backend="dask"):
+        model = quick(n_jobs=-1).fit(X, Y, pred_features=P)
+    assert_allclose(scores(model), scores(quick().fit(X, Y, pred_features=P)), rtol=1e-8)

@@ -181,6 +181,26 @@ def test_components_raise_value_errors_at_worst(a, b, number):
             assert not np.isnan(call()).any()
 
 
+MODERATE = hnp.arrays(
+    np.float64, (3, 3), elements=st.sampled_from([0.0, 1.0, 2.5, 1e-9, 1e50, 5e-324])
+)
+
+
+@given(a=MODERATE, b=MODERATE)
+def test_components_answer_finitely_within_the_limits(a, b):
+    def each(factory):
+        return map(factory.create, factory.available())
+
+    answers = [distance.matrix(a, -b) for distance in each(core.DistanceFactory)]
+    answers += [kernel(a) for kernel in each(core.KernelFactory)]
+    answers += [normalizer.fit(a).transform(b) for normalizer in each(core.NormalizerFactory)]
+    answers += [
+        core.LossFactory.create(name)(a, -b) for name in ("mse", "mae", "huber", "quantile")
+    ]
+    answers += [core.WeightedMeanAggregator().aggregate_matrix(a[0], b)]
+    assert all(np.isfinite(answer).all() for answer in answers)
+
+
 @settings(max_examples=300)
 @given(
     kind=st.sampled_from(ESTIMATORS),
@@ -190,7 +210,7 @@ def test_components_raise_value_errors_at_worst(a, b, number):
     distance=st.sampled_from(core.DistanceFactory.available()),
     optimizer=st.sampled_from(["grid", "adaptive", "adam"]),
 )
-def test_estimators_answer_finitely_or_raise_value_errors(
+def test_estimators_answer_finitely_unless_a_limit_is_passed(
     kind, spots, scales, kernel, distance, optimizer
 ):
     model = quick(kind)
@@ -204,7 +224,17 @@ def test_estimators_answer_finitely_or_raise_value_errors(
     for table, row, value in spots:
         tables[table].flat[row] = value
     targets = y if target_for(model, Y) is Y else target_for(model, Y)
-    with contextlib.suppress(ValueError):
+    if kind is mixcobra.CombinedClassifier or kind is mixcobra.LocalStackingClassifier:
+        predictions = np.digitize(predictions, [-0.5, 0.5])
+    # Only what lies beyond a documented limit may be refused.
+    is_bad = any(np.isinf(table).any() for table in (inputs, predictions, queries))
+    is_bad |= (
+        not (np.isfinite(weights) & (weights >= 0)).all()
+        or np.sum(weights > 1e-100 * weights.max()) < 30
+    )
+    is_bad |= targets is y and not 1e-100 < np.abs(y).max() <= 1e100
+    is_bad |= kind is mixcobra.COBRARegressor and optimizer == "adam"
+    with contextlib.suppress(*[ValueError] * int(is_bad)):
         model.fit(inputs, targets, pred_features=predictions, sample_weight=weights)
         assert np.isfinite(outputs(model, queries, predictions)).all()
         assert np.isfinite(model.explain(queries, pred_X=predictions).weights).all()

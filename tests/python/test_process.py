@@ -21,7 +21,7 @@ from mixcobra._bridge import progress
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, signals and /proc")
 PRELUDE = """
-import os, resource, signal, threading, time
+import os, signal, threading, time
 import numpy as np
 from helpers import *
 """
@@ -71,6 +71,7 @@ def test_sigint_stops_a_search_and_a_prediction_and_later_fits_work():
 @linux_only
 def test_a_memory_cap_ends_in_an_exception_never_an_abort(tmp_path):
     outcomes = run(f"""
+        import resource
         X, y, P = problem(400_000)
         few = [(np.arange(16, len(y)), np.arange(16))]
         grid = np.linspace(0, 1, 1500)
@@ -207,3 +208,13 @@ def test_the_bar_shows_only_on_a_terminal_after_a_while(stream, delay, show, exp
     assert bool(written) == expected
     for phrase in ("Scoring 6 candidates", "Predicting 300 rows", "left"):
         assert (phrase in written) == expected
+
+
+def test_a_program_without_stderr_or_a_thread_limit_works(monkeypatch):
+    monkeypatch.setattr(progress, "_DELAY_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", None)
+    X, y, _ = problem(300)
+    usual = _mixcobra.thread_count()
+    with threadpool_limits(-1):
+        assert quick(kernel=lambda D: 1 / (1 + D) ** 9, max_iter=3).fit(X, y).score(X, y) > 0.5
+        assert _mixcobra.thread_count() == usual

@@ -1,6 +1,7 @@
 """Sends blocks of rows to a Dask cluster, when that is joblib's active backend."""
 
 import functools
+import itertools
 import sys
 from collections.abc import Callable
 from concurrent.futures import CancelledError
@@ -68,11 +69,15 @@ class Workers:
 
         if self._sent is None:
             try:
-                (self._sent,) = self._client.scatter([self._parcel], broadcast=True, hash=False)
-            except (OSError, RuntimeError, KeyError, AssertionError) as error:
+                # Each worker fetches it from the first: a broadcast waits for ever on a dead one.
+                (self._sent,) = self._client.scatter([self._parcel], hash=False)
+            except (OSError, KeyError) as error:
                 raise _Undelivered(f"cannot send the rows to the workers: {error}") from error
+        # Left alone, the scheduler would keep every block beside the parcel.
+        places = itertools.cycle([*self._client.nthreads()] or [[]])
+        submit = functools.partial(self._client.submit, pure=False, allow_other_workers=True)
         numbers = {
-            self._client.submit(_call, self._sent, method, *job, pure=False): number
+            submit(_call, self._sent, method, *job, workers=next(places)): number
             for number, job in enumerate(jobs)
             if number not in done
         }
