@@ -113,7 +113,7 @@ class CoverageDisplay(Display):
         asked, achieved, rows = (
             self.table[name].to_numpy() for name in ("asked", "achieved", "rows")
         )
-        low, high = np.divide(binom.interval(_CHANCE, rows, asked), rows)
+        low, high = np.array(binom.interval(_CHANCE, rows, asked)) / rows
         chance: dict[str, Any] = {"color": MUTED, "alpha": 0.5, "lw": 0, "label": "within chance"}
         promise: dict[str, Any] = {"color": "0.3", "lw": 1, "ls": "--", "label": "asked"}
         if self.by is None:
@@ -140,7 +140,7 @@ class CoverageDisplay(Display):
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3, frameon=False)
 
 
-def _percent(share: float, _: int) -> str:
+def _percent(share: float, _: float) -> str:
     return f"{100 * share:g}%"
 
 
