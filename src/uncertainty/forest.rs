@@ -19,8 +19,9 @@ use crate::runtime::stored;
 
 /// Twice as many trees improve the interval score by less than half a percent.
 const PAIRS: usize = 24;
-/// A query takes this many steps in every tree, so it never waits on a branch.
-pub(super) const MAX_DEPTH: usize = 8;
+/// Trees are deep enough to halve the effective rows down to this many, within [`MAX_DEPTH`].
+const ROWS_AT_DEPTH: f64 = 4.0;
+const MAX_DEPTH: usize = 8;
 /// The fewest effective rows in a leaf, and the most leaves that a tree then has room for.
 const LEAF: f64 = 6.0;
 const LEAVES: f64 = 80.0;
@@ -54,6 +55,8 @@ pub(super) struct Forest {
     nodes: Vec<Node>,
     #[serde(with = "stored::list")]
     roots: Vec<usize>,
+    /// A query takes this many steps in every tree, so it never waits on a branch.
+    depth: usize,
 }
 
 impl Forest {
@@ -72,6 +75,7 @@ impl Forest {
             .map(|(&residual, weight)| Tally::of(residual, weight * per_weight))
             .try_vec()?;
         let nursery = Nursery::new(cues, &tallies, LEAF.max(effective / 2.0 / LEAVES), control)?;
+        let depth = ((effective / ROWS_AT_DEPTH + 1e-6).log2() as usize).min(MAX_DEPTH);
         let singles = (0..sample.len()).try_vec()?;
         let members = Members::of(sample.groups.unwrap_or(&singles))?;
         let mut groups = members.groups().try_vec()?;
@@ -86,12 +90,12 @@ impl Forest {
             groups.iter().step_by(2).flat_map(|rows| **rows).for_each(|&row| sides[row] = 1u8);
             let grow = |side: u8| {
                 let mut rows = (0..sample.len()).filter(|&row| sides[row] == side).try_vec()?;
-                nursery.grow(&mut rows, seed.wrapping_add(1 + u32::from(side)))
+                nursery.grow(&mut rows, depth, seed.wrapping_add(1 + u32::from(side)))
             };
             Ok(([grow(0)?, grow(1)?], sides))
         })?;
 
-        let mut forest = Self { nodes: Vec::new(), roots: Vec::new() };
+        let mut forest = Self { nodes: Vec::new(), roots: Vec::new(), depth };
         forest.nodes.make_room(pairs.iter().flat_map(|(trees, _)| trees).map(Vec::len).sum())?;
         for tree in pairs.iter().flat_map(|(trees, _)| trees) {
             let root = forest.nodes.len();
@@ -112,7 +116,7 @@ impl Forest {
 
     /// The trees step together, so that their loads overlap.
     fn descend<const TREES: usize>(&self, mut places: [usize; TREES], cues: &[f64]) -> Guess {
-        for _ in 0..MAX_DEPTH {
+        for _ in 0..self.depth {
             for place in &mut places {
                 let node = &self.nodes[*place];
                 *place = node.left + usize::from(cues[node.cue] > node.edge);
@@ -127,6 +131,7 @@ impl Forest {
 
     pub(super) fn check(&self, cues: usize) -> Result<()> {
         require_size("trees", 2 * PAIRS, self.roots.len())?;
+        require(self.depth <= MAX_DEPTH, "a tree's depth", "at most 8", self.depth as f64)?;
         let require_node = |place: usize| {
             require(place < self.nodes.len(), "a tree's node", "in the forest", place as f64)
         };

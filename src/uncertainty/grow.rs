@@ -11,7 +11,7 @@ use std::ops::{Add, Range, Sub};
 use ndarray::ArrayView2;
 use rand_mt::Mt;
 
-use super::forest::{Guess, MAX_DEPTH, Node};
+use super::forest::{Guess, Node};
 use crate::runtime::control::Control;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, copied};
@@ -153,7 +153,7 @@ impl<'a> Nursery<'a> {
     }
 
     /// The nodes of a tree on `rows`, level by level from the root.
-    pub(super) fn grow(&self, rows: &mut [usize], seed: u32) -> Result<Vec<Node>> {
+    pub(super) fn grow(&self, rows: &mut [usize], depth: usize, seed: u32) -> Result<Vec<Node>> {
         let mut random = Mt::new(seed);
         let mut cues = self.cues.iter().try_vec()?;
         let some = cues.len().div_ceil(3).min(MOST_TRIED);
@@ -165,7 +165,7 @@ impl<'a> Nursery<'a> {
         while let Some(bud) = buds.get(nodes.len()).cloned() {
             let rows = &mut rows[bud.rows.clone()];
             let mut node = Node::leaf(nodes.len(), bud.guess);
-            if bud.depth < MAX_DEPTH && bud.tally.weight >= 2.0 * self.leaf {
+            if bud.depth < depth && bud.tally.weight >= 2.0 * self.leaf {
                 let tried = if bud.depth == 0 { cues.len() } else { some };
                 for place in 0..tried {
                     let pick = place + random.next_u32() as usize % (cues.len() - place);

@@ -23,7 +23,8 @@ use crate::runtime::memory::{Grow, TryVec, zero_matrix, zeros};
 use crate::runtime::simd::*;
 use crate::runtime::stored;
 
-/// The most landmarks, which keeps a query far cheaper than a prediction.
+/// Landmarks are few enough, and few enough beside the rows, that a query is cheaper than a vote.
+const ROWS_PER_LANDMARK: usize = 4;
 const LANDMARKS: usize = 128;
 /// The rows whose distances say what is usual: enough to place the [`EDGE`].
 const PROBES: usize = 1024;
@@ -107,7 +108,8 @@ impl Novelty {
         let probes = draw(&weights, sample.seed)?;
 
         // Too few rows to fill the hands are dealt again.
-        let count = (probes.len() / LANES * LANES).clamp(LANES, LANDMARKS);
+        let count =
+            (probes.len() / ROWS_PER_LANDMARK).next_multiple_of(LANES).clamp(LANES, LANDMARKS);
         let rows = probes.iter().copied().cycle().take(count).try_vec()?;
         let mut landmarks = zero_matrix(sides.len(), count)?;
         for ((column, landmark), out) in landmarks.indexed_iter_mut() {

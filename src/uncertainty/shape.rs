@@ -117,12 +117,12 @@ impl Shaper {
     }
 
     pub(super) fn shape(&self, Outlook { guess, consensus, beyond }: Outlook) -> Shape {
-        let size = (guess.size + QUIETEST).powf(self.size_belief);
-        let size = if size > 1.0 { size.powf(CAUTION) } else { size };
+        let log_size = self.size_belief * (guess.size + QUIETEST).ln();
+        let size = log_size.max(CAUTION * log_size).exp();
         let place = self.place(consensus);
         // Far out, having left by a quiet corner is no comfort.
         let far = WIDENING * beyond * size.max(1.0);
-        let side = |lean: f64| (size * (lean * place).exp()).hypot(far);
+        let side = |lean: f64| ((size * (lean * place).exp()).powi(2) + far * far).sqrt();
         Shape {
             centre: self.centre_belief * guess.centre + self.median * size,
             below: side(self.lean_below),
