@@ -124,11 +124,12 @@ impl Classical {
         for column in predictions.columns() {
             let mut sorted = eligible.iter().map(|&row| column[row]).try_vec()?;
             sorted.sort_unstable_by(f64::total_cmp);
-            widest = widest.max(sorted[sorted.len() - 1] - sorted[0]);
-            gaps.extend(sorted.windows(2).map(|pair| pair[1] - pair[0]));
+            let range = sorted[sorted.len() - 1] - sorted[0];
+            // Gaps far below a model's range are rounding noise on equal predictions.
+            let noise = range * (0.5 / eligible.len() as f64).min(1e-7);
+            gaps.extend(sorted.windows(2).map(|pair| pair[1] - pair[0]).filter(|&gap| gap > noise));
+            widest = widest.max(range);
         }
-        // Gaps far below the widest are rounding noise on equal predictions.
-        gaps.retain(|&gap| gap > widest * (0.5 / eligible.len() as f64).min(1e-7));
         if gaps.is_empty() {
             return Ok(vec![0.0]);
         }

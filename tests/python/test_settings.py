@@ -70,6 +70,8 @@ def test_each_setting_changes_the_fit_or_is_refused(kind, name):
         value = (
             ["ridge_classifier"] if name == "estimators" else {"gaussian_nb": {"var_smoothing": 9}}
         )
+    if (kind, name) == (mixcobra.COBRARegressor, "optimizer_params"):
+        value, context = {"param_grid": {"epsilon": [0.3]}}, {}
     if name in ("learning_rate", "speed", "aggregator", "aggregator_params"):
         with pytest.raises(ValueError, match=f"(?i){name}"):
             result(**{name: value})
