@@ -1,10 +1,10 @@
 //! Grows one regression tree on binned cues.
 //!
 //! A split is the one that most lowers the squared error of the residuals' sizes and, with less
-//! say, of the residuals themselves. The root looks at every cue, so that every tree finds a
-//! plain cause of noise among many idle columns; later splits look at a random third. A child departs
-//! from its parent the less, the fewer rows the parent has (the hierarchical shrinkage of Agarwal and
-//! others), so deep splits add little noise to what the first ones found.
+//! say, of the residuals themselves. The root looks at every cue, so that every tree finds a plain
+//! cause of noise among many idle columns; later splits look at a random third. A child departs
+//! from its parent the less, the fewer rows the parent has (the hierarchical shrinkage of Agarwal
+//! and others), so deep splits add little noise to what the first ones found.
 
 use std::ops::{Add, Range, Sub};
 
@@ -16,7 +16,8 @@ use crate::runtime::control::Control;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, copied};
 
-/// Bins for a cue. A noisy tenth of the rows needs its edge placed to within a fraction of a percent.
+/// Bins for a cue. A noisy tenth of the rows needs its edge placed to within a fraction of a
+/// percent.
 const BINS: usize = 256;
 /// A node merges bins until it has no more than one for this many rows, or [`FEWEST_BINS`].
 const ROWS_PER_BIN: usize = 2;

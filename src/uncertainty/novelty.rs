@@ -1,10 +1,10 @@
 //! How far a query lies from the rows that were seen.
 //!
 //! The distance has two parts. One is how far the query is outside the box that holds the rows, in
-//! standard deviations, which shows one wild column among hundreds. The other is how far its nearest
-//! point of the box is from a sample of the rows, the *landmarks*, which shows a strange combination
-//! of usual values. The landmarks are dealt into eight hands, and the squared distances to the nearest
-//! of each hand are averaged: as steady as eight neighbours, with nothing to sort.
+//! standard deviations, which shows one wild column among hundreds. The other is how far its
+//! nearest point of the box is from a sample of the rows, the *landmarks*, which shows a strange
+//! combination of usual values. The landmarks are dealt into eight hands, and the squared distances
+//! to the nearest of each hand are averaged: as steady as eight neighbours, with nothing to sort.
 //!
 //! The inputs are compared, or the predictions where there are none.
 

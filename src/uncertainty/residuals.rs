@@ -1,9 +1,9 @@
 //! Quantiles and intervals around a regressor's prediction.
 //!
 //! A forest learns from the held-out rows where residuals are large or off centre. That gives each
-//! row's residual a shape, and measured against its shape a residual is a score, comparable from row
-//! to row. The scores' conformal quantiles, put back through a query's shape, are its quantiles.
-//! The two tails are ranked apart, so an interval may be lopsided.
+//! row's residual a shape, and measured against its shape a residual is a score, comparable from
+//! row to row. The scores' conformal quantiles, put back through a query's shape, are its
+//! quantiles. The two tails are ranked apart, so an interval may be lopsided.
 
 use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
@@ -142,7 +142,8 @@ impl Residuals {
         })
     }
 
-    /// `write` makes a row's `width` answers from its prediction and its shape in the target's units.
+    /// `write` makes a row's `width` answers from its prediction and its shape in the target's
+    /// units.
     fn answer(
         &self,
         rows: Features,
