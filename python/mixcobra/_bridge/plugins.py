@@ -38,7 +38,7 @@ class Plugins:
         aggregator, normalizer = OwnAggregator(parts.aggregator, parts.classes), parts.normalizer
         self.distance = None if built_in_distance(parts.distance) else OwnDistance(parts.distance)
         self.kernel = None if built_in_kernel(parts.kernel) else OwnKernel(parts.kernel)
-        self.aggregator = aggregator if aggregator.decides or aggregator.shares else None
+        self.aggregator = aggregator if aggregator.is_needed else None
         self.loss = None if built_in_loss(parts.loss) else OwnLoss(parts.loss, parts.classes)
         own = normalizer is not None and not built_in_normalizer(normalizer)
         self.normalizer = OwnNormalizer(normalizer) if own else None
@@ -76,6 +76,7 @@ class OwnAggregator:
             overrides(aggregator, base, "aggregate_proba", "aggregate_proba_batch")
             for base in (standard, BaseAggregator)
         )
+        self.is_needed = self.decides or self.shares
 
     def __call__(self, targets: Labels, weights: Floats, decide: bool) -> Floats:
         classes = self._classes

@@ -175,7 +175,8 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         params = _mixcobra.Params(setup.recipe, classes is not None, self._task.inputs)
         plugins, shown = Plugins(setup.components), getattr(setup.optimizer, "show_process", True)
         with Progress("Fitting the base models", shown) as progress:
-            pooled = fit_pool(self._members(), training, plan, self.n_jobs, progress)
+            members = self._members() if training.layout is None else []
+            pooled = fit_pool(members, training, plan, self.n_jobs, progress)
             backend = dask_backend(self.n_jobs)
             found = _mixcobra.fit(
                 params,

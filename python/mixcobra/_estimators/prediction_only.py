@@ -181,7 +181,7 @@ class CombinedClassifier(KernelClassifier):
         if (
             given is not None
             and setup.recipe.distance == ("hamming", 0.0)
-            and np.nanmax(given % 1) > 0
+            and (given > np.floor(given)).any()
         ):
             raise ValueError(
                 "CombinedClassifier compares labels, and these predictions are probabilities or "

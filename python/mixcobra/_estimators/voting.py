@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._bridge.optimizer import Plan, SearchSettings, plan
-from .._bridge.plugins import Components, Plugins
+from .._bridge.plugins import Components, OwnAggregator
 from .._data import Table, Training
 from .._data.arrays import Floats, Labels, as_floats
 from .._data.settings import candidate_list, require_integer, require_positive
@@ -47,7 +47,7 @@ class Voting(Combiner):
         return {"bandwidth": "bandwidth_list"}
 
     def _settle(self, training: Training) -> Setup:
-        own = self.get_params(deep=False)
+        own = self.__dict__
         parts = Components(
             resolve(
                 "distance",
@@ -102,7 +102,10 @@ class Voting(Combiner):
         )
 
     def _plan_search(self, own: dict[str, Any], parts: Components) -> Plan:
-        sources, plugins = self._candidate_lists(), Plugins(parts)
+        sources, aggregator = (
+            self._candidate_lists(),
+            OwnAggregator(parts.aggregator, parts.classes),
+        )
         steps = {name: own[name] for name in ("learning_rate", "max_iter", "speed")}
         settings = SearchSettings(
             own["optimizer"],
@@ -118,7 +121,8 @@ class Voting(Combiner):
             [name for name in ("learning_rate", "speed") if self._is_changed(name)],
             smooth=getattr(parts.kernel, "requires_grad", True)
             and built_in_loss(parts.loss) != ("zero_one", 0.0),
-            native=not (plugins.kernel or plugins.aggregator or plugins.loss),
+            native=bool(built_in_kernel(parts.kernel) and built_in_loss(parts.loss))
+            and not aggregator.is_needed,
         )
         return plan(settings)
 
@@ -139,7 +143,7 @@ class Voting(Combiner):
         """What multiplies the raw values under "max_abs", and the normalised ones otherwise."""
         scalings = [self._served().model.parts(output)[space] for output in self._outputs()]
         normalizer = resolve(
-            "normalizer", self.get_params(False)["normalizer"], None, NormalizerFactory, "transform"
+            "normalizer", vars(self)["normalizer"], None, NormalizerFactory, "transform"
         )
         key = "multiplier" if built_in_normalizer(normalizer) == "max_abs" else "factor"
         return self._each([scaling[key] for scaling in scalings])
