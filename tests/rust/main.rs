@@ -8,3 +8,4 @@ mod model;
 mod oracle;
 mod problems;
 mod search;
+mod tables;

@@ -52,18 +52,24 @@ def names_of(X: Table) -> list[str]:
 
 def each_column(X: Table) -> Iterator[tuple[str, Any]]:
     """Each column's name, and its values as a pandas Series or an array."""
-    if is_frame(X) and not is_pandas(X):
-        for column in nw.from_native(X, eager_only=True).iter_columns():
-            if column.dtype in (nw.Categorical, nw.Enum):
-                import pandas as pd
+    if is_pandas(X) or not is_frame(X):
+        columns = (own for _, own in X.items()) if is_frame(X) else X.T
+        yield from zip(names_of(X), columns, strict=True)
+        return
+    for column in nw.from_native(X, eager_only=True).iter_columns():
+        if column.dtype not in (nw.String, nw.Categorical, nw.Enum):
+            yield column.name, column.to_numpy()
+            continue
+        import pandas as pd
 
-                yield column.name, pd.Categorical(column.cast(nw.String).to_numpy())
-            else:
-                yield column.name, column.to_numpy()
-    else:
-        yield from zip(
-            names_of(X), (own for _, own in X.items()) if is_frame(X) else X.T, strict=True
-        )
+        # The library finds the distinct texts, which spares a Python string for each row.
+        text = column.cast(nw.String)
+        distinct = text.drop_nulls().unique().to_list()
+        places = text.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
+        codes, names = places.fill_null(-1).to_numpy(), pd.Index(distinct, object)
+        levels = pd.Series(pd.Categorical.from_codes(codes, names))
+        levels.attrs["text"] = column.dtype == nw.String
+        yield column.name, levels
 
 
 def cells_of(name: str, values: Any, as_levels: bool = False) -> Cells:
@@ -84,7 +90,7 @@ def cells_of(name: str, values: Any, as_levels: bool = False) -> Cells:
         raise NestedValuesError(*cells.refusal(f"{reason}: flatten or drop it").args) from error
     distinct = found.tolist()
     if isinstance(values.dtype, pd.CategoricalDtype | pd.IntervalDtype):
-        cells.kind = "category"
+        cells.kind = "text" if values.attrs.get("text") else "category"
     elif distinct and all(isinstance(value, numbers.Number | np.bool_) for value in distinct):
         cells.kind, cells.values = "number", cells.spread(np.array(distinct, np.float64))
         if not as_levels:

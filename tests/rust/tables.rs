@@ -1,0 +1,119 @@
+//! Columns, the encoder and the screen.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use mixcobra::ndarray::{Array2, Axis, array};
+use mixcobra::{Column, Encoder, Kind, Levels, Normalizer, Screened, Targets, Value, screen};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+fn category(names: impl IntoIterator<Item = impl ToString>) -> Column {
+    let levels = Levels::new(names.into_iter().map(|name| name.to_string()).collect()).unwrap();
+    Column { name: "town".into(), kind: Kind::Category { levels } }
+}
+
+/// Numbers spread evenly over 0 to 1, all different.
+fn spread(rows: usize, columns: usize) -> Array2<f64> {
+    Array2::from_shape_fn((rows, columns), |(row, column)| {
+        ((row + 1) as f64 * (column as f64 + 1.5).sqrt()).fract()
+    })
+}
+
+#[test]
+fn a_cell_is_read_by_its_column() {
+    let town = category(["Ayr", "ayr", "Ely", "07"]);
+    let read = |text| town.number_of(Value::Text(text)).unwrap();
+    assert_eq!([read("ayr"), read(" ELY"), read("7.0")], [1.0, 2.0, 3.0]);
+    assert!(read("AYR") < 0.0 && read("Rye") < 0.0 && read("AYR") != read("Rye"));
+    assert_eq!(town.number_of(Value::Number(7.0)).unwrap(), 3.0);
+
+    let sold = Column { name: "sold".into(), kind: Kind::Date { format: String::new() } };
+    let before = UNIX_EPOCH - Duration::from_secs(1461 * 86_400);
+    assert_eq!(sold.number_of(Value::Date(before)).unwrap(), -4.0);
+    assert!(sold.number_of(Value::Missing).unwrap().is_nan());
+    let refusal = sold.number_of(Value::Number(3.0)).unwrap_err().to_string();
+    assert!(refusal.contains("'sold'") && refusal.contains("not a date"), "{refusal}");
+}
+
+#[test]
+fn many_levels_are_nearly_orthogonal_and_weigh_as_one_column() {
+    let inputs = Array2::from_shape_fn((601, 1), |(row, _)| (row / 2) as f64);
+    let encoder = Encoder::fit(Some(&[category(0..301)]), inputs.view(), None).unwrap();
+    let encoded = encoder.encode(inputs.view()).unwrap();
+    let products = encoded.dot(&encoded.t());
+    for ((a, b), &product) in products.indexed_iter().filter(|((a, b), _)| *a.max(b) < 600) {
+        assert!(if a / 2 == b / 2 { (product - 1.0).abs() < 1e-12 } else { product < 0.8 });
+    }
+    assert_eq!(products[[600, 600]], 0.0, "a level seen once counts for nothing");
+    let mut scaling = Normalizer::Standard.fit(encoded.view(), None).unwrap();
+    assert_eq!(encoder.balance(&mut scaling), 1);
+    let variance = scaling.apply(encoded.view()).unwrap().var_axis(Axis(0), 0.0).sum();
+    assert!((variance - 1.0).abs() < 1e-9);
+}
+
+#[test]
+fn infinity_and_a_wrong_width_are_refused() {
+    let encoder = Encoder::fit(None, array![[1.0, 2.0]].view(), None).unwrap();
+    let refusal = encoder.encode(array![[1.0, f64::INFINITY]].view()).unwrap_err();
+    assert!(refusal.to_string().contains("column 1 of X"));
+    assert!(encoder.encode(array![[1.0]].view()).is_err());
+}
+
+#[test]
+fn the_screen_leaves_clean_and_ordered_rows_and_finds_a_wild_target_among_copies() {
+    let once = spread(100, 3);
+    let mut values = once.sum_axis(Axis(1)).to_vec();
+    let found = screen(once.view(), &[Targets::Values(values.clone())], None, None, false);
+    assert_eq!(found.unwrap(), Screened::default());
+
+    values[9] = 1e3;
+    let twice = once.select(Axis(0), &(0..200).map(|row| row % 100).collect::<Vec<_>>());
+    let targets = [Targets::Values(values.repeat(2))];
+    assert!(screen(twice.view(), &targets, None, None, true).unwrap().copies.is_empty());
+    let found = screen(twice.view(), &targets, None, None, false).unwrap();
+    assert_eq!((found.copies, found.wild), ((100..200).collect(), vec![9]));
+    let weights = (0..200).map(|row| if row < 100 && row != 9 { 2.0 } else { 0.0 });
+    assert_eq!(found.weights, Some(weights.collect()));
+    assert_eq!(found.groups, Some((0..200).map(|row| row % 100).collect()));
+}
+
+proptest! {
+    #![proptest_config(Config {
+        cases: 200,
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..Config::default()
+    })]
+
+    #[test]
+    fn the_encoder_matches_a_plain_one(
+        rows in prop::collection::vec((prop::option::of(-9.0..9.0), prop::option::of(0..6u8)), 12..40),
+    ) {
+        let cell = |(row, column): (usize, usize)| {
+            [rows[row].0, rows[row].1.map(f64::from)][column].unwrap_or(f64::NAN)
+        };
+        let inputs = Array2::from_shape_fn((rows.len(), 2), cell);
+        let columns = [Column { name: "size".into(), kind: Kind::Number }, category(0..6)];
+        let encoded = Encoder::fit(Some(&columns), inputs.view(), None)?.encode(inputs.view())?;
+
+        let known: Vec<f64> = rows.iter().filter_map(|row| row.0).collect();
+        let count = |level| rows.iter().filter(|row| row.1 == level).count();
+        let levels: Vec<_> = [None].into_iter().chain((0..6).map(Some)).filter(|&own| count(own) > 1).collect();
+        prop_assume!(known.len() > 1 && levels.len() > 1);
+        for (found, (size, level)) in encoded.outer_iter().zip(&rows) {
+            let mean = known.iter().sum::<f64>() / known.len() as f64;
+            prop_assert!((found[0] - size.unwrap_or(mean)).abs() < 1e-12);
+            prop_assert!(found.iter().skip(1).copied().eq(levels.iter().map(|own| f64::from(own == level))));
+        }
+    }
+
+    #[test]
+    fn the_screen_never_panics_or_leaves_no_row(
+        values in prop::collection::vec(prop::sample::select(&[0.0, 1.0, 2.5, -1e100, 1e-300, 7e3][..]), 1..90),
+        cell in prop::sample::select(&[f64::NAN, f64::INFINITY, -0.0, 1e308][..]),
+    ) {
+        let inputs = spread(values.len(), 2).mapv(|x| if x < 0.5 { cell } else { x });
+        let found = screen(inputs.view(), &[Targets::Values(values)], None, None, false)?;
+        prop_assert!(found.weights.is_none_or(|weights| weights.iter().sum::<f64>() > 0.0));
+    }
+}
