@@ -1,14 +1,14 @@
-//! Finds the rows that would mislead a fit: copies of other rows, and wild targets.
+//! Finds the rows that would mislead a fit: copies of other rows, and wild values.
 //!
 //! A copy on the far side of a split makes a model that memorises look perfect. So the first
 //! copy takes the weight of all, and all share a group. Rows that repeat by nature, as in a table
 //! of a few discrete columns, are no copies: new rows will repeat them too.
 //!
-//! With `d_1 >= d_2 >= ...` the targets' distances from their median, the scaled spacings
+//! With `d_1 >= d_2 >= ...` a column's distances from its median, the scaled spacings
 //! `k ln(d_k / d_(k+1))` of a Pareto tail are exponential with one mean, and those of a lighter
-//! tail shrink outwards. The top `k` targets are wild if their spacing is far above the next ones.
+//! tail shrink outwards. The top `k` values are wild if their spacing is far above the next ones.
 
-use ndarray::ArrayView2;
+use ndarray::{ArrayView1, ArrayView2, aview1};
 
 use super::encoder::{level_of, scramble};
 use super::targets::Targets;
@@ -34,7 +34,9 @@ const TAIL: usize = 30;
 /// A real tail has a spacing this many times its mean about once in 20,000 tables.
 const WILD_SPACING: f64 = 12.0;
 /// A target that is less than this many times as far out as the next does little harm.
-const WILD_RATIO: f64 = 5.0;
+const WILD_TARGET_RATIO: f64 = 5.0;
+/// An input harms only by squashing its column's scale, for which it must lie further out.
+const WILD_INPUT_RATIO: f64 = 20.0;
 
 /// The weights and groups to fit with. For a clean table they are the given ones.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,7 +47,7 @@ pub struct Screened {
     pub groups: Option<Vec<usize>>,
     /// The rows whose weight went to an earlier copy.
     pub copies: Vec<usize>,
-    /// The rows that lost their weight for a wild target.
+    /// The rows that lost their weight for a wild target or input.
     pub wild: Vec<usize>,
 }
 
@@ -76,9 +78,22 @@ pub fn screen(
         screened.groups = Some(firsts.iter().map(group_of).try_vec()?);
     }
 
+    let counted = (0..rows).filter(|&row| kept[row] > 0.0).try_vec()?;
     let mut wild = filled(false, rows)?;
+    for column in inputs.columns() {
+        for row in cut_off(column, &counted, WILD_INPUT_RATIO)? {
+            wild[row] = true;
+        }
+    }
+    // Many columns with a wild value each are a table of heavy tails.
+    if wild.iter().filter(|&&wild| wild).count() > (counted.len() / ROWS_PER_WILD).max(1) {
+        wild.fill(false);
+    }
     for values in targets.iter().filter_map(Targets::values) {
-        wild_rows(inputs, values, &kept)?.into_iter().for_each(|row| wild[row] = true);
+        let found = cut_off(aview1(values), &counted, WILD_TARGET_RATIO)?;
+        if !found.is_empty() && !stand_apart(inputs, &found, &counted) {
+            found.into_iter().for_each(|row| wild[row] = true);
+        }
     }
     screened.wild = (0..rows).filter(|&row| wild[row]).try_vec()?;
     screened.wild.iter().for_each(|&row| kept[row] = 0.0);
@@ -162,34 +177,39 @@ fn others_alike(values: impl Iterator<Item = u64>) -> Result<Vec<f64>> {
     Ok(others)
 }
 
-fn wild_rows(inputs: ArrayView2<f64>, values: &[f64], weights: &[f64]) -> Result<Vec<usize>> {
-    let mut rows = (0..values.len()).filter(|&row| weights[row] > 0.0).try_vec()?;
-    let count = rows.len();
-    let middle = rows.select_nth_unstable_by(count / 2, |&a, &b| values[a].total_cmp(&values[b]));
-    let median = values[*middle.1];
-    let distance = |row: usize| (values[row] - median).abs();
-    rows.sort_unstable_by(|&a, &b| distance(b).total_cmp(&distance(a)));
+/// The few of `rows` whose values lie over `least_ratio` times as far out as a tail explains.
+fn cut_off(values: ArrayView1<f64>, rows: &[usize], least_ratio: f64) -> Result<Vec<usize>> {
+    let known = rows.iter().map(|&row| (values[row], row)).filter(|cell| !cell.0.is_nan());
+    let mut cells = known.try_vec()?;
+    let count = cells.len();
+    if count <= TAIL {
+        return Ok(Vec::new());
+    }
+    let median = cells.select_nth_unstable_by(count / 2, |a, b| a.0.total_cmp(&b.0)).1.0;
+    cells.iter_mut().for_each(|cell| cell.0 = (cell.0 - median).abs());
     // Beyond the outer half, or at the median itself, there is no tail to measure.
-    let tail = rows[..count / 2].partition_point(|&row| distance(row) > 0.0);
-    let ratio = |k: usize| distance(rows[k - 1]) / distance(rows[k]);
+    let outwards = |a: &(f64, usize), b: &(f64, usize)| b.0.total_cmp(&a.0);
+    let outer = cells.select_nth_unstable_by((count / 2).min(MOST_WILD + TAIL + 1), outwards).0;
+    outer.sort_unstable_by(outwards);
+    let tail = outer.partition_point(|cell| cell.0 > 0.0);
+    let ratio = |k: usize| outer[k - 1].0 / outer[k].0;
     let spacing = |k: usize| k as f64 * ratio(k).ln();
-    let cut_off = |&k: &usize| {
+    let is_gap = |&k: &usize| {
         let next = k + 1..tail.min(k + 1 + TAIL);
         next.len() >= TAIL / 2
-            && ratio(k) > WILD_RATIO
+            && ratio(k) > least_ratio
             && spacing(k) * next.len() as f64 > WILD_SPACING * next.map(spacing).sum::<f64>()
     };
     let most = (count / ROWS_PER_WILD).clamp(1, MOST_WILD);
-    let (wild, rest) = rows.split_at((1..=most).rev().find(cut_off).unwrap_or(0));
-    if wild.is_empty() || stand_apart(inputs, wild, rest) { Ok(Vec::new()) } else { copied(wild) }
+    outer[..(1..=most).rev().find(is_gap).unwrap_or(0)].iter().map(|cell| cell.1).try_vec()
 }
 
-/// Whether some input sets the `wild` rows as far apart as their targets do, and so explains them.
-fn stand_apart(inputs: ArrayView2<f64>, wild: &[usize], rest: &[usize]) -> bool {
+/// Whether some input sets the `wild` rows far apart from the other `rows`, and so explains them.
+fn stand_apart(inputs: ArrayView2<f64>, wild: &[usize], rows: &[usize]) -> bool {
     inputs.columns().into_iter().any(|column| {
-        let (low, high) = rest.iter().fold((f64::NAN, f64::NAN), |(low, high), &row| {
-            (low.min(column[row]), high.max(column[row]))
-        });
+        let rest = rows.iter().filter(|row| !wild.contains(row)).map(|&row| column[row]);
+        let (low, high) =
+            rest.fold((f64::NAN, f64::NAN), |(low, high), x| (low.min(x), high.max(x)));
         wild.iter().all(|&row| (column[row] - high).max(low - column[row]) > high - low)
     })
 }

@@ -86,6 +86,14 @@ def test_one_wild_target_does_no_harm(kind, wild):
         assert rmse(model.predict(NEW), Y_NEW) < 1.1 * clean
 
 
+@pytest.mark.parametrize("kind", ESTIMATORS)
+def test_one_wild_input_does_not_squash_its_column(kind):
+    model, spoiled = small_defaults(kind), F.assign(d=F["d"].mask(ROWS == 3, 99999))
+    y = target_for(model, TARGETS)
+    clean = model.fit(F, y[:300], sample_weight=ROWS != 3).score(NEW, y[300:])
+    assert model.fit(spoiled, y[:300]).score(NEW, y[300:]) == pytest.approx(clean)
+
+
 def test_real_tails_stay():
     X, _, P = problem(1000)
     model = quick(mixcobra.GradientCOBRA, max_iter=1)

@@ -122,6 +122,28 @@ def test_a_word_among_numbers_is_named_at_predict_too():
         encoded(TOWNS, [0, 1, 2])
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "{:06}",
+        "note {}",
+        "INV-2020-{:04}",
+        "2020-{:04}",
+        "T{}",
+        "123-45-{:04}",
+        "u{}@x.org",
+        "#{}",
+    ],
+)
+def test_identifiers_pass_for_no_number_or_date(pattern):
+    assert not encoded([pattern.format(row) for row in range(990, 2100)]).any()
+
+
+def test_a_file_read_with_the_wrong_separator_is_refused():
+    with pytest.raises(ValueError, match="right separator"):
+        quick().fit(pd.read_csv(io.StringIO(F.to_csv(sep=";"))), Y)
+
+
 def test_few_numerals_beside_words_are_levels():
     assert encoded(np.tile(["1", "2", "3", "4+"], 20)).shape == (80, 4)
 
@@ -303,5 +325,6 @@ def test_a_category_weighs_as_one_column_in_the_distance():
 )
 def test_a_csv_gives_the_same_model_however_it_was_saved(read, saving):
     frame = F.round(4).mask(F > 0.98).assign(town=TOWNS, day=DAYS, new=F["a"] > 0.5)
+    frame["empty"] = np.nan
     found = read(io.StringIO(frame.to_csv(index=False, **saving)))
     assert_allclose(answers(MIX, found, Y, found), answers(MIX, frame, Y, frame), rtol=1e-9)

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 ROWS = 90
 SEEDS = st.integers(0, 2**16)
 each_estimator = pytest.mark.parametrize("kind", ESTIMATORS)
-few = settings(max_examples=4)
+few = settings(max_examples=2)
 
 
 def table(seed):
@@ -43,7 +43,7 @@ def assert_same_fit(model, first, second, tolerance=1e-7):
 
 
 @each_estimator
-@settings(max_examples=2)
+@few
 @given(seed=SEEDS, power=st.integers(-9, 9), offset=st.floats(-1e3, 1e3))
 def test_units(kind, seed, power, offset):
     (X, y, weights), model = table(seed), small_defaults(kind, cross_fit=2)

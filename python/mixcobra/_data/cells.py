@@ -57,7 +57,7 @@ def each_column(X: Table) -> Iterator[tuple[str, Any]]:
         yield from zip(names_of(X), columns, strict=True)
         return
     for column in nw.from_native(X, eager_only=True).iter_columns():
-        if column.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        if column.dtype not in (nw.String, nw.Categorical, nw.Enum) or column.is_null().all():
             yield column.name, column.to_numpy()
             continue
         import pandas as pd

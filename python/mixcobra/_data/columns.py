@@ -143,8 +143,9 @@ def _spelled(cells: Cells, counts: Indices) -> Column | None:
     if np.isfinite(values).all():
         if (values % 1).any() or len(values) == 2:
             return Column(cells.name)
-        # Longer numerals are identifiers, which a float would confuse.
-        return Column(cells.name, "code") if np.abs(values).max() < 2**53 else None
+        # No amount has leading zeros, or more digits than a float holds.
+        padded = any(text[0] == "0" and text[1:].isdigit() for text in cells.texts if text)
+        return None if padded or np.abs(values).max() >= 2**53 else Column(cells.name, "code")
     if all(_CLOCK.fullmatch(text) for text in texts):
         return Column(cells.name, "duration")
     spellings = _date_formats(texts)

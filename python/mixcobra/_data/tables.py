@@ -43,6 +43,10 @@ def as_table(X: Any, name: str, accept_sparse: bool) -> Table:
         if len(set(names)) < len(names):
             twice = next(own for own in names if names.count(own) > 1)
             raise ValueError(f"{name} has several columns named {twice!r}: rename or drop one")
+        if len(names) == 1 and max(map(names[0].count, ";\t|")) > 1:
+            raise ValueError(
+                f"{name} has the one column {names[0]!r}: read its file with the right separator"
+            )
         return X
     if sparse.issparse(X):
         if not accept_sparse:
