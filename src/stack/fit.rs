@@ -69,7 +69,7 @@ impl Stack {
         let scene = Scene::new(&sample, &panel, &lesson.metric, &global, surrogate)?;
         let (weights, tuning) = exam.mix(&scores, &corrections, &scene.outputs)?;
         let local = scene.finish(&weights, control)?;
-        let expert = Expert::fit(&sample, &lesson, &plan.counted, control)?;
+        let (expert, _) = Expert::fit(&sample, &lesson, &plan.counted, &[], control)?;
         let members = Members {
             link,
             inputs: sample.rows.input_width(),
@@ -98,7 +98,11 @@ fn school(sample: &Sample, plan: &Plan, link: Link, control: &Control) -> Result
         let Round { teachers, pupils } = &plan.lessons[round];
         let learned = learn(teachers, round)?;
         let lesson = learned.lesson()?;
-        let expert = Expert::fit(sample, &lesson, teachers, control)?;
+        // Leaving out one pupil at a time comes closest to the final expert. Among classes it gave the
+        // expert too much weight, against models that saw a fifth fewer rows.
+        let peers =
+            if plan.peers_teach && link.classes().is_none() { pupils.as_slice() } else { &[] };
+        let (expert, seats) = Expert::fit(sample, &lesson, teachers, peers, control)?;
 
         let members = Members {
             link,
@@ -109,7 +113,13 @@ fn school(sample: &Sample, plan: &Plan, link: Link, control: &Control) -> Result
         };
         let guesses =
             Scratch::map(pupils.len(), members.width(), control, |pupil, scratch, out| {
-                members.consult(control.level, sample.rows, pupils[pupil], scratch)?;
+                members.consult(
+                    control.level,
+                    sample.rows,
+                    pupils[pupil],
+                    seats.get(pupil).copied().flatten(),
+                    scratch,
+                )?;
                 out.copy_from_slice(&scratch.members);
                 Ok(())
             })?;

@@ -7,7 +7,9 @@
 use ndarray::{Array2, ArrayView1, ArrayView2};
 use serde::{Deserialize, Serialize};
 
-use super::numbers::{add_scaled, largest, mean, quantile, require_learned, sorted, variance};
+use super::numbers::{
+    add_scaled, flat, largest, mean, quantile, require_learned, sorted, variance,
+};
 use super::rounds::drawn;
 use crate::data::sample::Sample;
 use crate::runtime::error::{Result, require, require_finite, require_size};
@@ -125,7 +127,7 @@ impl Metric {
     /// Fills `out`, of [`Metric::width`] numbers, with the row's place.
     pub(super) fn place(&self, row: ArrayView1<f64>, out: &mut [f64]) {
         let Axes { columns, bends, stretches, .. } = &self.axes;
-        let shear = self.shear.as_slice().expect("the shear is stored row by row");
+        let shear = flat(&self.shear);
         out.fill(0.0);
         for (axis, &column) in columns.iter().enumerate() {
             let value = self.standardised(axis, row[column]);

@@ -14,6 +14,8 @@ mod numbers;
 mod panel;
 mod predict;
 mod rounds;
+#[cfg(test)]
+mod tests;
 mod v1;
 
 use ndarray::Array2;

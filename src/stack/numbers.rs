@@ -1,5 +1,7 @@
 //! Small numerical helpers that the parts of a stack share.
 
+use ndarray::Array2;
+
 use crate::runtime::error::{Result, require_all};
 use crate::runtime::memory::TryVec;
 
@@ -12,6 +14,11 @@ pub(super) fn require_learned<'a>(
     name: &'static str,
 ) -> Result<()> {
     require_all(values, name, "finite and at most 1e40 in size", |value| value.abs() <= MAX_LEARNED)
+}
+
+/// Every matrix that a stack makes or reads is stored row by row.
+pub(super) fn flat(matrix: &Array2<f64>) -> &[f64] {
+    matrix.as_slice().expect("the matrix is stored row by row")
 }
 
 pub(super) fn sorted(values: impl Iterator<Item = f64>) -> Result<Vec<f64>> {

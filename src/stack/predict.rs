@@ -3,7 +3,7 @@
 use ndarray::{Array2, aview1, s};
 use serde::{Deserialize, Serialize};
 
-use super::expert::Expert;
+use super::expert::{Expert, Seat};
 use super::local::frame::{Line, Site};
 use super::metric::Metric;
 use super::numbers::{add_scaled, inner};
@@ -75,6 +75,7 @@ impl Members {
         level: Level,
         rows: Features,
         row: usize,
+        seat: Option<Seat>,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let Scratch { place, members, spare, .. } = scratch;
@@ -86,7 +87,7 @@ impl Members {
         let (models, own) = members.split_at_mut(rows.predictions.ncols());
         models.iter_mut().zip(rows.predictions.row(row)).for_each(|(out, value)| *out = *value);
         if let Some(expert) = &self.expert {
-            expert.predict(level, place, spare, own)?;
+            expert.predict(level, place, seat, spare, own)?;
         }
         members.iter_mut().for_each(|value| *value = self.link.standardised(*value));
         Ok(())
@@ -114,7 +115,7 @@ impl Stack {
         row: usize,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        self.members.consult(level, rows, row, scratch)?;
+        self.members.consult(level, rows, row, None, scratch)?;
         let Scratch { place, members, features, scores, line, site, .. } = scratch;
         features.try_resize(self.global.width())?;
         scores.try_resize(self.members.link.outputs())?;

@@ -27,6 +27,8 @@ pub(super) struct Plan {
     /// The rounds that give the expert's held-out predictions. Their pupils include all of the
     /// scored ones, and are the rows that the weights are learned from.
     pub(super) lessons: Vec<Round>,
+    /// Whether a pupil may be predicted with the help of the other pupils of its round.
+    pub(super) peers_teach: bool,
 }
 
 impl Plan {
@@ -62,7 +64,8 @@ impl Plan {
             let pupils = drawn(early.iter().copied(), MAX_PUPILS / ROUNDS, sample.seed)?;
             lessons.extend(planner.deal(&pupils, &early, 2)?);
         }
-        Ok(Self { counted, scored, lessons })
+        let peers_teach = free && planner.groupings().next().is_none();
+        Ok(Self { counted, scored, lessons, peers_teach })
     }
 }
 

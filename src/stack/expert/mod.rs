@@ -5,25 +5,31 @@
 //! which sees fine detail that the process takes for noise. A large table is cut into cells, so
 //! that a fit is linear in the rows and a query meets one cell only.
 
-mod cells;
+mod cell;
 pub(super) mod covariance;
 pub(super) mod learn;
+mod likelihood;
+mod partition;
 mod response;
+#[cfg(test)]
+mod tests;
 
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use self::covariance::{Covariance, PADDING, solve, squared_distances, view_mut};
+pub(super) use self::cell::Seat;
+use self::cell::{Cell, Roll};
+use self::covariance::Covariance;
+use self::partition::{Partition, locate, partition};
 use self::response::Response;
 use super::metric::Metric;
-use super::numbers::{mean, require_learned};
+use super::numbers::{flat, mean, require_learned};
 use super::rounds::drawn;
 use crate::data::sample::Sample;
-use crate::data::targets::Targets;
 use crate::runtime::control::{Control, Spares};
 use crate::runtime::error::{Result, require};
-use crate::runtime::memory::{Grow, TryVec, copied, into_matrix, zero_matrix, zeros};
-use crate::runtime::simd::{Buffer, LANES, Level, dispatch, dot};
+use crate::runtime::memory::{TryVec, filled, into_matrix, zeros};
+use crate::runtime::simd::{Buffer, Level};
 use crate::runtime::stored;
 
 /// Rows in a cell. A fit costs the table's rows times their square, so larger tables get smaller
@@ -34,11 +40,6 @@ const EFFORT: f64 = 1e10;
 /// Beyond this many rows, or numbers in their places and outputs, the expert learns from a sample.
 const MAX_ROWS: usize = 131_072;
 const MAX_NUMBERS: usize = 4_000_000;
-
-/// A row's vote is its squared distance plus the core, to minus this power: a tenth further away
-/// is a fifth of the weight. The core lets rows that all but coincide vote alike.
-const VOTE_POWER: i32 = 8;
-const VOTE_CORE: f64 = 0.01;
 
 /// What an expert needs besides its rows.
 pub(super) struct Lesson {
@@ -57,35 +58,26 @@ pub(super) struct Expert {
     cells: Vec<Cell>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-struct Cell {
-    /// Axes by rows, padded with zeros.
-    #[serde(with = "stored::matrix")]
-    points: Array2<f64>,
-    /// Outputs by rows, likewise.
-    #[serde(with = "stored::matrix")]
-    coefficients: Array2<f64>,
-    #[serde(with = "stored::floats")]
-    means: Vec<f64>,
-    /// Each row's weight, and then for each output that times its departure from the mean.
-    #[serde(with = "stored::matrix")]
-    votes: Array2<f64>,
-}
-
 impl Expert {
-    /// `None` where the metric has no column.
+    /// Fits the `teachers` and the rising `pupils`, and gives each pupil the seat that leaves it
+    /// out again, if it needs one. There is no expert where the metric has no column.
     pub(super) fn fit(
         sample: &Sample,
         lesson: &Lesson,
         teachers: &[usize],
+        pupils: &[usize],
         control: &Control,
-    ) -> Result<Option<Self>> {
-        let (Lesson { metric, covariance, warp }, width) = (lesson, lesson.metric.width());
-        let Some(inputs) = sample.rows.inputs.filter(|_| width > 0) else { return Ok(None) };
-        let most = (MAX_NUMBERS / (width + sample.targets.outputs())).clamp(LARGEST_CELL, MAX_ROWS);
+    ) -> Result<(Option<Self>, Vec<Option<Seat>>)> {
+        let (metric, width, mut seats) =
+            (&lesson.metric, lesson.metric.width(), filled(None, pupils.len())?);
+        let Some(inputs) = sample.rows.inputs.filter(|_| width > 0) else {
+            return Ok((None, seats));
+        };
+        let most =
+            (MAX_NUMBERS / (width + 2 * sample.targets.outputs())).clamp(LARGEST_CELL, MAX_ROWS);
+        let teachers = drawn(teachers.iter().copied(), most, sample.seed)?;
         let (response, rows) =
-            Response::survey(sample.targets, &drawn(teachers.iter().copied(), most, sample.seed)?)?;
-        let (response, factors) = (response.warped(*warp), noise_factors(sample.weights, &rows)?);
+            Response::survey(sample.targets, &teachers.iter().chain(pupils).copied().try_vec()?)?;
         let mut places = zeros(rows.len() * width)?;
         control.fill(rows.len(), &mut places, |block, out| {
             rows[block]
@@ -97,57 +89,33 @@ impl Expert {
         let places = into_matrix(places, rows.len(), width);
         let size =
             ((EFFORT / rows.len() as f64).sqrt() as usize).clamp(SMALLEST_CELL, LARGEST_CELL);
-        let cells::Partition { walls, cells } = cells::partition(places.view(), size, control)?;
+        let Partition { walls, cells } = partition(&places, size, control)?;
 
+        let roll = Roll {
+            targets: sample.targets,
+            response: response.warped(lesson.warp),
+            covariance: lesson.covariance,
+            rows: &rows,
+            teachers: rows.partition_point(|row| pupils.binary_search(row).is_err()),
+            places: places.view(),
+            noise_factors: &noise_factors(sample.weights, &rows)?,
+        };
         let spares = Spares::<Buffer>::default();
-        let cells = control.map(cells.len(), |cell| {
-            let members = &cells[cell];
-            let (size, padded) = (members.len(), members.len().next_multiple_of(PADDING));
-            let mut points = zeros(width * padded)?;
-            for (index, &member) in members.iter().enumerate() {
-                points[index..]
-                    .iter_mut()
-                    .step_by(padded)
-                    .zip(places.row(member))
-                    .for_each(|(out, value)| *out = *value);
-            }
-            let own_rows = members.iter().map(|&member| rows[member]).try_vec()?;
-            let factors = members.iter().map(|&member| factors[member]).try_vec()?;
-            spares.lend(|memory| {
-                let step = padded + LANES;
-                let memory = memory.take(step * size + padded * response.outputs())?;
-                let (matrix, sides) = memory.split_at_mut(step * size);
-                let mut query = Vec::new();
-                for (index, column) in matrix.chunks_exact_mut(step).enumerate() {
-                    let first = index / PADDING * PADDING;
-                    query.refill(places.row(members[index]).iter().copied())?;
-                    squared_distances(
-                        control.level,
-                        &points[first..],
-                        padded,
-                        &query,
-                        &mut column[first..padded],
-                    );
-                    covariance.apply(control.level, &mut column[first..padded]);
-                    column[index] += covariance.noise * factors[index];
-                }
-                let means =
-                    fill_outputs(response, sample.targets, &own_rows, &factors, sides, padded)?;
-                let mut votes = zero_matrix(1 + means.len(), padded)?;
-                for (index, factor) in factors.iter().enumerate() {
-                    let values = [&1.0].into_iter().chain(sides[index..].iter().step_by(padded));
-                    votes
-                        .column_mut(index)
-                        .iter_mut()
-                        .zip(values)
-                        .for_each(|(out, value)| *out = value / factor);
-                }
-                solve(view_mut(matrix, size, step), view_mut(sides, size, padded))?;
-                let coefficients = into_matrix(copied(sides)?, response.outputs(), padded);
-                Ok(Cell { points: into_matrix(points, width, padded), coefficients, means, votes })
-            })
+        let solved = control.map(cells.len(), |cell| {
+            spares.lend(|memory| Cell::solve(control.level, &roll, &cells[cell], memory))
         })?;
-        Ok(Some(Self { response, covariance: *covariance, walls, cells }))
+        for (cell, (members, (_, own))) in cells.iter().zip(&solved).enumerate() {
+            for (&member, &seat) in members[members.len() - own.len()..].iter().zip(own) {
+                if locate(&walls, &flat(&places)[member * width..][..width]) == cell {
+                    seats[pupils.partition_point(|&pupil| pupil < rows[member])] = Some(seat);
+                }
+            }
+        }
+        let cells = solved.into_iter().map(|(cell, _)| cell).try_vec()?;
+        Ok((
+            Some(Self { response: roll.response, covariance: roll.covariance, walls, cells }),
+            seats,
+        ))
     }
 
     /// The process's outputs, and then the vote's.
@@ -159,31 +127,20 @@ impl Expert {
         &self,
         level: Level,
         place: &[f64],
+        seat: Option<Seat>,
         scratch: &mut Vec<f64>,
         out: &mut [f64],
     ) -> Result<()> {
-        let Cell { points, coefficients, means, votes } =
-            &self.cells[cells::locate(&self.walls, place)];
-        let size = points.ncols();
-        let [points, coefficients, votes] = [points, coefficients, votes]
-            .map(|part| part.as_slice().expect("cells are stored row by row"));
-        scratch.try_resize(2 * size)?;
-        let (covariances, closeness) = scratch.split_at_mut(size);
-        squared_distances(level, points, size, place, covariances);
-        dispatch!(level, _ => for (out, squared) in closeness.iter_mut().zip(&*covariances) {
-            *out = (squared + VOTE_CORE).recip().powi(VOTE_POWER);
-        });
-        self.covariance.apply(level, covariances);
-        let (weights, votes) = votes.split_at(size);
-        let total = dot(level, closeness, weights).max(f64::MIN_POSITIVE);
-        let (process, vote) = out.split_at_mut(means.len());
-        for (output, mean) in means.iter().enumerate() {
-            process[output] =
-                mean + dot(level, covariances, &coefficients[output * size..][..size]);
-            vote[output] = mean + dot(level, closeness, &votes[output * size..][..size]) / total;
-        }
-        self.response.decode(process);
-        self.response.decode(vote);
+        self.cells[locate(&self.walls, place)].answer(
+            level,
+            &self.covariance,
+            place,
+            seat,
+            scratch,
+            out,
+        )?;
+        out.chunks_exact_mut(self.response.outputs())
+            .for_each(|outputs| self.response.decode(outputs));
         Ok(())
     }
 
@@ -191,26 +148,10 @@ impl Expert {
         self.response.check(classes)?;
         require_learned(&self.covariance.amplitudes, "the expert's covariance")?;
         require_learned(&self.walls, "the expert's walls")?;
-        let (count, outputs) = (self.cells.len(), self.response.outputs());
+        let count = self.cells.len();
         let complete = count.is_power_of_two() && self.walls.dim() == (count - 1, width + 1);
         require(complete, "the expert's cells", "the leaves of its tree", count as f64)?;
-        self.cells.iter().try_for_each(|Cell { points, coefficients, means, votes }| {
-            let size = points.ncols();
-            let shaped = points.nrows() == width
-                && coefficients.dim() == (outputs, size)
-                && means.len() == outputs
-                && votes.dim() == (outputs + 1, size);
-            require(
-                shaped && size > 0 && size % PADDING == 0,
-                "the size of a cell",
-                "the same in all its parts",
-                size as f64,
-            )?;
-            require_learned(
-                points.iter().chain(coefficients).chain(means).chain(votes),
-                "a cell of the expert",
-            )
-        })
+        self.cells.iter().try_for_each(|cell| cell.check(width, self.response.outputs()))
     }
 }
 
@@ -219,29 +160,4 @@ fn noise_factors(weights: &[f64], rows: &[usize]) -> Result<Vec<f64>> {
     let usual = mean(rows.iter().map(|&row| weights[row]));
     // The bounds keep the matrix well conditioned.
     rows.iter().map(|&row| (usual / weights[row]).clamp(0.01, 1e12)).try_vec()
-}
-
-/// Fills columns, `step` apart, with the rows' outputs less their means, and returns those.
-fn fill_outputs(
-    response: Response,
-    targets: &Targets,
-    rows: &[usize],
-    noise_factors: &[f64],
-    columns: &mut [f64],
-    step: usize,
-) -> Result<Vec<f64>> {
-    columns.fill(0.0);
-    let total: f64 = noise_factors.iter().map(|factor| factor.recip()).sum();
-    let means = columns.chunks_exact_mut(step).enumerate().map(|(output, column)| {
-        column
-            .iter_mut()
-            .zip(rows)
-            .for_each(|(out, &row)| *out = response.encode(targets, row, output));
-        let center =
-            column.iter().zip(noise_factors).map(|(value, factor)| value / factor).sum::<f64>()
-                / total;
-        column[..rows.len()].iter_mut().for_each(|value| *value -= center);
-        center
-    });
-    means.try_vec()
 }

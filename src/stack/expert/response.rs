@@ -56,7 +56,7 @@ impl Response {
         }
     }
 
-    pub(super) fn encode(self, targets: &Targets, row: usize, output: usize) -> f64 {
+    fn encode(self, targets: &Targets, row: usize, output: usize) -> f64 {
         match self {
             Self::Classes(_) => f64::from(targets.class(row) == output),
             Self::Values { low, range, warp } => {
@@ -68,6 +68,32 @@ impl Response {
                 }
             }
         }
+    }
+
+    /// Fills columns, `step` apart, with the rows' outputs less their means, and returns those. The
+    /// means are of the first rows, as many as there are `noise_factors`.
+    pub(super) fn fill(
+        self,
+        targets: &Targets,
+        rows: &[usize],
+        noise_factors: &[f64],
+        columns: &mut [f64],
+        step: usize,
+    ) -> Result<Vec<f64>> {
+        let total =
+            noise_factors.iter().map(|factor| factor.recip()).sum::<f64>().max(f64::MIN_POSITIVE);
+        let means = columns.chunks_exact_mut(step).enumerate().map(|(output, column)| {
+            column
+                .iter_mut()
+                .zip(rows)
+                .for_each(|(out, &row)| *out = self.encode(targets, row, output));
+            let center =
+                column.iter().zip(noise_factors).map(|(value, factor)| value / factor).sum::<f64>()
+                    / total;
+            column[..rows.len()].iter_mut().for_each(|value| *value -= center);
+            center
+        });
+        means.try_vec()
     }
 
     /// The logarithm of the warp's slope at a row's target.

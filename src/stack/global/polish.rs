@@ -57,10 +57,11 @@ pub(in crate::stack) fn polish(
             global.weights.iter_mut().for_each(|weight| *weight *= 1.0 - share);
             global.weights[term] += share * total;
         }
-        Direction::Scale => global
-            .weights
-            .iter_mut()
-            .for_each(|weight| *weight *= (0.5 * unit.min(1.0) * stride).exp()),
+        Direction::Scale => {
+            // Some losses always want more confidence, and would round all probabilities to 0 or 1.
+            let factor = (0.5 * unit.min(1.0) * stride.min(0.3)).exp();
+            global.weights.iter_mut().for_each(|weight| *weight *= factor);
+        }
         Direction::Offset(output) => add_scaled(&mut global.offsets[output..], stride, &[unit]),
     };
 

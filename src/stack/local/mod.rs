@@ -17,7 +17,7 @@ use self::frame::{Frame, Site};
 
 use self::rows::Rows;
 use super::expert::covariance::{PADDING, squared_distances};
-use super::numbers::{add_scaled, inner, require_learned};
+use super::numbers::{add_scaled, flat, inner, require_learned};
 use crate::runtime::error::{Result, require, require_positive, require_size};
 use crate::runtime::memory::{Grow, TryVec, zero_matrix};
 use crate::runtime::simd::Level;
@@ -106,8 +106,7 @@ impl Anchors {
     ) -> Result<()> {
         /// Keeps an anchor from ruling its own close surroundings alone.
         const CORE: f64 = 0.05;
-        let [points, planes] = [&self.points, &self.planes]
-            .map(|part| part.as_slice().expect("anchors are stored row by row"));
+        let [points, planes] = [&self.points, &self.planes].map(flat);
         shares.try_resize(self.points.ncols())?;
         squared_distances(level, points, self.points.ncols(), place, shares);
         shares.truncate(self.planes.nrows());

@@ -3,12 +3,12 @@
 //! A complete binary tree halves the rows across their widest direction. A cell answers the
 //! queries that fall into it, from its own rows and from those that lie just beyond its walls.
 
-use ndarray::{Array2, ArrayView2};
+use ndarray::Array2;
 
 use crate::runtime::control::Control;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{TryVec, into_matrix, zeros};
-use crate::stack::numbers::{add_scaled, inner, mean};
+use crate::stack::numbers::{add_scaled, flat, inner, mean};
 
 /// A cell has at least this many rows for each that lies within its walls.
 const OVERLAP: f64 = 2.0;
@@ -19,7 +19,7 @@ const ITERATIONS: usize = 6;
 pub(super) struct Partition {
     /// The walls, level by level: a unit normal, and then its threshold.
     pub(super) walls: Array2<f64>,
-    /// The rows of each cell, equally many.
+    /// The rows of each cell, rising.
     pub(super) cells: Vec<Vec<usize>>,
 }
 
@@ -31,14 +31,10 @@ struct Member {
 }
 
 /// Makes cells of at most `size` of the `points`.
-pub(super) fn partition(
-    points: ArrayView2<f64>,
-    size: usize,
-    control: &Control,
-) -> Result<Partition> {
+pub(super) fn partition(points: &Array2<f64>, size: usize, control: &Control) -> Result<Partition> {
     let (count, width) = points.dim();
-    let flat = points.as_slice().expect("the points are stored row by row");
-    let point = |member: &Member| &flat[member.row * width..][..width];
+
+    let point = |member: &Member| &flat(points)[member.row * width..][..width];
     let mut nodes = vec![(0..count).map(|row| Member { row, outside: 0.0 }).try_vec()?];
     let mut walls = Vec::new();
     while nodes[0].len() > size {
@@ -72,6 +68,7 @@ pub(super) fn partition(
             nodes.extend(halves);
         }
     }
+    nodes.iter_mut().for_each(|members| members.sort_unstable_by_key(|member| member.row));
     let cells = nodes.iter().map(|members| members.iter().map(|member| member.row).try_vec());
     Ok(Partition {
         walls: into_matrix(walls, nodes.len() - 1, width + 1),
@@ -81,10 +78,10 @@ pub(super) fn partition(
 
 /// The cell that `point` falls into.
 pub(super) fn locate(walls: &Array2<f64>, point: &[f64]) -> usize {
-    let (flat, width) = (walls.as_slice().expect("walls are stored row by row"), point.len());
+    let width = point.len();
     let mut node = 0;
     while node < walls.nrows() {
-        let wall = &flat[node * (width + 1)..];
+        let wall = &flat(walls)[node * (width + 1)..];
         node = 2 * node + 1 + usize::from(inner(wall, point) > wall[width]);
     }
     node - walls.nrows()

@@ -1,0 +1,109 @@
+"""How long local stacks take to fit and to predict, beside deskit and histogram boosting."""
+
+import resource
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from typing import Any, NamedTuple
+
+import numpy as np
+import report
+from pools import Floats
+from report import duration, rounded, seconds
+from scipy.special import softmax
+from sklearn.datasets import make_friedman1
+from sklearn.ensemble import HistGradientBoostingRegressor
+
+from mixcobra import LocalStackingClassifier, LocalStackingRegressor
+
+Lines = Iterator[Sequence[str]]
+BATCH, SINGLES = 2000, 200
+
+
+class Problem(NamedTuple):
+    X: Floats
+    y: Any
+    P: Floats
+
+
+def problem(rows: int, models: int = 6, classes: int = 0, seed: int = 0) -> Problem:
+    """Friedman's first problem, with models that each see its signal through their own noise."""
+    X, signal = make_friedman1(rows, random_state=seed)
+    random = np.random.default_rng(seed)
+    y, P = signal + random.normal(size=rows), signal[:, None] + random.normal(size=(rows, models))
+    if not classes:
+        return Problem(X, y, P)
+    middles = np.quantile(y, (np.arange(classes) + 0.5) / classes)
+    labels = np.digitize(y, (middles[1:] + middles[:-1]) / 2)
+    return Problem(X, labels, softmax(-((P[:, :, None] - middles) ** 2) / 4, axis=2))
+
+
+def fit(data: Problem) -> Any:
+    kind = LocalStackingClassifier if data.P.ndim == 3 else LocalStackingRegressor
+    return kind(random_state=0).fit(data.X, data.y, pred_features=data.P)
+
+
+def query_times(predict: Any, new: Problem, form: Any = np.asarray) -> tuple[float, float]:
+    """Seconds a query, in a batch and one at a time. `form` prepares the base predictions."""
+    singles = [(new.X[row : row + 1], form(new.P[row : row + 1])) for row in range(SINGLES)]
+    return (
+        seconds(partial(predict, new.X, form(new.P)), 0.5) / len(new.y),
+        seconds(lambda: [predict(*query) for query in singles], 0.5) / SINGLES,
+    )
+
+
+def predict() -> Lines:
+    from deskit.des.lwsei import LWSEI
+
+    def named(P: Floats) -> dict[str, Floats]:
+        return {str(model): column for model, column in enumerate(P.swapaxes(0, 1))}
+
+    yield "Training rows", "Query", "Local stack", "deskit's LWSEI", "Times as fast"
+    for rows, classes in (2000, 0), (20_000, 0), (100_000, 0), (20_000, 3):
+        data, new = problem(rows, classes=classes), problem(BATCH, classes=classes, seed=1)
+        model = fit(data)
+        rival = LWSEI(task="classification" if classes else "regression", k=50, preset="exact")
+        rival.fit(data.X, data.y, named(data.P))
+        ours = query_times(model.predict_proba if classes else model.predict, new)
+        theirs = query_times(rival.predict, new, named)
+        size = f"{rows:,}, {classes} classes" if classes else f"{rows:,}"
+        for name, own, other in zip(("In a batch", "Alone"), ours, theirs, strict=True):
+            yield size, name, duration(own), duration(other), rounded(other / own)
+
+
+def measure(rows: int) -> tuple[float, float, float, float]:
+    """The fit's seconds, the process's peak bytes, and the seconds of a query."""
+    data, models = problem(rows), []
+    fitting = seconds(lambda: models.append(fit(data)), 0)
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return fitting, peak, *query_times(models[0].predict, problem(BATCH, seed=1))
+
+
+def rows() -> Lines:
+    yield "Training rows", "Fit", "Over boosting's", "Peak memory", "Query in a batch", "Alone"
+    for count in 20_000, 100_000, 1_000_000:
+        # A new process, so that the peak is this fit's own, with Python and the table.
+        with ProcessPoolExecutor(1, get_context("forkserver")) as process:
+            fitting, peak, *queries = process.submit(measure, count).result()
+        X, y, _ = problem(count)
+        boosting = seconds(partial(HistGradientBoostingRegressor(early_stopping=False).fit, X, y))
+        figures = duration(fitting), rounded(fitting / boosting), f"{peak / 2**20:,.0f} MiB"
+        yield f"{count:,}", *figures, *map(duration, queries)
+
+
+def width() -> Lines:
+    yield "On 5,000 rows", "Fit", "With ten times as many", "Ratio"
+    for name, few, many in (
+        ("20 models", problem(5000, 20), problem(5000, 200)),
+        ("20 models of 3 classes", problem(5000, 20, 3), problem(5000, 200, 3)),
+        ("10 classes", problem(5000, 6, 10), problem(5000, 6, 100)),
+    ):
+        first, second = (seconds(partial(fit, data)) for data in (few, many))
+        yield name, duration(first), duration(second), rounded(second / first)
+
+
+if __name__ == "__main__":
+    report.main("blending-results.md", {"predict": predict, "rows": rows, "width": width}, __doc__)
