@@ -139,6 +139,25 @@ impl Metric {
         }
     }
 
+    /// From 0 within the ranges of the surveyed rows to 1 far outside. It is a half where the
+    /// columns that matter lie half their ranges out.
+    pub(super) fn strangeness(&self, row: ArrayView1<f64>) -> f64 {
+        let (mut outside, mut total) = (0.0, f64::MIN_POSITIVE);
+        let axes = flat(&self.knots).chunks_exact(self.knots.ncols()).zip(&self.axes.stretches);
+        for (axis, (knots, stretch)) in axes.enumerate() {
+            let (value, low, high) = (
+                self.standardised(axis, row[self.axes.columns[axis]]),
+                knots[0],
+                knots[knots.len() - 1],
+            );
+            // A column's range is at least its standard deviation, 1, unless the survey missed it.
+            let excess = (low - value).max(value - high).max(0.0) / (high - low).max(1.0);
+            outside += (stretch * excess).powi(2);
+            total += stretch * stretch;
+        }
+        1.0 - 1.0 / (1.0 + (4.0 * outside / total).powi(2))
+    }
+
     /// How far a unit step along each axis moves a row.
     pub(super) fn reaches(&self) -> impl Iterator<Item = f64> {
         self.axes.stretches.iter().enumerate().map(|(axis, stretch)| match self.shear.is_empty() {

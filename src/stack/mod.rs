@@ -77,7 +77,8 @@ impl Stack {
 
     /// That stack's constant; 0 among classes.
     pub(crate) fn intercept(&self) -> f64 {
-        self.plain.intercept
+        let Link::Values { center, spread } = self.members.link else { return 0.0 };
+        center * (1.0 - self.plain.weights.iter().sum::<f64>()) + spread * self.plain.offset
     }
 
     /// How far one standard deviation of each input moves a row. Their squares add up to 1.
@@ -140,7 +141,7 @@ impl Stack {
         metric.check(inputs)?;
         expert.iter().try_for_each(|expert| expert.check(metric.width(), classes))?;
         self.global.check(self.members.count(), outputs)?;
-        require_size("weights of the plain stack", *models, self.plain.weights.len())?;
+        self.plain.check(*models)?;
         self.local.check(metric.width(), self.global.terms.len())
     }
 }

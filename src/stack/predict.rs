@@ -117,6 +117,10 @@ impl Stack {
     ) -> Result<()> {
         self.members.consult(level, rows, row, None, scratch)?;
         let Scratch { place, members, features, scores, line, site, .. } = scratch;
+        // Far from its rows the expert only returns to the mean, where a model may extrapolate.
+        if let (Link::Values { .. }, Some(inputs)) = (self.members.link, rows.inputs) {
+            self.plain.relieve(members, self.members.metric.strangeness(inputs.row(row)));
+        }
         features.try_resize(self.global.width())?;
         scores.try_resize(self.members.link.outputs())?;
         self.global.features(members, features);

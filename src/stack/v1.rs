@@ -113,7 +113,7 @@ impl Stack {
         let local =
             Local { frame, mix: mix(&parts.candidates)?, solutions: Solutions::AtQuery(rows) };
         let stack = Self {
-            plain: Plain::of(&global, link, models)?,
+            plain: Plain::of(&global, models)?,
             members: Members { link, inputs, models, metric, expert: None },
             global,
             local,

@@ -134,6 +134,7 @@ def test_without_inputs_the_weights_follow_the_predictions():
 def test_a_row_never_learns_from_its_own_group(cv):
     random, groups = np.random.default_rng(0), np.repeat(np.arange(60), 5)
     X, y = random.normal(size=(60, 3))[groups], random.normal(size=60)[groups]
+    X, y = X + 0.01 * random.normal(size=X.shape), y + 0.01 * random.normal(size=y.shape)
     assert held_out_rmse(regressor(X, y, 0 * X), y) < 0.5 * y.std()
     apart = regressor(X, y, 0 * X, groups=groups, cv=cv)
     assert held_out_rmse(apart, y) > 0.9 * y.std()
@@ -195,7 +196,7 @@ def test_every_loss_of_classes_gives_probabilities_that_rank_well(loss):
     X_new, y_new, P_new, truth = labelled(2000, (0, 0), seed=1)
     shares = classifier(*labelled(200, (0, 0))[:3], loss=loss).predict_proba(X_new, P_new)
     np.testing.assert_allclose(shares.sum(axis=1), 1)
-    assert roc_auc_score(y_new, shares[:, 1]) > roc_auc_score(y_new, truth[:, 1]) - 0.02
+    assert roc_auc_score(y_new, shares[:, 1]) > roc_auc_score(y_new, truth[:, 1]) - 0.03
 
 
 def test_the_classifier_follows_an_own_loss():

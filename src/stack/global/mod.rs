@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::polish::polish;
 pub(super) use self::refine::Surrogate;
-use super::numbers::{add_scaled, mean, require_learned};
-use super::panel::{Link, Panel};
+use super::numbers::{add_scaled, inner, mean, require_learned};
+use super::panel::Panel;
 use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::memory::{Grow, TryVec, zeros};
 use crate::runtime::stored;
@@ -54,12 +54,12 @@ pub(super) struct Global {
     pub(super) offsets: Vec<f64>,
 }
 
-/// A linear stack of the base models alone, in the targets' units. It is only reported.
+/// A linear stack of the base models alone, which stands in for the expert beyond its reach.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Plain {
     #[serde(with = "stored::floats")]
     pub(super) weights: Vec<f64>,
-    pub(super) intercept: f64,
+    pub(super) offset: f64,
 }
 
 impl Plain {
@@ -68,19 +68,25 @@ impl Plain {
         let mut global =
             Global::mixing(select::select(panel, surrogate)?, panel, surrogate.symmetric())?;
         refine::refine(&mut global, panel, surrogate)?;
-        Self::of(&global, panel.link, panel.models)
+        Self::of(&global, panel.models)
     }
 
-    pub(super) fn of(global: &Global, link: Link, models: usize) -> Result<Self> {
+    pub(super) fn of(global: &Global, models: usize) -> Result<Self> {
         let mut weights = zeros(models)?;
         global.credit(&global.weights, &mut weights);
-        let intercept = match link {
-            Link::Values { center, spread } => {
-                center * (1.0 - weights.iter().sum::<f64>()) + spread * global.offsets[0]
-            }
-            Link::Classes(_) => 0.0,
-        };
-        Ok(Self { weights, intercept })
+        Ok(Self { weights, offset: global.offsets[0] })
+    }
+
+    /// Moves the expert's values among the `members` a `share` of the way to this stack's.
+    pub(super) fn relieve(&self, members: &mut [f64], share: f64) {
+        let (models, expert) = members.split_at_mut(self.weights.len());
+        let own = self.offset + inner(&self.weights, models);
+        expert.iter_mut().for_each(|value| *value += share * (own - *value));
+    }
+
+    pub(super) fn check(&self, models: usize) -> Result<()> {
+        require_size("weights of the plain stack", models, self.weights.len())?;
+        require_learned(self.weights.iter().chain([&self.offset]), "the plain stack")
     }
 }
 
