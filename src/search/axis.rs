@@ -1,4 +1,8 @@
-//! One axis of the grid, cut into a tree of panels on which sums are interpolated.
+//! One axis of the grid, cut into a tree of *panels*: runs of candidates that share their nodes.
+//!
+//! A kernel sum varies on the scale of alpha itself, down to about one over the greatest distance.
+//! It is therefore close to a polynomial in `ln(alpha + offset)`, and is computed only at the
+//! Chebyshev *nodes* of that variable.
 
 use std::f64::consts::PI;
 use std::ops::Range;
@@ -7,9 +11,13 @@ use std::sync::LazyLock;
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::{Buffer, WIDTH};
+use crate::voters::ballot::Candidate;
 
-/// Sums are computed at this many nodes of a panel.
+/// Sums are computed at this many nodes of a panel: the width of a product's tile.
 pub(super) const NODES: usize = WIDTH;
+
+/// A piece with fewer candidates gains too little from interpolation to repay a failure.
+const LEAST_POINTS: usize = 24;
 
 /// The Chebyshev extrema on [-1, 1], rising.
 pub(super) static UNIT_NODES: LazyLock<[f64; NODES]> =
@@ -35,6 +43,38 @@ fn chebyshev(x: f64) -> [f64; NODES] {
     values
 }
 
+/// How an axis is cut: into pieces of at most `width` in `ln(value + offset)`.
+#[derive(Clone, Copy)]
+pub(super) struct Spacing {
+    pub(super) offset: f64,
+    pub(super) width: f64,
+}
+
+impl Spacing {
+    fn place(self, value: f64) -> f64 {
+        (value + self.offset).ln()
+    }
+
+    /// Pieces of about equal width, from the top down. A few candidates are a piece at any width.
+    pub(super) fn pieces(self, values: &[f64]) -> Result<Vec<Range<usize>>> {
+        let (mut pieces, mut end) = (Vec::new(), values.len());
+        while end > 0 {
+            let top = self.place(values[end - 1]);
+            let rest = top - self.place(values[0]);
+            let bottom = top - rest / (rest / self.width).ceil();
+            let start = match rest > self.width {
+                true => values[..end].partition_point(|&value| self.place(value) < bottom),
+                false => 0,
+            };
+            let start = if end - start < LEAST_POINTS { end.saturating_sub(NODES) } else { start };
+            pieces.try_push(start..end)?;
+            end = start;
+        }
+        pieces.reverse();
+        Ok(pieces)
+    }
+}
+
 /// A run of neighbouring candidates.
 pub(super) struct Panel {
     pub(super) points: Range<usize>,
@@ -42,24 +82,38 @@ pub(super) struct Panel {
     pub(super) nodes: [f64; NODES],
     /// `[degree][point]`: turns Chebyshev coefficients into values at the candidates.
     pub(super) synthesis: Buffer,
+    /// A wide panel is several pieces, so it is always halved. Only its end nodes are set.
+    pub(super) is_wide: bool,
     pub(super) halves: Option<[usize; 2]>,
 }
 
 impl Panel {
-    /// At most [`NODES`] candidates, which are their own nodes.
-    pub(super) fn short(values: &[f64], first: usize) -> Self {
-        let nodes = std::array::from_fn(|node| values[node.min(values.len() - 1)]);
-        Self {
-            points: first..first + values.len(),
-            nodes,
-            synthesis: Buffer::default(),
-            halves: None,
+    /// A piece of an axis, or a part of one.
+    pub(super) fn new(values: &[f64], points: Range<usize>, spacing: Spacing) -> Result<Self> {
+        let own = &values[points.clone()];
+        let nodes = std::array::from_fn(|node| own[node.min(own.len() - 1)]);
+        let mut panel =
+            Self { points, nodes, synthesis: Buffer::default(), is_wide: false, halves: None };
+        if !panel.is_short() {
+            let (low, high) = (own[0], own[own.len() - 1]);
+            let place = |value: f64| ((value - low) / (low + spacing.offset)).ln_1p();
+            let (span, step) = (place(high), panel.synthesis_step());
+            let table = panel.synthesis.take(NODES * step)?;
+            for (point, &value) in own.iter().enumerate() {
+                let column = table[point..].iter_mut().step_by(step);
+                column
+                    .zip(chebyshev(place(value) / span * 2.0 - 1.0))
+                    .for_each(|(slot, term)| *slot = term);
+            }
+            let node = |x: f64| low + (low + spacing.offset) * (span * (x + 1.0) / 2.0).exp_m1();
+            panel.nodes = UNIT_NODES.map(|x| node(x).min(high));
         }
+        Ok(panel)
     }
 
     /// Whether the nodes are the candidates, so that nothing is interpolated.
     pub(super) fn is_short(&self) -> bool {
-        self.halves.is_none()
+        self.points.len() <= NODES
     }
 
     pub(super) fn node_count(&self) -> usize {
@@ -83,69 +137,71 @@ impl Panel {
 pub(super) struct Axis {
     /// The whole axis comes last.
     pub(super) panels: Vec<Panel>,
-    pub(super) largest: f64,
 }
 
 impl Axis {
     /// `values` rise strictly.
-    pub(super) fn new(values: &[f64]) -> Result<Self> {
-        let mut axis = Self { panels: Vec::new(), largest: values[values.len() - 1] };
-        axis.add(values, 0..values.len())?;
+    pub(super) fn new(values: &[f64], spacing: Spacing) -> Result<Self> {
+        let mut axis = Self { panels: Vec::new() };
+        axis.add_pieces(values, &spacing.pieces(values)?, spacing)?;
         Ok(axis)
     }
 
-    fn add(&mut self, values: &[f64], points: Range<usize>) -> Result<usize> {
-        let own = &values[points.clone()];
-        let (low, high) = (own[0], own[own.len() - 1]);
-        let panel = if own.len() <= NODES {
-            Panel::short(own, points.start)
-        } else {
-            // Sums vary on the scale of alpha itself, so panels narrow by octaves towards zero.
-            let cut = if high > 2.0 * low { high / 2.0 } else { f64::midpoint(low, high) };
-            let lower = own.partition_point(|&value| value < cut).min(own.len() - NODES).max(1);
-            let lower = if own.len() <= 2 * NODES { own.len() - NODES } else { lower };
-            let split = points.start + lower;
-            let halves =
-                [self.add(values, points.start..split)?, self.add(values, split..points.end)?];
-            let (mut synthesis, step) = (Buffer::default(), own.len().next_multiple_of(WIDTH));
-            let table = synthesis.take(NODES * step)?;
-            for (point, value) in own.iter().enumerate() {
-                let column = table[point..].iter_mut().step_by(step);
-                let terms = chebyshev((value - low) / (high - low) * 2.0 - 1.0);
-                column.zip(terms).for_each(|(slot, term)| *slot = term);
-            }
-            Panel {
-                nodes: UNIT_NODES.map(|x| low + (x + 1.0) / 2.0 * (high - low)),
-                synthesis,
-                points,
-                halves: Some(halves),
+    pub(super) fn root(&self) -> usize {
+        self.panels.len() - 1
+    }
+
+    fn add_pieces(
+        &mut self,
+        values: &[f64],
+        pieces: &[Range<usize>],
+        spacing: Spacing,
+    ) -> Result<usize> {
+        if let [piece] = pieces {
+            return self.add(values, piece.clone(), spacing);
+        }
+        let (lower, upper) = pieces.split_at(pieces.len() / 2);
+        let halves =
+            [self.add_pieces(values, lower, spacing)?, self.add_pieces(values, upper, spacing)?];
+        let points = pieces[0].start..pieces[pieces.len() - 1].end;
+        let mut nodes = [values[points.end - 1]; NODES];
+        nodes[0] = values[points.start];
+        let synthesis = Buffer::default();
+        self.panels.try_push(Panel {
+            points,
+            nodes,
+            synthesis,
+            is_wide: true,
+            halves: Some(halves),
+        })?;
+        Ok(self.root())
+    }
+
+    fn add(&mut self, values: &[f64], points: Range<usize>, spacing: Spacing) -> Result<usize> {
+        let mut panel = Panel::new(values, points.clone(), spacing)?;
+        let (own, [low, high]) =
+            (&values[points.clone()], panel.ends().map(|end| spacing.place(end)));
+        let lower = match own.len() {
+            len if len <= NODES => (high - low > spacing.width).then_some(len / 2),
+            len if len <= 2 * NODES => Some(len - NODES),
+            len => {
+                let below =
+                    own.partition_point(|&value| spacing.place(value) < f64::midpoint(low, high));
+                Some(below.clamp(NODES, len - NODES))
             }
         };
-        self.panels.try_push(panel)?;
-        Ok(self.panels.len() - 1)
-    }
-
-    /// The widest panels that span at most an octave, or at most `width`.
-    pub(super) fn cover(&self, width: f64, out: &mut Vec<usize>) -> Result<()> {
-        out.clear();
-        self.cover_from(self.panels.len() - 1, width, out)
-    }
-
-    fn cover_from(&self, index: usize, width: f64, out: &mut Vec<usize>) -> Result<()> {
-        let [low, high] = self.panels[index].ends();
-        match self.panels[index].halves {
-            Some(halves) if high - low > width && high > 2.0 * low => {
-                halves.into_iter().try_for_each(|half| self.cover_from(half, width, out))
-            }
-            _ => out.try_push(index),
+        if let Some(split) = lower.map(|lower| points.start + lower) {
+            panel.halves = Some([
+                self.add(values, points.start..split, spacing)?,
+                self.add(values, split..points.end, spacing)?,
+            ]);
         }
+        self.panels.try_push(panel)?;
+        Ok(self.root())
     }
 }
 
-/// Some of a tile's nodes: for each alpha node, one bit for each beta node.
-pub(super) type Nodes = [u16; NODES];
-
-/// An alpha panel by a beta panel. Its sums are laid out `[alpha node][channel][beta node]`.
+/// A *tile*: an alpha panel by a beta panel. Its sums are laid out `[alpha node][channel][beta node]`.
 #[derive(Clone, Copy)]
 pub(super) struct Tile<'a> {
     pub(super) alpha: &'a Panel,
@@ -157,13 +213,12 @@ impl Tile<'_> {
         self.alpha.node_count() * channels * NODES
     }
 
+    /// The least alpha and beta (0), or the greatest (1).
+    pub(super) fn corner(self, end: usize) -> Candidate {
+        Candidate { alpha: self.alpha.ends()[end], beta: self.beta.ends()[end] }
+    }
+
     pub(super) fn is_short(self) -> bool {
         self.alpha.is_short() && self.beta.is_short()
     }
-}
-
-/// The part of `range` from the first index that is `wanted` to the last.
-pub(super) fn trim(range: Range<usize>, wanted: impl Fn(usize) -> bool) -> Range<usize> {
-    let first = range.clone().find(|&index| wanted(index));
-    first.map_or(0..0, |first| first..range.rev().find(|&index| wanted(index)).unwrap_or(first) + 1)
 }

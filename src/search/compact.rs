@@ -1,21 +1,32 @@
-//! Compact kernels: for one alpha, a voter counts for a prefix of the rising betas.
+//! Compact kernels, `(radius - D)^degree`: a sweep along beta for each alpha.
 //!
-//! Each voter drops its moments at the last beta that it reaches, and a sweep towards smaller
-//! betas carries them along. The moments are powers of the slack `radius - D`, which only grows
-//! in that direction, so nothing cancels at the edge of the support.
+//! For one alpha, a voter counts for a prefix of the rising betas. It drops its moments at the last
+//! of them, its *stop*, and a pass towards smaller betas carries them along. The moments are powers
+//! of the *slack* `radius - D`, which only grows in that direction, so nothing cancels at the edge
+//! of the support.
+
+use fearless_simd::{f64x4, u64x8};
 
 use super::sink::{Block, Sink};
 use crate::Control;
 use crate::formula::kernel::Support;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, zeros};
-use crate::runtime::simd::{Buffer, WIDTH};
+use crate::runtime::simd::*;
 use crate::voters::ballot::Ballot;
 
-/// Bins in the table that finds a beta by its value.
+/// Bins in the table that finds a beta by its value: few hold a beta, and all fit in 16 kB.
 const BINS: u64 = 1 << 13;
-/// Voters whose last betas are found together.
-const STRETCH: usize = 32;
+/// Vectors of voters that go through each step together, so that their table look-ups overlap.
+const STRETCH: usize = 16;
+/// The powers of the slack in a kernel of the greatest degree.
+const POWERS: usize = 4;
+
+/// Copies of each beta's drop. Voters take them in turn, so that few wait for the one before.
+const BANKS: usize = 4;
+
+/// `[bank][channel][k]`: sums of `mass slack^k v^(degree - k)`.
+type Drop = [[f64; 2 * POWERS]; BANKS];
 
 pub(super) struct Compact<'a> {
     support: Support,
@@ -27,20 +38,24 @@ pub(super) struct Compact<'a> {
     shift: u32,
 }
 
-#[derive(Clone, Copy)]
-struct Neighbour {
-    u: f64,
-    v: f64,
-    inverse_v: f64,
-    masses: [f64; 2],
+/// The voters of one segment that may still be within reach, padded to whole vectors.
+#[derive(Default)]
+struct Neighbours {
+    u: Vec<f64>,
+    v: Vec<f64>,
+    masses: [Vec<f64>; 2],
+    /// A bit for each voter that was within reach at the latest alpha, and their number.
+    inside: Vec<u8>,
+    count: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Scratch {
-    /// For each segment, the voters still within reach.
-    neighbours: Vec<Vec<Neighbour>>,
-    /// `[beta][power of the slack][channel]`, all zero between sweeps.
-    drops: Vec<[f64; 2]>,
+    neighbours: Vec<Neighbours>,
+    /// A [`Drop`] for each beta, all zero between sweeps.
+    drops: Buffer,
+    /// `[voter of a stretch][k]`
+    moments: Buffer,
     fallback: Vec<f64>,
     sums: Buffer,
 }
@@ -67,30 +82,6 @@ impl<'a> Compact<'a> {
             .min(self.counts.len() - 1)
     }
 
-    /// The last beta at which a voter is inside the support, and its slack there.
-    #[inline(always)]
-    fn last_reached(
-        &self,
-        alpha: f64,
-        &Neighbour { u, v, inverse_v, .. }: &Neighbour,
-    ) -> Option<(usize, f64)> {
-        let radius = self.support.radius;
-        // The table gives a first guess that is never too low. The test itself is the exact one.
-        let bound = (radius * (1.0 + 8.0 * f64::EPSILON) - alpha * u).abs() * inverse_v;
-        let slack = |last: usize| radius - (alpha * u + self.betas[last] * v);
-        let guess = usize::from(self.counts[self.bin(bound)]) - 1;
-        let guess = guess.saturating_sub(usize::from(slack(guess) <= 0.0));
-        match slack(guess) {
-            inside if inside > 0.0 => Some((guess, inside)),
-            _ => {
-                let last = self.betas[..guess]
-                    .partition_point(|beta| alpha * u + beta * v < radius)
-                    .checked_sub(1)?;
-                Some((last, slack(last)))
-            }
-        }
-    }
-
     pub(super) fn sum(
         &self,
         ballot: &Ballot,
@@ -99,21 +90,23 @@ impl<'a> Compact<'a> {
         control: &Control,
     ) -> Result<()> {
         let Self { support, alphas, betas, .. } = *self;
-        let Scratch { neighbours, drops, fallback, sums } = scratch;
-        let sweep = [Self::sweep::<1>, Self::sweep::<2>, Self::sweep::<3>, Self::sweep::<4>]
-            [support.degree];
-        let (weights, values) = ballot.mass_pair(0..ballot.len());
+        let Scratch { neighbours, drops, moments, fallback, sums } = scratch;
         ballot.tally_evenly(fallback)?;
-        drops.try_resize(betas.len() * (support.degree + 1))?;
+        let drops = drops.take(betas.len() * BANKS * LANES)?.as_chunks_mut().0.as_chunks_mut().0;
+        let moments = moments.take(STRETCH * POWERS * LANES)?.as_chunks_mut().0;
         neighbours.try_resize(ballot.ends.len())?;
         for (segment, neighbours) in neighbours.iter_mut().enumerate() {
-            neighbours.refill(ballot.segment(segment).filter_map(|voter| {
-                let (u, v, masses) =
-                    (ballot.u[voter], ballot.v[voter], [weights[voter], values[voter]]);
-                let inside = alphas[0] * u + betas[0] * v < support.radius;
-                inside.then(|| Neighbour { u, v, inverse_v: 1.0 / v.abs(), masses })
-            }))?;
+            let voters = ballot.segment(segment);
+            let (weights, values) = ballot.mass_pair(voters.clone());
+            neighbours.count = voters.len();
+            let columns = [&ballot.u[voters.clone()], &ballot.v[voters], weights, values];
+            for (to, from) in neighbours.columns().into_iter().zip(columns) {
+                to.refill(from.iter().copied())?;
+            }
+            neighbours.pad()?;
         }
+        let carry = [Self::carry::<1>, Self::carry::<2>, Self::carry::<3>, Self::carry::<4>]
+            [support.degree];
 
         let width = betas.len().next_multiple_of(WIDTH);
         let sums = sums.take(ballot.channels() * width)?;
@@ -123,11 +116,14 @@ impl<'a> Compact<'a> {
             control.check()?;
             sums.chunks_mut(width).for_each(|line| line[..stale].fill(0.0));
             let lines = sums.chunks_mut(ballot.channels_per_segment() * width);
-            let reaches = neighbours
-                .iter_mut()
-                .zip(lines)
-                .map(|(neighbours, lines)| sweep(self, alpha, neighbours, drops, lines, width));
-            let reached = reaches.max().unwrap_or(0);
+            let mut reached = 0;
+            for (neighbours, lines) in
+                neighbours.iter_mut().zip(lines).filter(|(near, _)| near.count > 0)
+            {
+                let reach = dispatch!(control.level, simd => self.drop_moments(simd, alpha, neighbours, moments, drops))?;
+                carry(self, &mut drops[..reach], lines, width);
+                reached = reached.max(reach);
+            }
             sums.chunks_mut(width)
                 .zip(&*fallback)
                 .for_each(|(line, &mass)| line[reached..stale].fill(mass));
@@ -137,46 +133,125 @@ impl<'a> Compact<'a> {
         Ok(())
     }
 
-    /// One segment's sums at one alpha, for a kernel of degree `TERMS - 1`. Returns how many betas
-    /// any voter reaches.
-    fn sweep<const TERMS: usize>(
+    /// Drops each neighbour's moments at its stop. Returns how many betas any of them reaches.
+    #[inline(always)]
+    fn drop_moments<S: Simd>(
         &self,
+        simd: S,
         alpha: f64,
-        neighbours: &mut Vec<Neighbour>,
-        drops: &mut [[f64; 2]],
-        lines: &mut [f64],
-        width: usize,
-    ) -> usize {
-        let (betas, drops) = (self.betas, drops.as_chunks_mut::<TERMS>().0);
-        let (mut reached, mut index) = (0, 0);
-        let mut stops = [(0, 0.0); STRETCH];
-        while index < neighbours.len() {
-            // Finding the stops apart from dropping the moments lets several searches overlap.
-            let first = index;
-            while let Some(neighbour) = neighbours.get(index).filter(|_| index < first + STRETCH) {
-                if let Some(stop) = self.last_reached(alpha, neighbour) {
-                    stops[index - first] = stop;
-                    index += 1;
-                } else {
-                    neighbours.swap_remove(index);
+        neighbours: &mut Neighbours,
+        moments: &mut [[f64; POWERS * LANES]],
+        drops: &mut [Drop],
+    ) -> Result<usize> {
+        let Support { radius, degree } = self.support;
+        let Neighbours { u, v, masses: [weights, values], inside, count } = neighbours;
+        let [u, v, weights, values] =
+            [u, v, weights, values].map(|column| column.as_chunks::<LANES>().0);
+        inside.try_resize(u.len())?;
+        let (mut stops, mut last_betas) = ([[0; LANES]; STRETCH], [[0.0; LANES]; STRETCH]);
+        let (counts, betas) = (&self.counts[..], self.betas);
+        let (mut last_stops, mut within) = (u64x8::splat(simd, 0), 0);
+        for (first, inside) in (0..u.len()).step_by(STRETCH).zip(inside.chunks_mut(STRETCH)) {
+            let stretch = first..first + inside.len();
+            let voters = u[stretch.clone()].iter().zip(&v[stretch.clone()]);
+            // The table gives a first guess at the stop that is never too low.
+            for ((u, v), bins) in voters.clone().zip(&mut stops) {
+                let room = load(simd, u, 0).mul_add(-alpha, radius * (1.0 + 8.0 * f64::EPSILON));
+                let bound = room.max(f64::MIN_POSITIVE) / load(simd, v, 0).abs();
+                let bits = bound.to_bits().max(self.first_bits) - self.first_bits;
+                (bits >> self.shift).min(counts.len() as u64 - 1).store_slice(bins);
+            }
+            for (stops, last_betas) in stops[..inside.len()].iter_mut().zip(&mut last_betas) {
+                for (stop, beta) in stops.iter_mut().zip(last_betas) {
+                    *stop = u64::from(counts[*stop as usize]) - 1;
+                    *beta = betas[*stop as usize];
                 }
             }
-            for (&Neighbour { v, masses, .. }, &(last, slack)) in
-                neighbours[first..index].iter().zip(&stops)
-            {
-                let powers = |x: f64| [1.0, x, x * x, x * x * x];
-                for (power, drop) in drops[last].iter_mut().enumerate() {
-                    let term = powers(slack)[power] * powers(v)[TERMS - 1 - power];
-                    *drop = [drop[0] + term * masses[0], drop[1] + term * masses[1]];
+            let outputs =
+                stops.iter_mut().zip(&mut last_betas).zip(inside.iter_mut().zip(&mut *moments));
+            for ((u, v), ((stops, last_betas), (inside, moments))) in voters.zip(outputs) {
+                // No fused multiply-add, as in `Candidate::mix`: this test is the exact one.
+                let (near, far) = (load(simd, u, 0) * alpha, load(simd, v, 0));
+                let reached = (near + far * betas[0]).simd_lt(radius);
+                let mut mixed = near + far * load(simd, last_betas, 0);
+                let too_high = (mixed.simd_ge(radius) & reached).to_bitmask();
+                if too_high != 0 {
+                    self.lower(too_high, alpha, [u, v], stops, last_betas);
+                    mixed = near + far * load(simd, last_betas, 0);
                 }
-                reached = reached.max(last + 1);
+                last_stops = last_stops.max(u64x8::from_slice(simd, stops));
+                *inside = reached.to_bitmask() as u8;
+                within += inside.count_ones() as usize;
+                let (slack, one) = (splat(simd, radius) - mixed, splat(simd, 1.0));
+                let powers = match degree {
+                    0 => [one; POWERS],
+                    1 => [far, slack, one, one],
+                    2 => [far * far, far * slack, slack * slack, one],
+                    _ => [
+                        far * far * far,
+                        far * far * slack,
+                        far * (slack * slack),
+                        slack * slack * slack,
+                    ],
+                };
+                store_by_lanes(
+                    each!(simd, |k| reached.select(powers[k], splat(simd, 0.0)); POWERS),
+                    moments,
+                );
+            }
+            // The stops are read before any drop is written, so no read waits for an address.
+            let masses = weights[stretch.clone()].iter().zip(&values[stretch]);
+            for ((&stops, moments), (weights, values)) in stops.iter().zip(&*moments).zip(masses) {
+                for lane in 0..LANES {
+                    let moments = f64x4::from_slice(simd, &moments[lane * POWERS..][..POWERS]);
+                    let masses =
+                        f64x4::splat(simd, weights[lane]).combine(f64x4::splat(simd, values[lane]));
+                    let drop = &mut drops[stops[lane] as usize][lane % BANKS];
+                    moments.combine(moments).mul_add(masses, load(simd, drop, 0)).store_slice(drop);
+                }
             }
         }
+        *count = within;
+        neighbours.forget_the_far(simd)?;
+        // A voter out of reach dropped zeros. As in direct sums, a weight that underflows is none.
+        let drops = &mut drops[..=last_stops.reduce_max() as usize];
+        let reach = drops
+            .iter()
+            .rposition(|drop| drop.iter().any(|bank| bank[degree] > 0.0))
+            .map_or(0, |last| last + 1);
+        drops[reach..].fill(Drop::default());
+        Ok(reach)
+    }
 
-        // carried[k] sums mass * slack^k * v^(degree - k).
-        let mut carried = [[0.0; 2]; TERMS];
-        for index in (0..reached).rev() {
-            let step = betas[(index + 1).min(reached - 1)] - betas[index];
+    /// Finds the true stops of the `lanes` that are within reach, but not at their guess.
+    #[inline(never)]
+    fn lower(
+        &self,
+        mut lanes: u64,
+        alpha: f64,
+        [u, v]: [&[f64; LANES]; 2],
+        stops: &mut [u64; LANES],
+        last_betas: &mut [f64; LANES],
+    ) {
+        while lanes != 0 {
+            let lane = lanes.trailing_zeros() as usize;
+            let is_inside = |beta: &f64| alpha * u[lane] + beta * v[lane] < self.support.radius;
+            let below = &self.betas[..stops[lane] as usize];
+            let inside = if below.last().is_some_and(is_inside) {
+                below.len()
+            } else {
+                below.partition_point(is_inside)
+            };
+            (stops[lane], last_betas[lane]) = (inside as u64 - 1, below[inside - 1]);
+            lanes &= lanes - 1;
+        }
+    }
+
+    /// Empties the drops into one segment's sums, for a kernel of degree `TERMS - 1`.
+    fn carry<const TERMS: usize>(&self, drops: &mut [Drop], lines: &mut [f64], width: usize) {
+        let (mut carried, reached) = ([[0.0; 2]; TERMS], drops.len());
+        for (index, drop) in drops.iter_mut().enumerate().rev() {
+            let step = self.betas[(index + 1).min(reached - 1)] - self.betas[index];
             // Taylor's shift: every slack grows by step * v.
             for start in 1..TERMS {
                 for power in (start..TERMS).rev() {
@@ -185,15 +260,48 @@ impl<'a> Compact<'a> {
                     });
                 }
             }
-            for (carried, drop) in carried.iter_mut().zip(&mut drops[index]) {
-                let drop = std::mem::take(drop);
-                *carried = [carried[0] + drop[0], carried[1] + drop[1]];
+            let banks = std::mem::take(drop);
+            let drop: [f64; 2 * POWERS] =
+                std::array::from_fn(|slot| banks.iter().map(|bank| bank[slot]).sum());
+            for (power, carried) in carried.iter_mut().enumerate() {
+                *carried = [carried[0] + drop[power], carried[1] + drop[POWERS + power]];
             }
             lines[index] = carried[TERMS - 1][0];
             if let Some(slot) = lines.get_mut(width + index) {
                 *slot = carried[TERMS - 1][1];
             }
         }
-        reached
+    }
+}
+
+impl Neighbours {
+    fn columns(&mut self) -> [&mut Vec<f64>; 4] {
+        let [weights, values] = &mut self.masses;
+        [&mut self.u, &mut self.v, weights, values]
+    }
+
+    /// Completes the last vector with voters that have no mass and are never within reach.
+    fn pad(&mut self) -> Result<()> {
+        let len = self.u.len();
+        self.columns()
+            .into_iter()
+            .try_for_each(|column| column.try_resize(len.next_multiple_of(LANES)))?;
+        self.u[len..].fill(f64::INFINITY);
+        self.v[len..].fill(f64::INFINITY);
+        Ok(())
+    }
+
+    /// A voter out of reach stays so at greater alphas. They go once they are an eighth of all.
+    #[inline(always)]
+    fn forget_the_far<S: Simd>(&mut self, simd: S) -> Result<()> {
+        if self.count + LANES < self.u.len() - self.u.len() / 8 {
+            let inside = std::mem::take(&mut self.inside);
+            for column in self.columns() {
+                keep(simd, &inside, None, column)?;
+            }
+            self.inside = inside;
+            self.pad()?;
+        }
+        Ok(())
     }
 }

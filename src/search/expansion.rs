@@ -1,90 +1,154 @@
 //! Polynomials that stand in for `exp(-alpha t)` on cells of the distance `t`.
 //!
-//! Cells are equal near zero and then grow with `t`, like the spacing of floats, so a distance's
-//! cell and its place within the cell are read off its bits.
+//! A *cell* is an interval of distances. Cells are equal near zero and then grow with `t`, like the
+//! spacing of floats, so a distance's cell is read off its bits. On a cell the exponential is cut
+//! to a Chebyshev series, whose dropped terms are Bessel functions and bound its error.
+
+use std::ops::Range;
 
 use super::axis::{NODES, Panel};
 use crate::runtime::error::Result;
-use crate::runtime::simd::Buffer;
+use crate::runtime::simd::*;
 
-const MAX_TERMS: usize = 16;
-pub(super) const INPUT_TERMS: usize = 12;
-/// A weight below `exp(-120)` on a whole cell is replaced by zero, and counted as error.
-const VANISHED: f64 = 120.0;
+/// Two vectors of monomials. With more, their coefficients would cancel to lost digits.
+pub(super) const MAX_TERMS: usize = 16;
+/// A weight below `exp(-50)` on a whole cell is replaced by zero, and counted as error.
+const VANISHED: f64 = 50.0;
+
+/// Some of an axis's cells, one bit for each.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct CellSet(pub(super) u128);
+
+impl CellSet {
+    pub(super) const CAPACITY: usize = u128::BITS as usize;
+
+    pub(super) fn insert(&mut self, cell: usize) {
+        self.0 |= 1 << cell;
+    }
+
+    pub(super) fn contains(self, cell: usize) -> bool {
+        self.0 >> cell & 1 == 1
+    }
+
+    pub(super) fn and(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    /// The runs of neighbouring cells, rising.
+    pub(super) fn runs(mut self) -> impl Iterator<Item = Range<usize>> {
+        std::iter::from_fn(move || {
+            let first = self.0.trailing_zeros();
+            let len = self.0.checked_shr(first)?.trailing_ones();
+            self.0 &= u128::MAX.checked_shl(first + len).unwrap_or(0);
+            Some(first as usize..(first + len) as usize)
+        })
+    }
+}
+
+/// A number of monomials, with the widest cells on which the error bound seldom proved too large.
+#[derive(Clone, Copy)]
+pub(super) struct Fineness {
+    terms: usize,
+    /// An octave of distance has `2^bits` cells.
+    bits: u32,
+    /// The largest exponent at the end of the first `2^bits` cells.
+    fall: f64,
+}
+
+impl Fineness {
+    pub(super) const FINE: Self = Self { terms: 8, bits: 3, fall: 5.0 };
+    pub(super) const COARSE: Self = Self { terms: MAX_TERMS, bits: 1, fall: 9.0 };
+    /// Enough for a mixture, whose steepest terms weigh little.
+    pub(super) const OCTAVES: Self = Self { terms: MAX_TERMS, bits: 0, fall: 4.0 };
+}
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Cells {
-    /// Monomials on each cell.
+    /// Monomials on each cell: 1, 8 or 16.
     pub(super) terms: usize,
-    /// An octave of distance has `2^bits` cells.
     bits: u32,
-    /// Cells are equal up to the distance `1 / scale`.
-    pub(super) scale: f64,
+    /// Cells are equal up to the distance `2 / scale`.
+    scale: f64,
 }
 
 impl Cells {
-    /// Cells for the input axis: `2 / largest` wide at first, then quarter octaves.
-    pub(super) fn of_inputs(largest: f64) -> Self {
-        Self { terms: if largest > 0.0 { INPUT_TERMS } else { 1 }, bits: 2, scale: largest / 8.0 }
+    /// Cells for any rate up to `largest`, as wide as `fineness` allows.
+    pub(super) fn new(fineness: Fineness, largest: f64) -> Self {
+        let Fineness { terms, bits, fall } = fineness;
+        match largest > 0.0 {
+            // Any cells are right for a rate that is nearly zero, and these have finite edges.
+            true => Self { terms, bits, scale: (largest / fall).max(1e-100) },
+            false => Self { terms: 1, bits, scale: 0.0 },
+        }
     }
 
-    /// Cells for the prediction axis: `4 / largest` wide at first, then half octaves.
-    pub(super) fn of_predictions(largest: f64) -> Self {
-        Self { terms: MAX_TERMS, bits: 1, scale: largest / 8.0 }
-    }
-
-    /// The cell of `t`, and its place there from -1 to 1.
+    /// The cell of each distance, and its place there from -1 to 1.
     #[inline(always)]
-    pub(super) fn locate(self, t: f64) -> (usize, f64) {
+    pub(super) fn locate<S: Simd>(self, t: Vector<S>) -> (fearless_simd::u64x8<S>, Vector<S>) {
         let scaled = t * self.scale;
-        let shifted = scaled * 0.5 + 0.5;
-        let bits = if scaled > shifted { scaled } else { shifted }.to_bits();
-        let place = f64::from_bits(bits << (12 + self.bits) >> 12 | 2f64.to_bits()) - 3.0;
-        (((bits - 0.5f64.to_bits()) >> (52 - self.bits)) as usize, place)
+        let bits = scaled.max(scaled.mul_add(0.5, 0.5)).to_bits();
+        let place = Vector::<S>::from_bits((bits << (12 + self.bits) >> 12) | 2f64.to_bits()) - 3.0;
+        ((bits - 0.5f64.to_bits()) >> (52 - self.bits), place)
     }
 
-    /// Where a cell starts, times `scale`.
+    /// The distance at which a cell starts.
     fn edge(self, cell: usize) -> f64 {
         let edge = f64::from_bits(0.5f64.to_bits() + ((cell as u64) << (52 - self.bits)));
-        if edge < 1.0 { 2.0 * edge - 1.0 } else { edge }
+        if self.scale > 0.0 {
+            (if edge < 1.0 { 2.0 * edge - 1.0 } else { edge }) / self.scale
+        } else {
+            cell as f64
+        }
     }
 }
 
-/// The polynomials at one panel's nodes, for as many cells as have been needed.
+/// The polynomials at one panel's nodes, on the cells that have been needed.
 #[derive(Default)]
 pub(super) struct Expansion {
     /// `[cell][power][node]`
     pub(super) coefficients: Buffer,
-    /// `[cell][error bound, size bound][node]`
+    /// `[cell][bound][node]`: a bound on the error and one on the size, in that order for alpha.
+    /// For beta they are swapped, so that in a product each meets the other.
     pub(super) bounds: Buffer,
-    /// Past these cells the coefficients are all zero.
-    pub(super) live_cells: usize,
-    cells: usize,
+    /// On the other cells the coefficients are all zero.
+    pub(super) live: CellSet,
+    done: CellSet,
 }
 
 impl Expansion {
-    pub(super) fn extend(&mut self, cells: Cells, panel: &Panel, count: usize) -> Result<()> {
-        for cell in self.cells..count {
-            let coefficients = &mut self.coefficients.take(count * cells.terms * NODES)?
-                [cell * cells.terms * NODES..];
-            let bounds = &mut self.bounds.take(count * 2 * NODES)?[cell * 2 * NODES..];
+    /// Adds the `needed` cells of an axis, for the exponential of `rate` times each node.
+    pub(super) fn extend(
+        &mut self,
+        axis: usize,
+        cells: Cells,
+        panel: &Panel,
+        rate: f64,
+        needed: CellSet,
+    ) -> Result<()> {
+        for cell in CellSet(needed.0 & !self.done.0).runs().flatten() {
+            let size = cells.terms * NODES;
+            let coefficients = &mut self.coefficients.take((cell + 1) * size)?[cell * size..];
+            let bounds = &mut self.bounds.take((cell + 1) * 2 * NODES)?[cell * 2 * NODES..];
             let (low, high) = (cells.edge(cell), cells.edge(cell + 1));
-            for (node, &alpha) in panel.nodes[..panel.node_count()].iter().enumerate() {
-                let rate = if alpha > 0.0 { alpha / cells.scale } else { 0.0 };
-                let size = (-(rate * low).min(VANISHED)).exp();
+            for (node, &value) in panel.nodes[..panel.node_count()].iter().enumerate() {
+                let (rate, fall) = (rate * value, rate * value * low);
+                let size = (-fall.min(VANISHED)).exp();
                 let mut error = size;
-                if rate * low < VANISHED {
-                    let (powers, tail) = polynomial(rate * (high - low) / 2.0, cells.terms);
+                let change = rate * (high - low);
+                // No polynomial follows so steep a fall; the bound then says as much.
+                if fall < VANISHED && change < 2.0 * VANISHED {
+                    let (powers, tail) = polynomial(change / 2.0, cells.terms);
                     for (power, coefficient) in powers[..cells.terms].iter().enumerate() {
                         coefficients[power * NODES + node] = size * coefficient;
                     }
                     error = size * (tail + 2.0 * f64::EPSILON);
-                    self.live_cells = cell + 1;
+                    self.live.insert(cell);
                 }
-                (bounds[node], bounds[NODES + node]) = (error, size + error);
+                bounds[axis * NODES + node] = error;
+                bounds[(1 - axis) * NODES + node] = size + error;
             }
+            self.done.insert(cell);
         }
-        self.cells = self.cells.max(count);
         Ok(())
     }
 }

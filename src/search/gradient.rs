@@ -1,4 +1,7 @@
 //! The exact gradient of the score.
+//!
+//! A channel's derivative in alpha is the sum of `mass K'(D) u`, and in beta that of `mass K'(D) v`.
+//! The quotient rule turns them into a prediction's derivatives, and the chain rule into the loss's.
 
 use super::Validation;
 use crate::runtime::control::Spares;

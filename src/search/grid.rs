@@ -1,19 +1,23 @@
-//! A grid of candidates: sorted, cut into slabs, and each slab given a method.
+//! A grid of candidates: sorted, cut into *slabs* that bound the memory, and each given a method.
 
 use std::ops::Range;
 
+use ndarray::Array2;
+
 use super::Validation;
 use super::compact::{self, Compact};
+use super::plan::Plan;
+use super::probe::Distances;
 use super::sink::{Block, Sink};
-use super::smooth::{self, Smooth};
+use super::smooth;
 use crate::runtime::error::Result;
 use crate::runtime::limits::{MAX_CANDIDATES, require_parameters, require_within};
-use crate::runtime::memory::{Grow, TryVec, copied};
+use crate::runtime::memory::{Grow, TryVec, copied, zero_matrix};
 use crate::runtime::simd::{LANES, WIDTH};
 use crate::voters::ballot::{Ballot, Candidate, Tally};
 use crate::{Control, Kernel};
 
-/// Grids this small are summed one candidate at a time.
+/// Grids this small are summed one candidate at a time, which costs less than any preparation.
 const FEW_CANDIDATES: usize = 4;
 
 /// The distinct values of a list in rising order, and where each of its entries went.
@@ -34,7 +38,7 @@ impl Ranked {
 }
 
 pub(super) struct Grid {
-    kernel: Kernel,
+    pub(super) kernel: Kernel,
     pub(super) alphas: Ranked,
     pub(super) betas: Ranked,
 }
@@ -50,6 +54,8 @@ impl Grid {
 
     /// Rectangles that are searched one after another, so that scratch memory stays bounded.
     pub(super) fn slabs(&self, outputs: usize) -> Result<Vec<(Range<usize>, Range<usize>)>> {
+        // A square's totals fit in 2 MB, and its sums of all classes in 16 MB. A thin slab may be
+        // longer, as far as the 16 bits that number a compact kernel's betas allow.
         let side = ((1 << 21) / outputs).isqrt().clamp(WIDTH, 512);
         let cut = |len: usize, across: usize| {
             let longest = (side * side / across.min(side)).min(32 * side);
@@ -62,11 +68,36 @@ impl Grid {
             .try_vec()
     }
 
+    /// The sizes of the distances, if any slab may need them.
+    pub(super) fn probe(
+        &self,
+        validation: &Validation,
+        control: &Control,
+    ) -> Result<[Distances; 2]> {
+        let few = self.alphas.sorted.len() * self.betas.sorted.len() <= FEW_CANDIDATES;
+        match few || self.kernel.support().is_some() {
+            true => Ok(Default::default()),
+            false => super::probe::probe(validation.voters, control),
+        }
+    }
+
+    /// Scores on the sorted lists, put back in the order of the given ones.
+    pub(super) fn unsorted(&self, sorted: &Array2<f64>) -> Result<Array2<f64>> {
+        let mut scores = zero_matrix(self.alphas.ranks.len(), self.betas.ranks.len())?;
+        for (mut line, &row) in scores.outer_iter_mut().zip(&self.alphas.ranks) {
+            line.iter_mut()
+                .zip(&self.betas.ranks)
+                .for_each(|(score, &column)| *score = sorted[[row, column]]);
+        }
+        Ok(scores)
+    }
+
     pub(super) fn method(
         &self,
         validation: &Validation,
         rows: Range<usize>,
         columns: Range<usize>,
+        distances: [Distances; 2],
         control: &Control,
     ) -> Result<Method<'_>> {
         let (alphas, betas) = (&self.alphas.sorted[rows], &self.betas.sorted[columns]);
@@ -74,7 +105,13 @@ impl Grid {
         let way = match self.kernel.support() {
             _ if alphas.len() * betas.len() <= FEW_CANDIDATES => Way::Direct(self.kernel),
             Some(support) => Way::Compact(Compact::new(support, alphas, betas)?),
-            None => Way::Smooth(Smooth::new(self.kernel, alphas, betas, voters, control.level)?),
+            None => Way::Smooth(Box::new(Plan::new(
+                self.kernel,
+                [alphas, betas],
+                distances,
+                voters,
+                control.level,
+            )?)),
         };
         Ok(Method { alphas, betas, way })
     }
@@ -90,7 +127,7 @@ pub(super) struct Method<'a> {
 enum Way<'a> {
     Direct(Kernel),
     Compact(Compact<'a>),
-    Smooth(Smooth),
+    Smooth(Box<Plan>),
 }
 
 #[derive(Default)]
@@ -120,7 +157,9 @@ impl Method<'_> {
         control: &Control,
     ) -> Result<()> {
         match &self.way {
-            Way::Smooth(smooth) => smooth.sum(ballot, &floor, &mut scratch.smooth, sink, control),
+            Way::Smooth(plan) => {
+                smooth::sum(plan, ballot, &floor, &mut scratch.smooth, sink, control)
+            }
             Way::Compact(compact) => compact.sum(ballot, &mut scratch.compact, sink, control),
             Way::Direct(kernel) => self.sum_directly(*kernel, ballot, scratch, sink, control),
         }

@@ -1,4 +1,7 @@
 //! From a tile's node sums to its candidates, when the Chebyshev coefficients show that it is safe.
+//!
+//! The sums are divided by the trend of the total weight, and turned into coefficients along each
+//! axis. Those of an analytic function fall geometrically, so the last two estimate the error.
 
 use super::axis::{ANALYSIS, NODES, Panel, Tile, UNIT_NODES};
 use super::sink::{Block, Sink};
@@ -8,9 +11,11 @@ use crate::runtime::simd::*;
 use crate::voters::ballot::Ballot;
 
 /// The error allowed in a channel, relative to its size plus its floor times the total weight.
+/// It is a tenth of what a score is held to, as a loss can double it and several errors add up.
 pub(super) const TOLERANCE: f64 = 1e-9;
-/// Coefficients fall at least geometrically, so the error is well below the last two.
-const TAIL_MARGIN: f64 = 2.0;
+/// Coefficients that fall this far in 14 degrees fall about fourfold at each, so the error is
+/// several times below the last two.
+const TAIL_MARGIN: f64 = 8.0;
 /// Trailing coefficients below this share of the allowed error are left out of the products.
 const DISPENSABLE: f64 = 0.1;
 /// Candidates are expanded in blocks of this many rows and columns, which stay in cache.

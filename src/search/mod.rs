@@ -1,8 +1,19 @@
 //! The cross-validated grid search.
 //!
-//! Each scored row becomes a [`Ballot`]. A method turns the ballot into kernel sums at every
-//! candidate, and a sink turns the sums into losses or predictions while they are in cache.
-//! `docs/search.md` explains the methods and what bounds their error.
+//! A scored row's [`Ballot`] lists its voters: their distances `u` and `v` from it, and their
+//! *masses* `m`, which are sample weights and sample weights times targets. Each *candidate*
+//! `(alpha, beta)` needs the sums of `m K(alpha u + beta v)`, one for each *channel* (the weight and
+//! the target, or each class). A method computes them, and a *sink* turns them into losses or
+//! predictions while they are in cache. `docs/search.md` explains the methods and their errors.
+//!
+//! | Step | Modules |
+//! | --- | --- |
+//! | Which rows, and which candidates | `validation`, `grid`, `surface` |
+//! | Compact kernels | `compact` |
+//! | Smooth kernels: choices made once | `probe`, `plan`, `axis`, `mixture`, `expansion` |
+//! | Their work on each row | `smooth`, `prune`, `exact`, `interpolate` |
+//! | Their sums over many voters | `queues`, `moments`, `transform` |
+//! | From sums to losses | `sink`, `gradient` |
 
 mod axis;
 mod compact;
@@ -11,13 +22,19 @@ mod expansion;
 mod gradient;
 mod grid;
 mod interpolate;
+mod mixture;
 mod moments;
+mod plan;
+mod probe;
+mod prune;
+mod queues;
 mod sink;
 mod smooth;
+mod surface;
 mod transform;
 mod validation;
 
-use ndarray::{Array2, Array3};
+use ndarray::{Array2, Array3, aview1, s};
 
 use crate::runtime::control::Spares;
 use crate::runtime::error::Result;
@@ -27,11 +44,13 @@ use crate::voters::Walk;
 use crate::voters::ballot::Ballot;
 use crate::{Control, Kernel, Loss, Normalizer};
 use grid::{Grid, Method, Scratch};
+use probe::Distances;
 use sink::{LossSink, PredictionSink};
 pub(crate) use validation::Item;
 pub use validation::Validation;
 
-/// The first guess at a typical residual, as a share of the targets' spread.
+/// The first guess at a typical residual, as a share of the targets' spread. Few fits do four
+/// times better, and those are searched again.
 const USUAL_RESIDUAL: f64 = 0.05;
 /// Residuals below this share of the spread are lost in the rounding of any summation.
 const LEAST_RESIDUAL: f64 = 1e-7;
@@ -50,12 +69,42 @@ impl Validation<'_> {
     ) -> Result<Array2<f64>> {
         loss.check_for(self.voters.targets.are_classes())?;
         let grid = Grid::new(kernel, alphas, betas)?;
-        let spread = self.spread()?;
+        let (spread, distances) = (self.spread()?, grid.probe(self, control)?);
+        let search = |alphas: &[f64], betas: &[f64]| {
+            self.search(&Grid::new(kernel, alphas, betas)?, loss, spread, distances, control)
+        };
+        // Other losses have kinks, and steeper kernels switch from voter to voter too abruptly.
+        let steep = matches!(kernel, Kernel::Exponential { exponent } if exponent > 1.0);
+        let smooth =
+            matches!(loss, Loss::Squared | Loss::Log) && kernel.support().is_none() && !steep;
+        let mut sorted = zero_matrix(grid.alphas.sorted.len(), grid.betas.sorted.len())?;
+        for (rows, columns) in grid.slabs(1)? {
+            let values = [&grid.alphas.sorted[rows.clone()], &grid.betas.sorted[columns.clone()]];
+            let spacings =
+                [0, 1].map(|axis| plan::spacing_of_scores(kernel, distances[axis], values[axis]));
+            let scores = match smooth {
+                true => surface::scores(values, spacings, search)?,
+                false => search(values[0], values[1])?,
+            };
+            sorted.slice_mut(s![rows, columns]).assign(&scores);
+        }
+        grid.unsorted(&sorted)
+    }
+
+    /// Scores every candidate of a grid on every row.
+    fn search(
+        &self,
+        grid: &Grid,
+        loss: Loss,
+        spread: f64,
+        distances: [Distances; 2],
+        control: &Control,
+    ) -> Result<Array2<f64>> {
         let mut sorted = zero_matrix(grid.alphas.sorted.len(), grid.betas.sorted.len())?;
         let slabs = grid.slabs(self.voters.targets.outputs())?;
         control.begin(self.len() * slabs.len());
         for (rows, columns) in slabs {
-            let method = grid.method(self, rows.clone(), columns.clone(), control)?;
+            let method = grid.method(self, rows.clone(), columns.clone(), distances, control)?;
             let mut totals = self.total_losses(&method, loss, USUAL_RESIDUAL * spread, control)?;
             // Sums are made accurate relative to a residual. If the fit is better than we
             // guessed, they are not yet accurate enough.
@@ -66,26 +115,16 @@ impl Validation<'_> {
             let residual = loss.sensitivity(best.max(0.0) / self.total_share());
             if method.approximates() && residual < USUAL_RESIDUAL * spread / 4.0 {
                 control.begin(self.len());
-                totals = self.total_losses(
-                    &method,
-                    loss,
-                    residual.max(LEAST_RESIDUAL * spread),
-                    control,
-                )?;
+                let residual = residual.max(LEAST_RESIDUAL * spread);
+                totals = self.total_losses(&method, loss, residual, control)?;
             }
             for (row, totals) in rows.zip(totals.chunks(method.stride())) {
                 sorted
-                    .slice_mut(ndarray::s![row, columns.clone()])
-                    .assign(&ndarray::aview1(&totals[..columns.len()]));
+                    .slice_mut(s![row, columns.clone()])
+                    .assign(&aview1(&totals[..columns.len()]));
             }
         }
-        let mut scores = zero_matrix(alphas.len(), betas.len())?;
-        for (mut line, &row) in scores.outer_iter_mut().zip(&grid.alphas.ranks) {
-            line.iter_mut()
-                .zip(&grid.betas.ranks)
-                .for_each(|(score, &column)| *score = sorted[[row, column]]);
-        }
-        Ok(scores)
+        grid.unsorted(&sorted)
     }
 
     /// The held-out prediction of each of [`Validation::rows`] at each candidate, alpha-major:
@@ -111,8 +150,9 @@ impl Validation<'_> {
             residual: LEAST_RESIDUAL * self.spread()?,
             own_class: crate::formula::loss::LEAST_PROBABILITY,
         };
+        let distances = grid.probe(self, control)?;
         for (rows, columns) in grid.slabs(outputs)? {
-            let method = grid.method(self, rows.clone(), columns.clone(), control)?;
+            let method = grid.method(self, rows.clone(), columns.clone(), distances, control)?;
             let spares = Spares::<(Walk, Scratch)>::default();
             control.fill(self.len(), &mut sorted, |block, out| {
                 spares.lend(|(walk, scratch)| {

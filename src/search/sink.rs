@@ -1,4 +1,7 @@
-//! Where kernel sums end up: in a running loss, or in predictions.
+//! A *sink* is where kernel sums end up: in a running loss, or in predictions.
+//!
+//! Both need only the ratios of a candidate's channels: the target's sum over the weight's, or each
+//! class's over that of all.
 
 use std::ops::Range;
 

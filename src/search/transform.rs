@@ -1,183 +1,274 @@
-//! A fast Laplace transform: node sums of `exp(-alpha u - beta v)` from a row's [`Moments`].
+//! A fast Laplace transform: a tile's node sums from a row's [`Moments`].
 //!
-//! Two products with the [`Expansion`] tables give every node, and two far smaller ones give a
-//! bound on each node's error.
+//! For each term of the kernel's [`Mixture`], a product with the alpha panel's [`Expansion`] sums
+//! over the input cells, and one with the beta panel's over the prediction cells. Two far smaller
+//! products of the masses with the expansions' bounds give a bound on each node's error.
 
-use super::axis::{Axis, NODES, Nodes, Panel, Tile};
-use super::expansion::{Cells, Expansion};
+use super::axis::{NODES, Panel, Tile};
+use super::expansion::{CellSet, Expansion};
 use super::interpolate::TOLERANCE;
+use super::mixture::Mixture;
 use super::moments::{Moments, Shape};
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::*;
 use crate::voters::ballot::Ballot;
 
-/// Rows that span more cells than this on an axis are summed exactly instead.
-const MAX_CELLS: usize = 128;
-/// The most floats of moments that a thread holds.
-const MAX_MOMENTS: usize = 1 << 21;
+/// The bound puts every voter at its polynomials' worst place, with the worst sign.
+const PESSIMISM: f64 = 4.0;
+/// A total weight below this has lost digits to underflow.
+const LEAST_WEIGHT: f64 = 1e-150;
 
 #[derive(Default)]
-pub(super) struct Scratch {
-    /// For each axis, one table for each panel.
-    expansions: [Vec<Expansion>; 2],
+pub(super) struct Transform {
     moments: Moments,
-    /// One for each beta panel.
-    partials: Vec<Partial>,
+    /// Counts the rows, so that a [`Partial`] can tell whether it is current.
+    row: usize,
+    /// Whether the moments are those of the current row.
+    taken: bool,
+    /// The voters at no distance at all, where a mixture may not hold: the sum of each channel.
+    twins: Vec<f64>,
+    /// `[panel][term]`
+    alphas: Vec<Vec<Partial>>,
+    betas: Vec<Vec<Expansion>>,
+    /// One term's sums and errors, and the errors of all terms.
+    term: [Buffer; 2],
     errors: Buffer,
 }
 
-/// The moments, summed over the prediction cells at one beta panel's nodes.
+/// The moments, summed over the input cells at one alpha panel's nodes.
 #[derive(Default)]
 struct Partial {
-    /// Whether it belongs to the current row.
-    current: bool,
-    /// `[segment][input cell][input power][channel][beta node]`
+    expansion: Expansion,
+    row: usize,
+    /// For each segment, the prediction cells whose sums are not zero.
+    live: Vec<CellSet>,
+    /// `[alpha node][strip][prediction power][channel]`
     sums: Buffer,
-    /// `[segment][input cell][size, error][channel][beta node]`
+    /// `[channel][prediction cell][error, size][alpha node]`
     bounds: Buffer,
 }
 
-impl Scratch {
-    /// Computes a row's moments, unless exact sums on the `covers` would be quicker.
-    pub(super) fn expand(
-        &mut self,
-        level: Level,
-        axes: &[Axis; 2],
-        cells: [Cells; 2],
-        covers: &[Vec<usize>; 2],
-        extents: [(f64, f64); 2],
-        ballot: &Ballot,
-    ) -> Result<bool> {
-        let counts = [0, 1].map(|axis| cells[axis].locate(extents[axis].1 - extents[axis].0).0 + 1);
-        let shape = Shape {
-            cells,
-            counts,
-            segments: ballot.ends.len(),
-            channels: ballot.channels_per_segment(),
-        };
-        let size =
-            shape.segments * counts[0] * shape.lines() * NODES * counts[1].max(2 * covers[1].len());
-        let alpha_nodes = covers[0].iter().map(|&panel| axes[0].panels[panel].node_count()).sum();
-        let usable = counts[0].max(counts[1]) <= MAX_CELLS
-            && size <= MAX_MOMENTS
-            && axes.iter().all(|axis| axis.largest == 0.0 || axis.largest.is_normal());
-        if !usable || !is_quicker(shape, ballot.len(), alpha_nodes, covers.each_ref().map(Vec::len))
-        {
-            return Ok(false);
-        }
-        for (expansions, axis) in self.expansions.iter_mut().zip(axes) {
-            expansions.try_resize(axis.panels.len())?;
-        }
-        self.partials.try_resize(axes[1].panels.len())?;
-        self.partials.iter_mut().for_each(|partial| partial.current = false);
-        self.moments.take(level, shape, extents.map(|(least, _)| least), ballot)?;
-        Ok(true)
+/// A tile of one row, and what its sums are held to.
+pub(super) struct Request<'a> {
+    pub(super) mixture: &'a Mixture,
+    /// All of the row's voters.
+    pub(super) ballot: &'a Ballot,
+    pub(super) tile: Tile<'a>,
+    pub(super) panels: [usize; 2],
+    pub(super) floor: &'a dyn Fn(usize) -> f64,
+}
+
+impl Transform {
+    /// Turns to a new row. Its moments are computed when a tile first needs them.
+    pub(super) fn begin(&mut self, shape: Shape) {
+        (self.moments.shape, self.row, self.taken) = (shape, self.row + 1, false);
     }
 
-    /// Makes a beta panel's [`Partial`] current.
-    fn contract(&mut self, level: Level, panel: &Panel, index: usize) -> Result<()> {
-        let (moments, partial, expansion) =
-            (&self.moments, &mut self.partials[index], &mut self.expansions[1][index]);
-        if std::mem::replace(&mut partial.current, true) {
-            return Ok(());
-        }
-        let (shape, strips) = (moments.shape, moments.spans.len());
-        expansion.extend(shape.cells[1], panel, shape.counts[1])?;
-        let (lines, width, nodes) = (shape.lines(), shape.channels * NODES, panel.node_count());
-        let sums = partial.sums.take(strips * lines * NODES)?.chunks_exact_mut(lines * NODES);
-        let bounds = partial.bounds.take(strips * 2 * width)?.chunks_exact_mut(2 * width);
-        for (strip, (span, (sums, bounds))) in
-            moments.spans.iter().zip(sums.zip(bounds)).enumerate()
-        {
-            let live = span.start..span.end.min(expansion.live_cells);
-            let coefficients = &expansion.coefficients[span.start * NODES * NODES..];
-            product(level, moments.of(strip, live), (coefficients, NODES), (sums, NODES), nodes);
-            // Swapped, so that each meets the other bound of the alpha table.
-            for (out, bound) in bounds.chunks_exact_mut(width).zip([1, 0]) {
-                let table = &expansion.bounds[(2 * span.start + bound) * NODES..];
-                product(level, moments.masses_of(strip), (table, 2 * NODES), (out, NODES), nodes);
-            }
-        }
-        Ok(())
-    }
-
-    /// Fills `sums` for the tile of two `panels`. Returns the nodes whose error bound is too large.
+    /// Fills `sums` for a tile. False if their error may be too large.
     pub(super) fn sum(
         &mut self,
         level: Level,
-        tile: Tile,
-        panels: [usize; 2],
-        floor: &dyn Fn(usize) -> f64,
+        request: &Request,
         sums: &mut [f64],
-    ) -> Result<Nodes> {
-        self.contract(level, tile.beta, panels[1])?;
-        let (shape, partial, expansion) =
-            (self.moments.shape, &self.partials[panels[1]], &mut self.expansions[0][panels[0]]);
-        expansion.extend(shape.cells[0], tile.alpha, shape.counts[0])?;
-        let (rows, width) = (tile.alpha.node_count(), shape.channels * NODES);
-        let step = shape.segments * width;
-        let errors = self.errors.take(sums.len())?;
-        let depth = shape.counts[0].min(expansion.live_cells) * shape.cells[0].terms;
-        for segment in 0..shape.segments {
-            let first_cell = segment * shape.counts[0];
-            let coefficients = Strided::by_columns(&expansion.coefficients, rows, depth, NODES);
-            product(
-                level,
-                coefficients,
-                (&partial.sums[first_cell * shape.lines() * NODES..], width),
-                (&mut sums[segment * width..], step),
-                width,
-            );
-            let bounds = Strided::by_columns(&expansion.bounds, rows, 2 * shape.counts[0], NODES);
-            product(
-                level,
-                bounds,
-                (&partial.bounds[first_cell * 2 * width..], width),
-                (&mut errors[segment * width..], step),
-                width,
-            );
+    ) -> Result<bool> {
+        let Request { mixture, ballot, tile, panels, .. } = *request;
+        let nearest =
+            if mixture.terms.len() > 1 { nearest_apart(level, tile, ballot) } else { 0.0 };
+        if nearest < *mixture.range.start() {
+            return Ok(false);
         }
-        let mut doubtful = Nodes::default();
-        dispatch!(level, simd => for ((sums, errors), doubtful) in sums.chunks_exact(step).zip(errors.chunks_exact(step)).zip(&mut doubtful) {
-            for at in offsets(tile.beta.node_count()) {
-                let weight = total_weight(simd, sums, shape.segments, at);
-                let mut excess = splat(simd, 1e-150) - weight;
-                for channel in 0..step / NODES {
-                    let allowed = weight.mul_add(floor(channel), load(simd, sums, channel * NODES + at).abs()) * TOLERANCE;
-                    excess = excess.max(load(simd, errors, channel * NODES + at) - allowed);
-                }
-                *doubtful |= ((excess.simd_gt(0.0) & lanes_before(simd, at, tile.beta.node_count())).to_bitmask() as u16) << at;
+        if !std::mem::replace(&mut self.taken, true) {
+            self.moments.take(level, ballot)?;
+            self.twins.clear();
+            if mixture.terms.len() > 1 {
+                tally_twins(ballot, &mut self.twins)?;
             }
-        });
-        Ok(doubtful)
+        }
+        let size = sums.len();
+        sums.fill(0.0);
+        self.errors.take(size)?.fill(0.0);
+        let mut at_zero = 0.0;
+        for (index, term) in mixture.terms.iter().enumerate() {
+            if term.fades_at <= nearest && index > 0 {
+                continue;
+            }
+            at_zero += term.coefficient;
+            let partial = slot(&mut self.alphas, panels[0], index)?;
+            if std::mem::replace(&mut partial.row, self.row) != self.row {
+                partial.contract(level, &self.moments, tile.alpha, term.rate)?;
+            }
+            let (shape, expansion) =
+                (&self.moments.shape, slot(&mut self.betas, panels[1], index)?);
+            expansion.extend(1, shape.cells[1], tile.beta, term.rate, self.moments.needed[1])?;
+            let [term_sums, term_errors] = &mut self.term;
+            let (term_sums, term_errors) = (term_sums.take(size)?, term_errors.take(size)?);
+            partial.finish(level, shape, tile, expansion, term_sums, term_errors);
+
+            // What the origin took from this term, beyond what it took from the first.
+            let [u, v] = shape.origin.map(|origin| (mixture.terms[0].rate - term.rate) * origin);
+            let step = ballot.channels() * NODES;
+            dispatch!(level, simd => {
+                let nodes = [(&tile.alpha.nodes, u), (&tile.beta.nodes, v)];
+                let factors = exp_each(simd, each!(simd, |i| load(simd, nodes[i / 2].0, i % 2 * LANES) * nodes[i / 2].1; 4));
+                for row in 0..tile.alpha.node_count() {
+                    let alpha_factor = factors[row / LANES][row % LANES] * term.coefficient;
+                    for line in (row * step..(row + 1) * step).step_by(NODES) {
+                        for half in 0..2 {
+                            let (at, factor) = (line + half * LANES, factors[2 + half] * alpha_factor);
+                            store(load(simd, term_sums, at).mul_add(factor, load(simd, sums, at)), sums, at);
+                            store(load(simd, term_errors, at).mul_add(factor.abs(), load(simd, &self.errors, at)), &mut self.errors, at);
+                        }
+                    }
+                }
+            });
+        }
+        // Every kernel is 1 at zero.
+        for (line, twins) in sums.chunks_exact_mut(NODES).zip(self.twins.iter().cycle()) {
+            line.iter_mut().for_each(|sum| *sum += twins * (1.0 - at_zero));
+        }
+        Ok(self.is_accurate(level, request, sums))
+    }
+
+    fn is_accurate(&self, level: Level, request: &Request, sums: &[f64]) -> bool {
+        let Request { mixture, ballot, tile, floor, .. } = *request;
+        let (step, columns) = (ballot.channels() * NODES, tile.beta.node_count());
+        let least = (mixture.least_weight() * self.moments.total_weight).max(LEAST_WEIGHT);
+        dispatch!(level, simd => {
+            for (sums, errors) in sums.chunks_exact(step).zip(self.errors.chunks_exact(step)) {
+                for at in offsets(columns) {
+                    let mut weight = splat(simd, 0.0);
+                    for channel in 0..ballot.weight_channels() {
+                        weight += load(simd, sums, channel * NODES + at);
+                    }
+                    let mut accurate = weight.simd_ge(least);
+                    for channel in 0..ballot.channels() {
+                        let size = weight.mul_add(floor(channel), load(simd, sums, channel * NODES + at).abs());
+                        accurate &= load(simd, errors, channel * NODES + at).simd_le(size * (PESSIMISM * TOLERANCE));
+                    }
+                    if (!accurate & lanes_before(simd, at, columns)).any_true() {
+                        return false;
+                    }
+                }
+            }
+            true
+        })
     }
 }
 
-#[inline(always)]
-fn total_weight<S: Simd>(simd: S, sums: &[f64], segments: usize, at: usize) -> Vector<S> {
-    let mut weight = load(simd, sums, at);
-    for segment in 1..segments {
-        weight += load(simd, sums, segment * NODES + at);
+impl Partial {
+    fn contract(
+        &mut self,
+        level: Level,
+        moments: &Moments,
+        panel: &Panel,
+        rate: f64,
+    ) -> Result<()> {
+        let (shape, expansion) = (&moments.shape, &mut self.expansion);
+        expansion.extend(0, shape.cells[0], panel, rate, moments.needed[0])?;
+        let ([inputs, predictions], terms) = (&shape.spans, shape.cells[0].terms);
+        let (rows, columns) = (panel.node_count(), shape.columns());
+        let step = shape.strips() * columns;
+        let sums = self.sums.take(rows * step)?;
+        self.live.refill(std::iter::repeat_n(CellSet::default(), shape.segments))?;
+        for (strip, occupied) in moments.occupied.iter().enumerate() {
+            for (index, run) in occupied.and(expansion.live).runs().enumerate() {
+                let table = &expansion.coefficients[run.start * terms * NODES..];
+                let table = Strided::by_columns(table, rows, run.len() * terms, NODES);
+                let first =
+                    strip * shape.strip_size() + (run.start - inputs.start) * terms * columns;
+                let multiply = if index == 0 { product } else { add_product };
+                multiply(
+                    level,
+                    table,
+                    (&moments.values[first..], columns),
+                    (&mut sums[strip * columns..], step),
+                    columns,
+                );
+                self.live[strip / predictions.len()]
+                    .insert(predictions.start + strip % predictions.len());
+            }
+        }
+        let lines = shape.strips() * shape.channels;
+        let masses = Strided::by_rows(&moments.masses, lines, inputs.len(), inputs.len());
+        let (table, width) = (&expansion.bounds[inputs.start * 2 * NODES..], 2 * NODES);
+        product(level, masses, (table, width), (self.bounds.take(lines * width)?, width), width);
+        Ok(())
     }
-    weight
+
+    /// Sums over the prediction cells at a beta panel's nodes.
+    fn finish(
+        &self,
+        level: Level,
+        shape: &Shape,
+        tile: Tile,
+        expansion: &Expansion,
+        sums: &mut [f64],
+        errors: &mut [f64],
+    ) {
+        let (span, terms, columns) = (&shape.spans[1], shape.cells[1].terms, shape.columns());
+        let (rows, nodes) = (tile.alpha.node_count(), tile.beta.node_count());
+        let step = shape.segments * shape.channels * NODES;
+        sums.fill(0.0);
+        for channel in 0..shape.segments * shape.channels {
+            let segment = channel / shape.channels;
+            for run in self.live[segment].and(expansion.live).runs() {
+                let first = (segment * span.len() + run.start - span.start) * columns
+                    + channel % shape.channels;
+                let partial = Strided::by_rows(
+                    &self.sums[first..],
+                    rows,
+                    run.len() * terms,
+                    shape.strips() * columns,
+                );
+                let table = &expansion.coefficients[run.start * terms * NODES..];
+                add_product(
+                    level,
+                    partial.spaced(shape.channels),
+                    (table, NODES),
+                    (&mut sums[channel * NODES..], step),
+                    nodes,
+                );
+            }
+            let bounds = &self.bounds[channel * span.len() * 2 * NODES..];
+            let bounds = Strided::by_columns(bounds, rows, 2 * span.len(), NODES);
+            let table = &expansion.bounds[span.start * 2 * NODES..];
+            product(level, bounds, (table, NODES), (&mut errors[channel * NODES..], step), nodes);
+        }
+    }
 }
 
-/// Compares the multiply-adds of this method and of exact sums on the same tiles.
-fn is_quicker(
-    shape: Shape,
-    voters: usize,
-    alpha_nodes: usize,
-    [alpha_panels, beta_panels]: [usize; 2],
-) -> bool {
-    const EXPONENTIAL: usize = 25;
-    const BOOKKEEPING: usize = 100;
-    let line = shape.channels * NODES;
-    let per_voter =
-        alpha_nodes * (line + EXPONENTIAL) + alpha_panels * (NODES * EXPONENTIAL + BOOKKEEPING);
-    let exact = voters * beta_panels * per_voter;
-    let (terms, [input_cells, prediction_cells]) = (shape.cells[0].terms, shape.counts);
-    let per_cell = (prediction_cells * NODES + alpha_nodes) * (terms + 2) * line;
-    let transform = shape.segments * input_cells * beta_panels * per_cell;
-    voters * (terms * line + 2 * BOOKKEEPING) + transform < exact
+fn slot<T: Default>(table: &mut Vec<Vec<T>>, panel: usize, term: usize) -> Result<&mut T> {
+    table.try_resize(table.len().max(panel + 1))?;
+    let terms = &mut table[panel];
+    terms.try_resize(terms.len().max(term + 1))?;
+    Ok(&mut terms[term])
+}
+
+/// The least mixed distance on a tile, among the voters that are at any distance.
+fn nearest_apart(level: Level, tile: Tile, ballot: &Ballot) -> f64 {
+    let low = tile.corner(0);
+    dispatch!(level, simd => {
+        let mut least = splat(simd, f64::MAX);
+        for at in offsets(ballot.len()) {
+            let (u, v) = (load_or(simd, &ballot.u, at, 0.0), load_or(simd, &ballot.v, at, 0.0));
+            least = least.min((u + v).simd_gt(0.0).select(u * low.alpha + v * low.beta, splat(simd, f64::MAX)));
+        }
+        least.reduce_min()
+    })
+}
+
+fn tally_twins(ballot: &Ballot, sums: &mut Vec<f64>) -> Result<()> {
+    sums.try_resize(ballot.channels())?;
+    for segment in 0..ballot.ends.len() {
+        for voter in
+            ballot.segment(segment).filter(|&voter| ballot.u[voter] + ballot.v[voter] == 0.0)
+        {
+            sums[segment] += ballot.weights[voter];
+            if ballot.is_regression() {
+                sums[1] += ballot.values[voter];
+            }
+        }
+    }
+    Ok(())
 }

@@ -1,4 +1,7 @@
 //! The rows that a search scores, and who may vote for each.
+//!
+//! A score is the mean over the folds of each fold's weighted mean loss, so it is a sum over the
+//! held-out rows of a fixed *share* times the row's loss.
 
 use std::borrow::Cow;
 use std::iter::repeat_n;

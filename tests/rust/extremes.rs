@@ -1,6 +1,8 @@
-//! Whatever a public call is given, it returns an error or finite numbers.
+//! Whatever a public call is given, it returns an error or sensible numbers.
 
-use mixcobra::ndarray::Array2;
+use std::cell::Cell;
+
+use mixcobra::ndarray::{Array2, Axis};
 use mixcobra::{
     Candidate, Candidates, Control, Distance, Features, FitOptions, Fold, Folds, Kernel, Loss,
     Normalizer, Params, Targets, Validation, Voters,
@@ -8,8 +10,9 @@ use mixcobra::{
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
+use proptest::test_runner::TestRunner;
 
-use crate::problems::{config, kernels};
+use crate::problems::{Problem, config, grids, kernels, shapes};
 
 /// Mostly usable, so that the calls get past their checks.
 fn numbers() -> impl Strategy<Value = f64> {
@@ -18,6 +21,10 @@ fn numbers() -> impl Strategy<Value = f64> {
         60 => select(vec![0.0, 1.0, 1e-300, 5e-324, 1e-20, 1e12, 1e30]),
         1 => select(vec![f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e300, -f64::MAX, -1.0, 1e100]),
     ]
+}
+
+fn scales() -> impl Strategy<Value = f64> {
+    select(vec![1.0, 1.0, 1.0, 0.0, 1e-320, 1e-200, 1e-20, 1e-6, 1e6, 1e20])
 }
 
 fn sizes(usual: usize) -> impl Strategy<Value = usize> {
@@ -76,24 +83,99 @@ fn all_finite<'a>(values: impl IntoIterator<Item = &'a f64>) -> bool {
     values.into_iter().all(|value| value.is_finite())
 }
 
+/// Whether predictions are weighted means: within the targets' range, or shares that add up to 1.
+fn are_means(predicted: &Array2<f64>, targets: &Targets) -> bool {
+    match targets {
+        Targets::Values(values) => {
+            let low = values.iter().copied().fold(f64::INFINITY, f64::min);
+            let high = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let rounding = 1e-9 * high.max(-low) + 1e-290;
+            predicted.iter().all(|mean| (low - rounding..=high + rounding).contains(mean))
+        }
+        Targets::Classes { .. } => predicted.outer_iter().all(|shares| {
+            shares.iter().all(|&share| share >= 0.0) && (shares.sum() - 1.0).abs() < 1e-9
+        }),
+    }
+}
+
+#[test]
+fn a_fit_is_refused_or_predicts_weighted_means() {
+    let normalizers =
+        vec![Normalizer::Standard, Normalizer::MaxAbs, Normalizer::MinMax, Normalizer::Identity];
+    let data = ([tables(), tables(), tables()], targets(), prop::option::of(lists(8)));
+    let settings = (components(), numbers(), sizes(3), select(normalizers), any::<bool>());
+    let search = (prop::bool::weighted(0.1), lists(20), sizes(20));
+    let (fitted, refused) = (Cell::new(0), Cell::new(0));
+    let outcome =
+        TestRunner::new(config(2000)).run(&(data, settings, search), |(data, settings, search)| {
+            let ([inputs, predictions, queries], targets, weights) = data;
+            let ((distance, kernel, loss), input_constant, folds, normalizer, one_parameter) =
+                settings;
+            let (adaptive, alphas, points) = search;
+            let strategy = match adaptive {
+                true => mixcobra::Strategy::Adaptive,
+                false => mixcobra::Strategy::Grid {
+                    alphas: Candidates::Given(alphas),
+                    betas: Candidates::Default(points),
+                },
+            };
+            let params = Params {
+                distance,
+                kernel,
+                loss,
+                normalizer,
+                input_constant,
+                strategy,
+                folds,
+                one_parameter,
+                ..Params::default()
+            };
+            let options = FitOptions { weights: weights.as_deref(), ..FitOptions::default() };
+            let rows = Features::new(inputs.view(), predictions.view());
+            let Ok((model, tuned)) = params.fit_with(rows, targets.clone(), options) else {
+                refused.set(refused.get() + 1);
+                return Ok(());
+            };
+            fitted.set(fitted.get() + 1);
+            prop_assert!(tuned.history.iter().all(|surface| all_finite(&surface.scores)));
+            // The rows that it was fitted on must get an answer; others may be refused.
+            let control = Control::serial();
+            prop_assert!(are_means(&model.evaluate(rows, &control).unwrap(), &targets));
+            match model.evaluate(Features::new(queries.view(), predictions.view()), &control) {
+                Ok(predicted) => prop_assert!(are_means(&predicted, &targets)),
+                Err(_) => prop_assert!(queries.dim() != inputs.dim() || !all_finite(&queries)),
+            }
+            Ok(())
+        });
+    outcome.unwrap();
+    // Refusing everything, or nothing, would pass all of the above.
+    let (fitted, refused) = (fitted.get(), refused.get());
+    assert!(fitted > refused / 4 && refused > fitted / 10, "{fitted} fitted and {refused} refused");
+}
+
+proptest! {
+    #![proptest_config(config(300))]
+
+    /// Enough voters for the moments and the mixtures, at sizes that strain their cells.
+    #[test]
+    fn extreme_but_valid_searches_succeed(
+        seed: u64, shape in shapes(), kernel in kernels(), [input_scale, prediction_scale, alpha_scale, beta_scale] in [scales(), scales(), scales(), scales()], alphas in grids(), betas in grids(),
+    ) {
+        let mut problem = Problem::new(shape, 300, seed).with_weights(seed);
+        problem.inputs *= input_scale;
+        problem.predictions *= prediction_scale;
+        problem.folds.folds = vec![Fold { held_out: vec![0], voters: None }];
+        let [alphas, betas] = [(alphas, alpha_scale), (betas, beta_scale)].map(|(grid, scale)| grid.iter().map(|value| value * scale).collect::<Vec<_>>());
+        let (voters, control) = (problem.voters(), Control::serial());
+        let validation = Validation::new(&voters, &problem.folds).unwrap();
+        let predicted = validation.predictions(kernel, &alphas, &betas, &control).unwrap();
+        prop_assert!(are_means(&predicted.index_axis(Axis(0), 0).to_owned(), &problem.targets));
+        prop_assert!(all_finite(&validation.scores(kernel, Loss::Squared, &alphas, &betas, &control).unwrap()));
+    }
+}
+
 proptest! {
     #![proptest_config(config(3000))]
-
-    #[test]
-    fn fitting_and_predicting(
-        [inputs, predictions, queries] in [tables(), tables(), tables()], targets in targets(), weights in prop::option::of(lists(8)),
-        (distance, kernel, loss) in components(), constant in numbers(), folds in sizes(3), adaptive in prop::bool::weighted(0.1), one_parameter: bool,
-        normalizer in select(vec![Normalizer::Standard, Normalizer::MaxAbs, Normalizer::MinMax, Normalizer::Identity]), alphas in lists(20), points in sizes(20),
-    ) {
-        let grid = mixcobra::Strategy::Grid { alphas: Candidates::Given(alphas), betas: Candidates::Default(points) };
-        let strategy = if adaptive { mixcobra::Strategy::Adaptive } else { grid };
-        let params = Params { distance, kernel, loss, normalizer, input_constant: constant, strategy, folds, one_parameter, ..Params::default() };
-        let options = FitOptions { weights: weights.as_deref(), ..FitOptions::default() };
-        if let Ok((model, tuned)) = params.fit_with(Features::new(inputs.view(), predictions.view()), targets, options) {
-            prop_assert!(tuned.history.iter().all(|surface| all_finite(&surface.scores)));
-            prop_assert!(model.predict(Features::new(queries.view(), predictions.view())).iter().all(all_finite));
-        }
-    }
 
     #[test]
     fn the_parts_alone(

@@ -60,10 +60,11 @@ pub fn shapes() -> impl Strategy<Value = Shape> {
     select(vec![Plain, HeavyTails, TightClusters, Ties, Opposed, NearlyNoiseless])
 }
 
-pub const SMOOTH_KERNELS: [Kernel; 8] = [
+pub const SMOOTH_KERNELS: [Kernel; 9] = [
     Kernel::Radial,
     Kernel::Cauchy,
     Kernel::Exponential { exponent: 0.5 },
+    Kernel::Exponential { exponent: 0.8 },
     Kernel::Exponential { exponent: 1.0 },
     Kernel::Exponential { exponent: 2.0 },
     Kernel::Exponential { exponent: 1.3 },

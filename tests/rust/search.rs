@@ -61,7 +61,7 @@ proptest! {
 
     #[test]
     fn the_default_kernel_matches_direct_sums(
-        shape in shapes(), rows in 10..400usize, seed: u64, alphas in grids(), betas in grids(), loss in regression_losses(),
+        shape in shapes(), rows in 10..250usize, seed: u64, alphas in grids(), betas in grids(), loss in regression_losses(),
         distance in select(vec![Distance::Euclidean, Distance::SquaredEuclidean, Distance::Cosine, Distance::Hamming]),
     ) {
         let problem = Problem { distance, ..Problem::new(shape, rows, seed) };
@@ -81,6 +81,20 @@ proptest! {
         kernel in prop_oneof![Just(Kernel::Radial), kernels()],
     ) {
         assert_matches_oracle(&Problem::new(shape, rows, seed).with_classes(count), kernel, loss, &alphas, &betas);
+    }
+
+    /// Enough voters for the kernels' mixtures, and enough candidates to interpolate the scores.
+    #[test]
+    fn large_grids_on_hundreds_of_voters_match_direct_sums(
+        shape in shapes(), rows in 300..1200usize, seed: u64, kernel in select(SMOOTH_KERNELS.to_vec()), count in select(vec![0, 0, 3]),
+        least in select(vec![0.0, 0.001]), top in select(vec![1.0, 10.0, 40.0]), one_space in prop::bool::weighted(0.2), weighted: bool,
+    ) {
+        let mut problem = Problem::new(shape, rows, seed);
+        problem.folds.folds = vec![Fold { held_out: (0..3).collect(), voters: None }];
+        let problem = if weighted { problem.with_weights(seed) } else { problem };
+        let (problem, loss) = if count > 0 { (problem.with_classes(count), Loss::Log) } else { (problem, Loss::Squared) };
+        let grid = linear(least, top, 200);
+        assert_matches_oracle(&problem, kernel, loss, if one_space { &[0.0] } else { &grid }, &grid);
     }
 
     #[test]
@@ -147,10 +161,10 @@ proptest! {
 fn the_default_grid_matches_direct_sums_on_many_voters() {
     let grid = linear(0.001, 10.0, 300);
     let decades: Vec<f64> = linear(-3.0, 4.0, 64).iter().map(|power| 10f64.powf(*power)).collect();
-    for (shape, rows) in [(Shape::Plain, 3000), (Shape::HeavyTails, 5000), (Shape::Opposed, 21_000)]
+    for (shape, rows) in [(Shape::Plain, 3000), (Shape::HeavyTails, 7000), (Shape::Opposed, 31_000)]
     {
         let mut problem = Problem::new(shape, rows, 3);
-        problem.folds.folds = vec![Fold { held_out: (0..8).collect(), voters: None }];
+        problem.folds.folds = vec![Fold { held_out: (0..4).collect(), voters: None }];
         assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &grid, &grid);
         assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &decades, &decades);
         assert_matches_oracle(&problem.with_classes(3), Kernel::Radial, Loss::Log, &grid, &grid);
@@ -201,9 +215,9 @@ fn groups_listed_voters_and_leave_one_out_match_direct_sums() {
 
 #[test]
 fn scores_are_bit_identical_for_any_number_of_threads() {
-    let (problem, grid) = (Problem::new(Shape::HeavyTails, 300, 0), linear(0.001, 10.0, 50));
+    let (problem, grid) = (Problem::new(Shape::HeavyTails, 600, 0), linear(0.001, 10.0, 200));
     let voters = problem.voters();
-    let validation = Validation::new(&voters, &problem.folds).unwrap();
+    let validation = Validation::new(&voters, &problem.folds).unwrap().sample(40).unwrap();
     for kernel in [Kernel::Radial, Kernel::Cauchy, Kernel::Triweight] {
         let search = |control: Control| {
             validation.scores(kernel, Loss::Squared, &grid, &grid, &control).unwrap()

@@ -11,7 +11,7 @@ pub(crate) use math::{begin_pow, exp, exp_each, finish_pow, ln, pow};
 pub(crate) use product::{Strided, add_product, granule, product, register};
 
 use crate::runtime::error::Result;
-use crate::runtime::memory::granted;
+use crate::runtime::memory::{Grow, granted};
 
 /// Floats in a [`Vector`].
 pub(crate) const LANES: usize = 8;
@@ -112,6 +112,38 @@ pub(crate) fn extent(level: Level, values: &[f64]) -> (f64, f64) {
         }
         (least.reduce_min(), greatest.reduce_max())
     })
+}
+
+/// Keeps the values whose bit is set in `masks`, which has a byte for each vector. Without `from`,
+/// they are taken from `to` itself.
+#[inline(always)]
+pub(crate) fn keep<S: Simd>(
+    simd: S,
+    masks: &[u8],
+    from: Option<&[f64]>,
+    to: &mut Vec<f64>,
+) -> Result<()> {
+    let (len, mut filled) = (from.unwrap_or(to).len(), 0);
+    let kept: usize = masks.iter().map(|mask| mask.count_ones() as usize).sum();
+    to.try_resize(to.len().max(kept + LANES))?;
+    for (at, &mask) in offsets(len).zip(masks) {
+        let vector = load_or(simd, from.unwrap_or(to), at, 0.0);
+        let vector = vector.compress(fearless_simd::mask64x8::from_bitmask(simd, mask.into()));
+        vector.store_slice(&mut to[filled..filled + LANES]);
+        filled += mask.count_ones() as usize;
+    }
+    to.truncate(filled);
+    Ok(())
+}
+
+/// Four vectors, rearranged so that the four values of each lane lie side by side.
+#[inline(always)]
+pub(crate) fn store_by_lanes<S: Simd>([a, b, c, d]: [Vector<S>; 4], out: &mut [f64; 4 * LANES]) {
+    let (even, odd) = (a.interleave(c), b.interleave(d));
+    let (low, high) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
+    for (slot, vector) in out.chunks_exact_mut(LANES).zip(&[low.0, low.1, high.0, high.1]) {
+        vector.store_slice(slot);
+    }
 }
 
 /// Scratch floats that start on a cache line.

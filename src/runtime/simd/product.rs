@@ -21,6 +21,11 @@ impl<'a> Strided<'a> {
     pub(crate) fn by_columns(values: &'a [f64], rows: usize, depth: usize, step: usize) -> Self {
         Self { values, rows, depth, row_step: 1, depth_step: step }
     }
+
+    /// With `factor` times the step along the depth.
+    pub(crate) fn spaced(self, factor: usize) -> Self {
+        Self { depth_step: self.depth_step * factor, ..self }
+    }
 }
 
 /// A number of columns that products and vectors both divide.
@@ -72,6 +77,10 @@ fn multiply<S: Simd, const ADD: bool>(
             row += match left.rows - row {
                 1 => tile::<S, ADD, 1>(simd, left, row, right, out),
                 2 | 3 => tile::<S, ADD, 2>(simd, left, row, right, out),
+                // With 32 registers, eight rows fit.
+                8 | 14.. if register(simd) == LANES => {
+                    tile::<S, ADD, 8>(simd, left, row, right, out)
+                }
                 4 | 5 | 8 => tile::<S, ADD, 4>(simd, left, row, right, out),
                 _ => tile::<S, ADD, 6>(simd, left, row, right, out),
             };
@@ -108,8 +117,9 @@ fn tile<S: Simd, const ADD: bool, const ROWS: usize>(
         }
     }
     assert!((ROWS - 1) * out_step + 2 * width <= out.len());
-    for (row, pair) in sums.into_iter().enumerate() {
-        for (half, sum) in pair.into_iter().enumerate() {
+    // By reference: an iterator that owns the sums would move them through memory.
+    for (row, pair) in sums.iter().enumerate() {
+        for (half, &sum) in pair.iter().enumerate() {
             let at = row * out_step + half * width;
             // SAFETY: the assertion above covers the largest `row` and `half`.
             let slot = unsafe { out.get_unchecked_mut(at..at + width) };
