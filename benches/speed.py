@@ -66,58 +66,6 @@ def small_grids() -> Rows:
             )
 
 
-def components() -> Rows:
-    yield HEADER
-    problem = friedman(2000)
-    peer = functools.cache(
-        lambda kernel, exponent=2.0: peers.scaled(
-            partial(peers.gradientcobra_mix, problem, kernel=kernel, kernel_exponent=exponent), 2
-        )
-    )
-    cases: list[dict[str, Any]] = [
-        *(
-            {"kernel": name}
-            for name in ("cauchy", "reverse_cosh", "exponential", "epanechnikov", "triweight")
-        ),
-        *({"kernel": "exponential", "kernel_params": {"exponent": power}} for power in (0.7, 2)),
-        {"kernel": "reverse_cosh", "kernel_params": {"exponent": 2}},
-        *(
-            {"distance": name}
-            for name in ("sqeuclidean", "manhattan", "minkowski", "cosine", "hamming")
-        ),
-        *({"loss": name} for name in ("mae", "huber", "quantile")),
-    ]
-    for case in cases:
-        name = ", ".join(
-            str(value) if isinstance(value, str) else f"exponent {value['exponent']}"
-            for value in case.values()
-        )
-        yield row(
-            name,
-            seconds(partial(search, problem, **case)),
-            "gradientcobra",
-            peer(case.get("kernel", "radial"), *case.get("kernel_params", {}).values()),
-            200,
-        )
-    ours = seconds(partial(search, problem, np.logspace(-3, 4, 300)))
-    yield row("log grid, seven decades", ours, "gradientcobra", peer("radial"), 200)
-
-    default = seconds(partial(search, problem), 2)
-    for kernel in ("epanechnikov", "triweight", "naive"):
-        yield row(
-            kernel, seconds(partial(search, problem, kernel=kernel)), "our default", default, 0.25
-        )
-    ours = seconds(partial(search, problem, GRID / 10, kernel="triweight"))
-    yield row("triweight, grid up to 1, so most rows in reach", ours, "our default", default, None)
-    labels = problem.classes(3)
-    centers = np.array([problem.y[labels == label].mean() for label in range(3)])
-    odds = np.exp(-((problem.P[:, :, None] - centers) ** 2) / 10)
-    probabilities = odds / odds.sum(axis=2, keepdims=True)
-    classifier = mixcobra.MixCOBRAClassifier(alpha_list=GRID, beta_list=GRID, random_state=0)
-    ours = seconds(lambda: classifier.fit(problem.X, labels, pred_features=probabilities))
-    yield row("MixCOBRAClassifier, 3 classes", ours, "our default", default, 0.25)
-
-
 def family() -> Rows:
     yield HEADER
     for rows in (400, 2000):
@@ -175,16 +123,6 @@ def family_on(problem: Problem, size: str) -> Rows:
         theirs,
         100,
     )
-
-
-def prediction() -> Rows:
-    yield HEADER
-    voters, queries = friedman(3000), friedman(6000)
-    ours, theirs = search(voters, np.ones(1)), peers.kfc_mix(voters, np.ones(1))
-    for rows, target in ((6000, 20), (1, 2)):
-        X, _, P = queries.head(rows)
-        times = [seconds(partial(model.predict, X, pred_X=P)) for model in (ours, theirs)]
-        yield row(f"predict, {rows:,} on 3,000 rows", times[0], "kfc-procedure", times[1], target)
 
 
 def distances() -> Rows:
@@ -287,9 +225,7 @@ if __name__ == "__main__":
     sections = [
         default_search,
         small_grids,
-        components,
         family,
-        prediction,
         distances,
         own_components,
         machine,
