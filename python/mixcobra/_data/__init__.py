@@ -1,8 +1,8 @@
 """Users' tables, labels, predictions and settings, read into arrays."""
 
-from .columns import describe_columns, learn_columns, read_columns
+from .columns import describe_columns, read_columns
 from .encoder import TableEncoder
-from .predictions import Layout, learn_layout, read_predictions
+from .predictions import Layout, read_predictions
 from .sample import Sample, as_labels, as_values, as_weights
 from .tables import Table, as_table, check_features, require_aligned, take
 from .training import Task, Training, read_training
@@ -20,8 +20,6 @@ __all__ = [
     "as_weights",
     "check_features",
     "describe_columns",
-    "learn_columns",
-    "learn_layout",
     "read_columns",
     "read_predictions",
     "read_training",

@@ -1,6 +1,6 @@
 """Array types, and the conversion of users' numbers to what the engine reads."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,20 +10,6 @@ from .._mixcobra import MAX_MATRIX_ENTRIES
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Labels = NDArray[Any]
-#: A built-in component as the engine knows it: a name and one parameter.
-Named = tuple[str, float]
-#: Target values and None, or class codes and the number of classes.
-Outcomes = tuple[Floats | Indices, int | None]
-
-
-class Rows(NamedTuple):
-    """Rows in the two spaces. Without inputs, only the predictions are compared."""
-
-    inputs: Floats | None
-    predictions: Floats
-
-    def take(self, rows: Indices | slice) -> "Rows":
-        return Rows(None if self.inputs is None else self.inputs[rows], self.predictions[rows])
 
 
 def as_array(values: ArrayLike, name: str) -> Labels:

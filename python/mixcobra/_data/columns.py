@@ -30,13 +30,8 @@ _QUANTITY = re.compile(
 _CLOCK = re.compile(r"(-?\d+ days?,? )?[-+]?\d+:\d\d:\d\d(\.\d+)?")
 
 
-def learn_columns(X: Table) -> list[Column]:
-    """The kind of each column. One that cannot be read without a guess is an error."""
-    return learn_and_read(X)[0]
-
-
 def learn_and_read(X: Table) -> tuple[list[Column], Floats]:
-    """`learn_columns` and `read_columns` in one pass."""
+    """The kind of each column, and the matrix. A column that would take a guess is an error."""
     if (matrix := _only_numbers(X)) is not None:
         return [Column(name) for name in names_of(X)], matrix
     columns, matrix = [], np.empty(X.shape, order="F")

@@ -16,7 +16,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from .._data import Layout, Sample, Table, Training
 from .._data.arrays import Floats, Labels, as_floats, code_labels, one_hot
 from ..core.wrappers import CodedClassifier
-from .folds import Folds, Pair
+from .folds import Pair
 from .leaks import memorised
 from .members import Member, build, is_frozen
 from .partition import Partition, Plan
@@ -58,18 +58,15 @@ class Pool:
         """One fitted model's columns."""
         rows, classes = X.shape[0], self.classes
         if classes is None:
-            return _checked(
-                label, model.predict(X), rows, self.layout.width // len(self.layout.names)
-            )
+            outputs = self.layout.width // len(self.layout.names)
+            return _checked(label, model.predict(X), rows, outputs)
         if self.layout.kind == "labels":
             vocabulary = np.fromiter(self.layout.vocabulary, object)
             return _checked(label, _codes(label, model, model.predict(X), vocabulary), rows, 1)
         if hasattr(model, "predict_proba"):
             own = getattr(model, "classes_", classes)
-            given, places = (
-                _checked(label, model.predict_proba(X), rows, len(own)),
-                _codes(label, model, own, classes),
-            )
+            given = _checked(label, model.predict_proba(X), rows, len(own))
+            places = _codes(label, model, own, classes)
             shares = np.zeros((rows, len(classes)))
             shares[:, places[places >= 0]] = given[:, places >= 0]
         else:
@@ -83,21 +80,10 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Pooled:
-    """All that the combiner learns from."""
+class Pooled(Partition):
+    """All that the combiner learns from. The voters now have their `predictions`."""
 
     pool: Pool
-    #: The rows that the pool was fitted on; None where the predictions were given.
-    train: Sample | None
-    #: With their `predictions`.
-    voters: Sample
-    #: The folds of the voters, and what made them.
-    folds: Folds
-    splitter: Any
-    #: The rows of X, with the weights that the screen left them.
-    sample: Sample
-    #: The caller's labels of the rows that lost their weight: "copies" and "wild".
-    set_aside: dict[str, Labels]
 
 
 @fork_safe()
@@ -123,15 +109,7 @@ def fit_pool(
         raise TypeError(f"fit got the parameter {unused.pop()!r}, but fits no base model")
     else:
         pool = Pool({}, training.layout, training.classes)
-    return Pooled(
-        pool,
-        partition.train,
-        voters,
-        partition.folds,
-        partition.splitter,
-        partition.sample,
-        partition.set_aside,
-    )
+    return Pooled(**vars(partition) | {"voters": voters}, pool=pool)
 
 
 def _layout(templates: dict[str, Any], training: Training) -> Layout:
@@ -175,9 +153,8 @@ def _fit_all(
         for fold in (None, *crossing)
     ]
     streams = getattr(get_active_backend()[0], "supports_return_generator", False)
-    for result in Parallel(n_jobs, prefer="threads", return_as="generator" if streams else "list")(
-        jobs
-    ):
+    parallel = Parallel(n_jobs, prefer="threads", return_as="generator" if streams else "list")
+    for result in parallel(jobs):
         results.append(result)
         if report is not None:
             report(len(results) / len(jobs))

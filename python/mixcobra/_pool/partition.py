@@ -20,6 +20,7 @@ class Partition:
     #: Fits the base models that predict new rows; None when predictions are given.
     train: Sample | None
     voters: Sample
+    #: What made the voters' folds.
     splitter: Any
     folds: Folds
     #: With cross-fitting, the folds of `train` that give the voters' predictions.
@@ -45,12 +46,8 @@ class Plan:
     ordered: bool = False
 
     def partition(self, training: Training) -> Partition:
-        sample, explicit, stratify = (
-            training.sample,
-            training.explicit,
-            training.classes is not None,
-        )
-        given = training.layout is not None
+        sample, explicit = training.sample, training.explicit
+        given, stratify = training.layout is not None, training.classes is not None
         crossed = self.cross_fit is not None and not given and explicit is None
         splitter, crosser, ordered = self._splitters(explicit or sample, stratify, crossed)
         sample, explicit, set_aside = _screened(training, ordered)
@@ -68,17 +65,15 @@ class Plan:
             held_out = np.unique(np.concatenate([rows for _, rows in crossing]))
             train, voters = sample.copy(), sample.take(held_out)
         else:
-            cutter = OverlapSplitter(
-                self.split_ratio, self.overlap, not ordered, self.seed, stratify
-            )
+            ratio, overlap = self.split_ratio, self.overlap
+            cutter = OverlapSplitter(ratio, overlap, not ordered, self.seed, stratify)
             first, second = cutter.split(sample.X, sample.y, groups=sample.groups)
             if len(first) == 0:
                 raise ValueError(
-                    f"split_ratio={self.split_ratio} of {len(sample)} sample(s) leaves base "
-                    "models no rows"
+                    f"split_ratio={ratio} of {len(sample)} sample(s) leaves base models no rows"
                 )
             train, voters = sample.take(first), sample.take(second)
-            unseen, share = ~np.isin(second, first), 1 - self.split_ratio + self.overlap / 2
+            unseen, share = ~np.isin(second, first), 1 - ratio + overlap / 2
         if train is not None and not crossed and train.groups is not None:
             seen = train.groups[or_ones(train.weights, len(train)) > 0]
             unseen = unseen & ~np.isin(np.asarray(voters.groups), seen)
@@ -118,7 +113,7 @@ class Plan:
 
 
 def _screened(training: Training, ordered: bool) -> tuple[Sample, Sample | None, dict[str, Labels]]:
-    """X's and X_l's rows, without the weight of copies and of wild targets."""
+    """X's and X_l's rows, without the weight of copies and of wild values."""
     sample, explicit = training.sample, training.explicit
     if explicit is None:
         (sample,), set_aside = _screen([sample], training.classes, ordered)
@@ -132,13 +127,8 @@ def _screened(training: Training, ordered: bool) -> tuple[Sample, Sample | None,
     ((train,), first), ((voters,), second) = (
         _screen([own], training.classes, ordered) for own in (sample, explicit)
     )
-    if train.copied or voters.copied:
-        train = replace(train, groups=None)
-    return (
-        train,
-        voters,
-        {reason: np.concatenate([first[reason], second[reason]]) for reason in first},
-    )
+    set_aside = {reason: np.concatenate([first[reason], second[reason]]) for reason in first}
+    return replace(train, groups=sample.groups), voters, set_aside
 
 
 def _screen(
