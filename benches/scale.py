@@ -86,4 +86,4 @@ def large_tables() -> Iterator[Sequence[str]]:
 
 
 if __name__ == "__main__":
-    main("large-data.md", {"large_tables": large_tables}, __doc__)
+    main("performance.md", {"large_tables": large_tables}, __doc__)
