@@ -22,3 +22,12 @@ figure, axes = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
 mixcobra.SearchDisplay.from_estimator(curve, ax=axes[0])
 mixcobra.NeighborsDisplay.from_estimator(curve, frame, ax=axes[1])
 figure.savefig(FOLDER / "neighbors.png", dpi=90)
+
+# The guide's own code makes its picture.
+guide, names = (FOLDER.parent / "blending.md").read_text("utf-8"), {}
+exec(guide.split("```python\n")[1].split("```")[0], names)
+blend, X_new, P_new = names["blend"], names["X_new"], names["P_new"]
+figure, axes = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
+mixcobra.HeldOutErrorDisplay.from_estimator(blend, ax=axes[0])
+mixcobra.TrustDisplay.from_estimator(blend, X_new, pred_X=P_new, by="age", ax=axes[1])
+figure.savefig(FOLDER / "blending.png", dpi=90)
