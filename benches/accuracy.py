@@ -25,7 +25,6 @@ Rows = Iterator[Sequence[str]]
 SEEDS = tuple(range(5))
 #: Brier scores on small tables are noisy. The recipes were developed on the seeds 10 to 19.
 MORE_SEEDS = (*range(10), *range(20, 30))
-COVERAGE = 0.9
 
 
 def default_models(seed: int, X: Any, y: Any) -> list[tuple[str, Any]]:
@@ -72,25 +71,6 @@ def regression_run(table: Table, seed: int) -> dict[str, float]:
     result["adaptive"] = (
         adaptive.optimization_outputs_["score"] / crossed.optimization_outputs_["score"]
     )
-
-    def interval_score(low: Any, high: Any) -> float:
-        misses = np.maximum(low - y_new, 0) + np.maximum(y_new - high, 0)
-        return float(np.mean(high - low + 2 / (1 - COVERAGE) * misses))
-
-    for name, model, given in (
-        ("MixCOBRA", halved, None),
-        ("MixCOBRA, cross_fit", crossed, P_new),
-        ("LocalStacking", local, P_new),
-    ):
-        low, high = model.predict_interval(X_new, COVERAGE, pred_X=given).T
-        # Constant-width conformal intervals from the very same held-out residuals.
-        rows, _, _, held_out = model._held_out()
-        radius = np.quantile(abs(model.y_l_[rows] - held_out[:, 0]), COVERAGE, method="weibull")
-        center = model.predict(X_new, given)
-        result[f"{name} coverage"] = np.mean((low <= y_new) & (y_new <= high))
-        result[f"{name} interval"] = interval_score(low, high) / interval_score(
-            center - radius, center + radius
-        )
     return result
 
 
@@ -150,19 +130,6 @@ def other_tables() -> Rows:
 
 def classification() -> Rows:
     return by_table(runs(classification_run, tuple(CLASSIFICATION), MORE_SEEDS))
-
-
-def intervals() -> Rows:
-    results = runs(regression_run, tuple(REGRESSION))
-    yield "Estimator", "Coverage", "Least and most on a table", "Interval score"
-    for name in ("MixCOBRA", "MixCOBRA, cross_fit", "LocalStacking"):
-        coverage = results[f"{name} coverage"].groupby(level=0).mean()
-        yield (
-            name,
-            f"{coverage.mean():.1%}",
-            f"{coverage.min():.1%}, {coverage.max():.1%}",
-            f"{geometric_mean(results[f'{name} interval']):.3f}",
-        )
 
 
 def costs() -> Rows:
@@ -236,5 +203,5 @@ def published() -> Rows:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     os.environ["PYTHONWARNINGS"] = "ignore"  # for joblib's workers
-    sections = [published, classification, regression, intervals, costs, other_tables]
+    sections = [published, classification, regression, costs, other_tables]
     main("accuracy.md", {section.__name__: section for section in sections}, __doc__)

@@ -1,7 +1,10 @@
 //! Between Python's objects and the crate's types.
 
 use ndarray::ArrayView2;
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{
+    AllowTypeChange, IntoPyArray, PyArray1, PyArray2, PyArrayLike1, PyReadonlyArray1,
+    PyReadonlyArray2,
+};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
@@ -10,7 +13,8 @@ use crate::runtime::memory::{TryVec, copied, copied_matrix};
 use crate::{Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling, Targets};
 
 pub(super) type List<'py> = PyReadonlyArray1<'py, f64>;
-pub(super) type Indices<'py> = PyReadonlyArray1<'py, i64>;
+/// Any integers: NumPy's default ones are 32 bits wide on some platforms.
+pub(super) type Indices<'py> = PyArrayLike1<'py, i64, AllowTypeChange>;
 pub(super) type Matrix<'py> = PyReadonlyArray2<'py, f64>;
 pub(super) type NewList<'py, T = f64> = Bound<'py, PyArray1<T>>;
 pub(super) type NewMatrix<'py> = Bound<'py, PyArray2<f64>>;

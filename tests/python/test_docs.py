@@ -43,7 +43,9 @@ PUBLIC = [getattr(mixcobra, name) for name in mixcobra.__all__]
 CLASSES = [own for own in PUBLIC if isinstance(own, type)]
 
 
-@pytest.mark.parametrize("kind", [*CLASSES, mixcobra.core.StandardizedRegressor, mixcobra.core.StandardizedClassifier])
+@pytest.mark.parametrize(
+    "kind", [*CLASSES, mixcobra.core.StandardizedRegressor, mixcobra.core.StandardizedClassifier]
+)
 def test_each_class_has_an_example_that_runs(kind):
     example = doctest.DocTestParser().get_doctest(kind.__doc__, {}, kind.__name__, None, 0)
     failed, attempted = doctest.DocTestRunner().run(example)

@@ -149,3 +149,11 @@ def test_bad_index_pairs_are_refused(folds):
     X, y, P = problem(40)
     with pytest.raises(ValueError, match="cv"):
         MIX(cv=folds).fit(X, y, pred_features=P)
+
+
+def test_folds_and_groups_may_have_narrow_integers():
+    X, y, P = problem(40)
+    folds = [(np.arange(20), np.arange(20, 40))]
+    model = quick(cv=[tuple(side.astype(np.int32) for side in folds[0])]).fit(X, y, pred_features=P)
+    assert_array_equal(scores(model), scores(quick(cv=folds).fit(X, y, pred_features=P)))
+    assert mixcobra._mixcobra.deal_folds(4, 2, None, np.int32([0, 0, 1, 1]))[0].tolist() == [0, 2]

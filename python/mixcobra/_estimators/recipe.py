@@ -4,11 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from .. import _mixcobra
 from .._data import Layout, Sample
-from .._data.arrays import Floats, Indices, Labels, code_labels
+from .._data.arrays import Floats, Labels, code_labels
 from .._pool import Folds
 from ..core._component import Named, Outcomes
 
@@ -54,9 +52,7 @@ class Voters(Rows):
     ) -> None:
         super().__init__(sample, classes)
         self.predictions = sample.predictions
-        self.groups: Indices | None = (
-            None if sample.groups is None else sample.groups.astype(np.int64)
-        )
+        self.groups = sample.groups
         self.folds = folds.for_engine()
         self.chances = layout.kind == "chances"
         self.labels = len(layout.vocabulary) if layout.kind == "labels" else None
@@ -70,4 +66,4 @@ def outcomes(y: Labels, classes: Labels | None) -> list[Outcomes]:
     """The targets of each output."""
     if classes is None:
         return [Outcomes(column) for column in y.reshape(len(y), -1).T]
-    return [Outcomes(code_labels(y, classes).astype(np.int64), len(classes))]
+    return [Outcomes(code_labels(y, classes), len(classes))]

@@ -66,7 +66,10 @@ class BuiltIn(Component):
 
 def overrides(component: object, base: type, *methods: str) -> bool:
     """Whether the component brings its own version of any of the methods of `base`."""
-    return any(getattr(type(component), name, None) is not getattr(base, name) for name in methods)
+    kind = type(component)
+    return kind is not base and any(
+        getattr(kind, name, None) is not getattr(base, name) for name in methods
+    )
 
 
 def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:

@@ -149,7 +149,7 @@ def _votes(values: ArrayLike, classes: ArrayLike | None) -> Outcomes:
     codes = code_labels(np.ravel(values), known)
     if (codes < 0).any():
         raise ValueError("values holds a label that is not in classes")
-    return Outcomes(codes.astype(np.int64), len(known))
+    return Outcomes(codes, len(known))
 
 
 def _aggregate(outcomes: Outcomes, weights: Floats) -> tuple[Floats, Labels]:

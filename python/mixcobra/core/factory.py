@@ -113,7 +113,8 @@ class BaseFactory(Generic[T]):
 
     @classmethod
     def _entry(cls, name: str) -> _Entry:
-        if not cls.contains(name):
+        key = _key(name)
+        if key not in cls._registry(key):
             known = ", ".join(cls.available())
             raise RegistryError(f"{name!r} is not registered in {cls.__name__}. Available: {known}")
-        return cls._entries[_key(name)]
+        return cls._entries[key]

@@ -169,7 +169,7 @@ class _ClassLoss(_RustLoss):
             if len(classes) != count:
                 raise ValueError(f"y_true has {len(classes)} labels for {count} probabilities")
         return _mixcobra.loss_of_rows(
-            self._named(), Outcomes(codes.astype(np.int64), count), as_floats(guess, "y_pred")
+            self._named(), Outcomes(codes, count), as_floats(guess, "y_pred")
         )
 
     def _of_vectors(self, truth: Any, guess: Any) -> Floats:
