@@ -206,6 +206,15 @@ def test_several_outputs_suit_models_that_take_one(kind):
         assert model.pred_l_.shape[1] == 2 * len(model.estimators_)
 
 
+def test_probabilities_read_as_text_are_not_taken_for_labels():
+    chances, model = 1 / (1 + np.exp(-3 * P)), quick(mixcobra.MixCOBRAClassifier)
+    expected = model.fit(X, SIGNAL > 0, pred_features=chances).predict_proba(X, chances)
+    text = pd.DataFrame(chances).map(repr)
+    assert_array_equal(
+        model.fit(X, SIGNAL > 0, pred_features=text).predict_proba(X, text), expected
+    )
+
+
 def test_a_bad_split_is_refused_at_once():
     with pytest.raises(ValueError, match="split_ratio"):
         OverlapSplitter(split_ratio=1.2)

@@ -66,7 +66,7 @@ def each_column(X: Table) -> Iterator[tuple[str, Any]]:
         text = column.cast(nw.String)
         distinct = text.drop_nulls().unique().to_list()
         places = text.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
-        codes, names = places.fill_null(-1).to_numpy(), pd.Index(distinct, object)
+        codes, names = places.fill_null(-1).to_numpy(), pd.Index(distinct, dtype=object)
         levels = pd.Series(pd.Categorical.from_codes(codes, names))
         levels.attrs["text"] = column.dtype == nw.String
         yield column.name, levels

@@ -38,8 +38,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     standardize : bool
         Centre the outputs, and give each of the table's columns unit variance.
     target : None, "values" or "classes"
-        What y holds, to add each level's mean of it for the categories of over 32 levels.
-        `fit_transform` then gives a row the mean of other rows.
+        What y holds, to put each level's mean of it in place of the signs, which a tree would
+        overfit. `fit_transform` then gives a row the mean of other rows.
 
     Attributes
     ----------
@@ -166,7 +166,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise ValueError("input_features is not equal to feature_names_in_")
         if len(names) != self.n_features_in_:
             raise ValueError(f"input_features should have length equal to {self.n_features_in_}")
-        outputs = [*zip(self.encoder_.sources, self.encoder_.suffixes, strict=True)]
+        sources, suffixes = self.encoder_.sources, self.encoder_.suffixes
+        outputs = [(sources[place], suffixes[place]) for place in self._unsigned()]
         for source, _, means in self.level_means_:
             outputs += [(source, f"_mean{place}") for place in range(means.shape[1])]
         return np.array([f"{names[source]}{suffix}" for source, suffix in outputs], dtype=object)
@@ -200,7 +201,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             center, spread = self.scaling_
             encoded -= center
             encoded /= np.where(spread > 0, spread, np.inf)
-        return np.hstack([encoded, *means]) if means else encoded
+        return np.hstack([encoded[:, self._unsigned()], *means]) if means else encoded
+
+    def _unsigned(self) -> list[int]:
+        """The encoder's outputs that no mean target replaces."""
+        replaced = {source for source, _, _ in self.level_means_}
+        outputs = enumerate(zip(self.encoder_.sources, self.encoder_.suffixes, strict=True))
+        return [place for place, (source, name) in outputs if not (name and source in replaced)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -85,7 +85,7 @@ def read_predictions(given: Any, layout: Layout, rows: int | None, name: str = "
         return codes
     values = _numbers(flat)
     if values is None:
-        raise ValueError(f"{name} must hold real numbers, got dtype {flat.dtype}")
+        raise ValueError(f"{name} must hold real numbers: convert its text or dates")
     if np.isinf(values).any():
         raise ValueError(f"{name} contains infinity: use NaN where a model has no answer")
     if layout.kind in ("probabilities", "chances") and not _are_shares(values):
@@ -129,7 +129,7 @@ def _one_for_each_model(items: Any, rows: int | None) -> bool:
 
 def _kind(flat: Labels, classes: Labels, prefers_labels: bool, nested: bool) -> str:
     values = _numbers(flat)
-    if values is None:
+    if values is None or (classes.dtype.kind in "OSU" and (code_labels(flat, classes) >= 0).any()):
         return "labels"
     shares, count = _are_shares(values), len(classes)
     in_blocks = shares and values.shape[1] % count == 0
@@ -150,12 +150,11 @@ def _kind(flat: Labels, classes: Labels, prefers_labels: bool, nested: bool) -> 
 def _numbers(flat: Labels) -> Floats | None:
     if flat.dtype.kind in "fiub":
         return flat.astype(np.float64, copy=not flat.flags.aligned)
-    if flat.dtype != object or any(isinstance(value, str | bytes) for value in flat.flat):
-        return None
     try:
-        return np.where(_gaps(flat), np.nan, flat).astype(np.float64)
+        numbers = np.where(_gaps(flat), np.nan, flat.astype(object)).astype(np.float64)
     except (TypeError, ValueError):
         return None
+    return numbers if flat.dtype.kind in "OSU" else None
 
 
 def _are_shares(values: Floats) -> bool:

@@ -55,6 +55,8 @@ def as_table(X: Any, name: str, accept_sparse: bool) -> Table:
                 "or use an estimator that compares only predictions"
             )
         return check_array(X, "csr", dtype=None, ensure_all_finite=False, input_name=name)
+    if hasattr(X, "collect"):
+        raise TypeError(f"{name} is a lazy frame: pass {name}.collect()")
     array = as_array(X, name)
     if array.dtype.kind in "mM":
         raise ValueError(f"{name} is an array of dates or durations: put them in a DataFrame")

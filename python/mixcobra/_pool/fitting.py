@@ -109,7 +109,7 @@ def fit_pool(
         raise TypeError(f"fit got the parameter {unused.pop()!r}, but fits no base model")
     else:
         pool = Pool({}, training.layout, training.classes)
-    return Pooled(**vars(partition) | {"voters": voters}, pool=pool)
+    return Pooled(**vars(replace(partition, voters=voters)), pool=pool)
 
 
 def _layout(templates: dict[str, Any], training: Training) -> Layout:

@@ -15,12 +15,10 @@ from .._data import TableEncoder, Training
 from .._data.columns import has_only_numbers, learn_and_read
 from .._data.training import require_no_infinity
 from ..core.estimators import EstimatorFactory, snake_case
-from ..core.wrappers import StandardizedClassifier, StandardizedRegressor
-from .routing import parts, requested, takes
+from .routing import STANDARDIZED, parts, requested, takes
 
 #: Large, so that the second forest of one seed is not the first forest of the next.
 _SEED_STEP = 1_000_003
-_STANDARDIZED = StandardizedClassifier, StandardizedRegressor
 
 
 class Member(NamedTuple):
@@ -75,7 +73,7 @@ def build(members: list[Member], training: Training, seed: int) -> dict[str, Any
         raise ValueError("estimators holds only dropped models")
     columns, inputs = training.columns, sample.inputs
     # A model that the user built reads X itself; one given by name cannot be told how.
-    needed = any(isinstance(member.source, (str, *_STANDARDIZED)) for member in members)
+    needed = any(isinstance(member.source, (str, *STANDARDIZED)) for member in members)
     if needed and columns is None and len(sample.X.shape) == 2 and not sparse.issparse(sample.X):
         columns, inputs = learn_and_read(sample.X)
         require_no_infinity(inputs, columns)
@@ -89,7 +87,7 @@ def build(members: list[Member], training: Training, seed: int) -> dict[str, Any
         if tags.estimator_type == ("regressor" if classifying else "classifier"):
             raise ValueError(f"{label} is a {tags.estimator_type}, unlike this ensemble")
         _seed(model, seed, seen)
-        if isinstance(model, _STANDARDIZED) and mixed and model.columns is None:
+        if isinstance(model, STANDARDIZED) and mixed and model.columns is None:
             model.columns = columns
         if isinstance(source, str) and (mixed or (gaps and not tags.input_tags.allow_nan)):
             encoder = TableEncoder(columns, target="classes" if classifying else "values")

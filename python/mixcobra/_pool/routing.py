@@ -18,7 +18,9 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._data import Sample, TableEncoder
 from .._data.arrays import Floats
+from ..core.wrappers import StandardizedClassifier, StandardizedRegressor
 
+STANDARDIZED = StandardizedClassifier, StandardizedRegressor
 #: Rows below this share of the mean weight are left out: a tree would give each a leaf of its own.
 _NEGLIGIBLE = 1e-4
 #: The same, for a model that would count them in full. Together they hold less than this share.
@@ -85,7 +87,7 @@ def fit_routed(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
         model.fit(X, y)
         return model
     direct = {key: params[name] for name in params for key in _keywords(model, name)}
-    if len(parts(model)) > 1 or _consumed(model, {"groups"} & params.keys()):
+    if not _is_simple(model, params):
         with config_context(enable_metadata_routing=True):
             for part in parts(model):
                 _settle_requests(part, params)
@@ -98,6 +100,16 @@ def fit_routed(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
     with config_context(enable_metadata_routing=False):
         model.fit(X, y, **direct)
     return model
+
+
+def _is_simple(model: Any, params: dict[str, Any]) -> bool:
+    """Whether keywords are enough. That spares the fitted model requests, which skops refuses."""
+    if _consumed(model, {"groups"} & params.keys()):
+        return False
+    if isinstance(model, Pipeline):
+        usual = params.keys() <= {"sample_weight", "groups"} and not requested(model)
+        return usual and _is_simple(model[-1], params)
+    return len(parts(model)) == 1 or isinstance(model, STANDARDIZED)
 
 
 def _settle_requests(part: Any, names: Collection[str]) -> None:
@@ -116,8 +128,9 @@ def _settle_requests(part: Any, names: Collection[str]) -> None:
 def _keywords(model: Any, name: str) -> list[str]:
     """The keyword that brings `name` to a model without routing, if there is one."""
     if isinstance(model, Pipeline):
-        step, last = model.steps[-1]
-        return [f"{step}__{keyword}" for keyword in _keywords(last, name)]
+        steps = [step for step in model.steps[:-1] if isinstance(step[1], TableEncoder)]
+        steps.append(model.steps[-1])
+        return [f"{step}__{keyword}" for step, part in steps for keyword in _keywords(part, name)]
     taken = _parameters(getattr(model, "fit", print))
     requests = _requests(model, "fit")
     if aliased := [keyword for keyword, alias in requests.items() if alias == name]:
