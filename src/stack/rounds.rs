@@ -44,9 +44,16 @@ impl Plan {
 
         let free = folds.folds.iter().all(|fold| fold.held_out.len() == 1 && fold.voters.is_none());
         let (scored, mut lessons) = if free {
-            // Where the pupils are a small part of the table, one lesson can spare them all.
-            let lessons = (ROUNDS * pupils.len()).div_ceil(counted.len().max(1));
-            (planner.deal(&pupils, &counted, ROUNDS)?, planner.deal(&pupils, &counted, lessons)?)
+            // Where the pupils are a small part of the table, fewer lessons can spare them all,
+            // unless their groups take too many teachers with them.
+            let count = (ROUNDS * pupils.len()).div_ceil(counted.len().max(1));
+            let mut lessons = planner.deal(&pupils, &counted, count)?;
+            let taught =
+                lessons.iter().filter(|round| 4 * round.teachers.len() >= 3 * counted.len());
+            if taught.count() < count {
+                lessons = planner.deal(&pupils, &counted, ROUNDS)?;
+            }
+            (planner.deal(&pupils, &counted, ROUNDS)?, lessons)
         } else {
             (planner.merge(&pupils)?, planner.merge(&pupils)?)
         };
