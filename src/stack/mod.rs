@@ -5,6 +5,7 @@
 //! corrects it from place to place. [`fit`] scores each part on rows that it did not learn from,
 //! so a part that a table cannot support gets no weight.
 
+mod exam;
 mod expert;
 mod fit;
 mod global;
@@ -16,6 +17,7 @@ mod predict;
 mod rounds;
 #[cfg(test)]
 mod tests;
+mod units;
 mod v1;
 
 use ndarray::Array2;
@@ -65,20 +67,26 @@ impl Stack {
     pub(crate) fn member_weights(&self) -> Vec<f64> {
         let mut weights = vec![0.0; self.members.count()];
         self.global.credit(&self.global.weights, &mut weights);
-        let expert = weights.drain(self.members.models..).fold(0.0, |sum, weight| sum + weight);
+        let expert = weights.drain(self.members.models()..).fold(0.0, |sum, weight| sum + weight);
+        self.members.convert(&mut weights);
         weights.push(expert);
         weights
     }
 
     /// The weights of the best linear stack of the base models alone.
     pub(crate) fn global_weights(&self) -> Vec<f64> {
-        self.plain.weights.clone()
+        let mut weights = self.plain.weights.clone();
+        self.members.convert(&mut weights);
+        weights
     }
 
     /// That stack's constant; 0 among classes.
     pub(crate) fn intercept(&self) -> f64 {
         let Link::Values { center, spread } = self.members.link else { return 0.0 };
-        center * (1.0 - self.plain.weights.iter().sum::<f64>()) + spread * self.plain.offset
+        let shifts = self.plain.weights.iter().zip(&self.members.units);
+        center
+            + spread * self.plain.offset
+            + shifts.map(|(weight, unit)| weight * (unit.shift - center)).sum::<f64>()
     }
 
     /// How far one standard deviation of each input moves a row. Their squares add up to 1.
@@ -125,7 +133,7 @@ impl Stack {
         columns: usize,
         classes: Option<usize>,
     ) -> Result<()> {
-        let Members { link, models, metric, expert, .. } = &self.members;
+        let Members { link, units, metric, expert, .. } = &self.members;
         let outputs = link.outputs();
         require(
             link.classes() == classes && outputs > 0,
@@ -137,11 +145,15 @@ impl Stack {
             require_finite([center, spread], "the stack's scale")?;
         }
         require_size("inputs of the stack", inputs, self.members.inputs)?;
-        require_size("predictions of the stack", columns, models.saturating_mul(outputs))?;
+        require_size("predictions of the stack", columns, units.len().saturating_mul(outputs))?;
+        require_finite(
+            units.iter().flat_map(|unit| [&unit.shift, &unit.slope]),
+            "the models' units",
+        )?;
         metric.check(inputs)?;
         expert.iter().try_for_each(|expert| expert.check(metric.width(), classes))?;
         self.global.check(self.members.count(), outputs)?;
-        self.plain.check(*models)?;
+        self.plain.check(units.len())?;
         self.local.check(metric.width(), self.global.terms.len())
     }
 }

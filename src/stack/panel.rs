@@ -153,6 +153,15 @@ impl Panel {
     ) -> Result<Vec<f64>> {
         let (outputs, targets) = (self.link.outputs(), self.targets.select(places)?);
         let weights = places.iter().map(|&place| self.weights[place]).try_vec()?;
+        // A caller's loss of counts or amounts, such as a deviance, may refuse a trial at or below 0.
+        let floor = match (criterion, self.link, targets.values()) {
+            (Criterion::Own(_), Link::Values { spread, .. }, Some(values))
+                if values.iter().all(|&value| value >= 0.0) =>
+            {
+                1e-6 * spread
+            }
+            _ => f64::MIN,
+        };
         let batch = (BATCH / (places.len() * outputs)).clamp(1, count);
         let (mut memory, mut verdicts) = (zeros(batch * places.len() * outputs)?, Vec::new());
         for first in (0..count).step_by(batch) {
@@ -161,6 +170,7 @@ impl Panel {
                 for (candidate, out) in (first..first + size).zip(line.chunks_exact_mut(outputs)) {
                     scores(place, candidate, out);
                     self.link.predict(out);
+                    out[0] = out[0].max(floor);
                 }
             }
             let predicted = ArrayView3::from_shape((places.len(), batch, outputs), &memory);

@@ -8,6 +8,7 @@ use super::local::frame::{Line, Site};
 use super::metric::Metric;
 use super::numbers::{add_scaled, inner};
 use super::panel::Link;
+use super::units::Unit;
 use super::{Stack, Terms};
 use crate::data::features::{Features, Table};
 use crate::runtime::control::{Control, Spares};
@@ -15,13 +16,16 @@ use crate::runtime::error::{Result, require_finite, require_size};
 use crate::runtime::limits;
 use crate::runtime::memory::{Grow, copied_matrix, into_matrix, zero_matrix};
 use crate::runtime::simd::Level;
+use crate::runtime::stored;
 
 /// Turns a row into the members' predictions.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Members {
     pub(super) link: Link,
     pub(super) inputs: usize,
-    pub(super) models: usize,
+    /// One for each base model.
+    #[serde(with = "stored::list")]
+    pub(super) units: Vec<Unit>,
     pub(super) metric: Metric,
     pub(super) expert: Option<Expert>,
 }
@@ -61,9 +65,18 @@ impl Scratch {
 }
 
 impl Members {
+    pub(super) fn models(&self) -> usize {
+        self.units.len()
+    }
+
+    /// Turns the weights of the first members into those of the models' own predictions.
+    pub(super) fn convert(&self, weights: &mut [f64]) {
+        weights.iter_mut().zip(&self.units).for_each(|(weight, unit)| *weight *= unit.slope);
+    }
+
     /// The numbers in a row of the members' predictions.
     pub(super) fn width(&self) -> usize {
-        self.models * self.link.outputs() + self.expert.as_ref().map_or(0, Expert::outputs)
+        self.models() * self.link.outputs() + self.expert.as_ref().map_or(0, Expert::outputs)
     }
 
     pub(super) fn count(&self) -> usize {
@@ -86,6 +99,12 @@ impl Members {
         members.try_resize(self.width())?;
         let (models, own) = members.split_at_mut(rows.predictions.ncols());
         models.iter_mut().zip(rows.predictions.row(row)).for_each(|(out, value)| *out = *value);
+        if self.link.classes().is_none() {
+            models
+                .iter_mut()
+                .zip(&self.units)
+                .for_each(|(value, unit)| *value = unit.apply(*value));
+        }
         if let Some(expert) = &self.expert {
             expert.predict(level, place, seat, spare, own)?;
         }
@@ -97,7 +116,7 @@ impl Members {
         require_size("columns of inputs", self.inputs, rows.input_width())?;
         require_size(
             "columns of predictions",
-            self.models * self.link.outputs(),
+            self.models() * self.link.outputs(),
             rows.predictions.ncols(),
         )?;
         rows.check_rows()?;
@@ -187,7 +206,7 @@ impl Stack {
     /// what the pool adds to their weighted mean.
     pub(crate) fn explain(&self, rows: Features, control: &Control) -> Result<Terms> {
         self.members.check_queries(rows)?;
-        let (models, outputs) = (self.members.models, self.members.link.outputs());
+        let (models, outputs) = (self.members.models(), self.members.link.outputs());
         let (frame, link) = (&self.local.frame, self.members.link);
         let all = Scratch::map(rows.len(), models + 3 * outputs, control, |row, scratch, out| {
             let (weights, others) = out.split_at_mut(models);
@@ -205,6 +224,7 @@ impl Stack {
             spare.refill(std::iter::repeat_n(0.0, self.members.count()))?;
             self.global.credit(&line.terms, spare);
             weights.copy_from_slice(&spare[..models]);
+            self.members.convert(weights);
             for (&weight, guess) in spare.iter().zip(members.chunks_exact_mut(outputs)).skip(models)
             {
                 if link.classes().is_none() {

@@ -3,10 +3,10 @@
 //! Everything that a stack learns is learned once for each round, so rounds must be few. Merging
 //! folds only ever takes teachers away, so whatever a fold forbids stays forbidden.
 
-use crate::data::folds::{Folds, shuffle};
+use crate::data::folds::{Fold, Folds, shuffle};
 use crate::data::sample::Sample;
 use crate::runtime::error::{Error, Result};
-use crate::runtime::memory::{Grow, TryVec, filled};
+use crate::runtime::memory::{Grow, TryVec, copied, filled};
 
 /// As many as the base models usually had, so that the expert competes with them on equal terms.
 const ROUNDS: usize = 5;
@@ -123,15 +123,25 @@ impl Planner<'_, '_> {
     fn merge(&self, pupils: &[usize]) -> Result<Vec<Round>> {
         let mut waiting = filled(false, self.sample.len())?;
         pupils.iter().for_each(|&row| waiting[row] = true);
-        let folds = &self.folds.folds;
+        // A row is examined where it is first held out, so repeated folds add nothing.
+        let mut fresh = copied(&waiting)?;
+        let mut brings = |fold: &&Fold| {
+            fold.held_out.iter().filter(|&&row| std::mem::take(&mut fresh[row])).count() > 0
+        };
+        let folds = self.folds.folds.iter().filter(|fold| brings(fold)).try_vec()?;
         let mut rounds = Vec::new();
-        for batch in folds.chunks(folds.len().div_ceil(2 * ROUNDS)) {
+        for batch in folds.chunks(folds.len().div_ceil(2 * ROUNDS).max(1)) {
             // The number of folds, from the first on, that all let a row vote.
             let mut passes = filled(0, self.sample.len())?;
-            let (mut listing, mut pupils) = (0, Vec::new());
+            let (mut listing, mut barred, mut pupils) = (0, 0, Vec::new());
             for fold in batch {
+                // Folds that would leave too few teachers between them go unscored.
+                if ROUNDS * barred >= self.sample.len() {
+                    break;
+                }
+                barred += fold.held_out.len();
                 if let Some(voters) = &fold.voters {
-                    // Sliding windows soon have little in common; the rest then go unscored.
+                    // So do sliding windows, which soon have little in common.
                     let common = voters.iter().filter(|&&row| passes[row] == listing).count();
                     if 2 * common < voters.len() {
                         break;

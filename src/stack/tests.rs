@@ -222,6 +222,17 @@ fn a_stack_of_format_1_is_a_ridge_around_the_query() {
     }
 }
 
+#[test]
+fn a_large_table_needs_one_lesson_unless_its_groups_are_large() {
+    let (problem, folds) =
+        (Problem::new(50_000, 1, 1, 0, 0), Folds::leave_one_out(50_000).unwrap());
+    let groups: Vec<usize> = (0..50_000).map(|row| row % 20).collect();
+    for (groups, lessons) in [(None, 1), (Some(groups.as_slice()), 5)] {
+        let plan = Plan::new(&Sample { groups, ..problem.sample() }, &folds).unwrap();
+        assert_eq!((plan.lessons.len(), plan.scored.len()), (lessons, 5));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 60, rng_seed: prop::test_runner::RngSeed::Fixed(0), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -12,11 +12,12 @@ use super::metric::Metric;
 use super::numbers::inner;
 use super::panel::Link;
 use super::predict::Members;
+use super::units::Unit;
 use crate::data::features::Table;
 use crate::data::sample::HeldOut;
 use crate::data::weights::relative_weights;
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
-use crate::runtime::memory::{TryVec, copied_matrix, into_matrix, zero_matrix};
+use crate::runtime::memory::{TryVec, copied_matrix, filled, into_matrix, zero_matrix};
 use crate::{Candidate, Control, Folds, Scaling};
 
 /// The rows that format 1 scored at most.
@@ -114,7 +115,13 @@ impl Stack {
             Local { frame, mix: mix(&parts.candidates)?, solutions: Solutions::AtQuery(rows) };
         let stack = Self {
             plain: Plain::of(&global, models)?,
-            members: Members { link, inputs, models, metric, expert: None },
+            members: Members {
+                link,
+                inputs,
+                units: filled(Unit::SAME, models)?,
+                metric,
+                expert: None,
+            },
             global,
             local,
         };

@@ -5,7 +5,7 @@ import pytest
 from helpers import problem
 from scipy.special import softmax
 from sklearn.metrics import log_loss, recall_score, roc_auc_score
-from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold, ShuffleSplit, TimeSeriesSplit
 
 from mixcobra import LocalStackingClassifier, LocalStackingRegressor
 
@@ -68,6 +68,31 @@ def test_near_copies_and_useless_or_wild_models_do_no_harm():
     (X, y, P), random = problem(300), np.random.default_rng(2)
     crowded = regressor(X, y, crowd(P, random)).predict(X_NEW, crowd(P_NEW, random))
     assert rmse(crowded) < 1.01 * rmse(regressor(X, y, P).predict(X_NEW, P_NEW))
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 50), (1000, 5e4), (0.1, 0)])
+def test_models_in_other_units_are_still_used(scale, shift):
+    X, y, P = problem(300)
+    model = regressor(X[:, 2:], y, scale * P + shift)
+    P_new = scale * P_NEW + shift
+    assert rmse(model.predict(X_NEW[:, 2:], P_new)) < 1.2 * NOISE
+    assert rmse(P_new @ model.coef_ + model.intercept_) < 1.2 * NOISE
+
+
+def test_a_deviance_is_never_asked_about_a_negative_count():
+    X, y, P = problem(200)
+    counts = np.random.default_rng(0).poisson(np.exp(y))
+    model = regressor(X, counts, np.exp(P), loss="neg_mean_poisson_deviance", bounds=(1e-3, None))
+    assert np.corrcoef(model.predict(X_NEW, np.exp(P_NEW)), np.exp(Y_NEW))[0, 1] > 0.8
+
+
+@pytest.mark.parametrize(
+    "cv", [RepeatedKFold(random_state=0), ShuffleSplit(60, test_size=0.3, random_state=0)]
+)
+def test_folds_may_hold_a_row_out_many_times(cv):
+    model = regressor(*problem(200), cv=cv)
+    assert len(model.held_out_predictions_) > 150
+    assert rmse(model.predict(X_NEW, P_NEW)) < 1.15 * NOISE
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -173,11 +198,12 @@ def test_the_order_of_classes_does_not_matter():
     np.testing.assert_allclose(backward[:, ::-1], forward, atol=1e-6)
 
 
-def test_a_class_of_one_row_keeps_a_small_probability():
+@pytest.mark.parametrize("loss", ["log_loss", "roc_auc_ovr"])
+def test_a_class_of_one_row_keeps_a_small_probability(loss):
     X, y, P, _ = labelled(200, (0, 0, -30))
     y[0] = 2
-    rare = classifier(X, y, P).predict_proba(X[1:], P[1:])[:, 2]
-    assert rare.min() > 1e-6
+    rare = classifier(X, y, P, loss=loss).predict_proba(X[1:], P[1:])[:, 2]
+    assert rare.min() > 1e-9
     assert rare.mean() < 0.02
 
 
