@@ -8,12 +8,14 @@ from ._estimators.explanation import Explanation
 from ._estimators.mix import MixCOBRAClassifier, MixCOBRARegressor
 from ._estimators.prediction_only import CombinedClassifier, GradientCOBRA
 from ._estimators.stacking import LocalStackingClassifier, LocalStackingRegressor
+from ._estimators.stream import Replay
 from ._mixcobra import VERSION as __version__
 from ._mixcobra import Column
 from ._plots import (
     CoverageDisplay,
     HeldOutErrorDisplay,
     NeighborsDisplay,
+    ReplayDisplay,
     SearchDisplay,
     TrustDisplay,
 )
@@ -34,6 +36,8 @@ __all__ = [
     "MixCOBRAClassifier",
     "MixCOBRARegressor",
     "NeighborsDisplay",
+    "Replay",
+    "ReplayDisplay",
     "SearchDisplay",
     "StoredModel",
     "TableEncoder",

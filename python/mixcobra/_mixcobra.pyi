@@ -9,6 +9,7 @@ from ._bridge.plugins import Plugins
 from ._data.arrays import Floats, Indices
 from ._estimators.answers import Overrides
 from ._estimators.recipe import Recipe, Voters
+from ._estimators.stream import Arrivals
 from .core._component import Named, Outcomes
 from .core.optimizers import BaseGradientOptimizer
 
@@ -38,6 +39,8 @@ __all__ = [
     "loss_of_values",
     "model_of_pickle_v1",
     "parse_numbers",
+    "partial_fit",
+    "replay",
     "screen",
     "search_adaptively",
     "set_thread_limit",
@@ -91,6 +94,10 @@ def fit(
     progress: _Progress,
 ) -> _Fields: ...
 def model_of_pickle_v1(training: Voters, pickled: _Fields, plugins: Plugins) -> Model: ...
+def partial_fit(model: Model, arrivals: Arrivals) -> None: ...
+def replay(
+    model: Model, arrivals: Arrivals, batch: int, coverage: float, progress: _Progress
+) -> _Fields: ...
 def parse_numbers(texts: list[str]) -> Floats: ...
 def screen(
     inputs: Floats,
@@ -137,6 +144,7 @@ class Model:
     def load(path: str | os.PathLike[str]) -> Model: ...
     def save(self, path: str | os.PathLike[str]) -> None: ...
     def encode(self) -> bytes: ...
+    def rows_seen(self) -> int: ...
     def with_names(self, names: _Fields) -> Model: ...
     def evaluate(
         self,

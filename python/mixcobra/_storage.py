@@ -12,11 +12,12 @@ from ._data.columns import are_numbers
 from ._data.tables import require_columns
 from ._estimators.answers import ClassAnswers, Queries, Served, ValueAnswers
 from ._estimators.base import Combiner
+from ._estimators.stream import ClassLearning
 
 Path = str | os.PathLike[str]
 
 
-class StoredModel(ValueAnswers, ClassAnswers):
+class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
     """A fitted estimator without its base models, as `load_model` returns it.
 
     It has the estimator's methods, and needs `pred_X` in each. `X` may be None for a model that

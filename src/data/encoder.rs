@@ -243,7 +243,7 @@ pub(super) fn level_of(value: f64) -> f64 {
 }
 
 /// SplitMix64's step. Stored models depend on it.
-pub(super) fn scramble(bits: u64) -> u64 {
+pub(crate) fn scramble(bits: u64) -> u64 {
     let bits = bits.wrapping_add(0x9e37_79b9_7f4a_7c15);
     let bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

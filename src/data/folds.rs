@@ -41,6 +41,52 @@ pub struct Folds {
 }
 
 impl Folds {
+    /// Cuts the rows into `count + 1` runs. Each but the first is a fold, for which only earlier rows vote.
+    pub fn in_time_order(rows: usize, count: usize) -> Result<Self> {
+        require(
+            (1..rows).contains(&count),
+            "the number of folds",
+            "at least 1 and below the number of rows",
+            count as f64,
+        )?;
+        let (size, mut folds) = (rows / (count + 1), Vec::new());
+        for start in (rows - count * size..rows).step_by(size) {
+            let (held_out, voters) = ((start..start + size).try_vec()?, (0..start).try_vec()?);
+            folds.try_push(Fold { held_out, voters: Some(voters) })?;
+        }
+        Ok(Self { folds, ..Self::default() })
+    }
+
+    /// Whether only earlier rows vote for a held-out one.
+    pub(crate) fn keep_time_order(&self, rows: usize) -> bool {
+        self.folds.iter().all(|Fold { held_out, voters }| {
+            let first = held_out.iter().copied().min().unwrap_or(rows);
+            voters
+                .as_ref()
+                .map_or(first + held_out.len() >= rows, |own| own.iter().all(|&row| row < first))
+        })
+    }
+
+    /// These folds of `known` rows, with later ones up to `rows`: each a fold of its own where the
+    /// others are, in the last fold where folds list their voters, and otherwise dealt round.
+    pub(crate) fn extended(&self, known: usize, rows: usize) -> Result<Self> {
+        let mut all = self.try_clone()?;
+        let (count, listed) =
+            (self.folds.len(), self.folds.iter().any(|fold| fold.voters.is_some()));
+        let singly = !listed && count == known;
+        for row in known..rows {
+            if singly {
+                all.folds.try_push(Fold { held_out: copied(&[row])?, voters: None })?;
+            } else {
+                all.folds[if listed { count - 1 } else { row % count }].held_out.try_push(row)?;
+            }
+            all.scored.iter_mut().try_for_each(|scored| scored.try_push(true))?;
+        }
+        all.groups =
+            self.groups.as_ref().map(|groups| with_new_groups(groups, rows)).transpose()?;
+        Ok(all)
+    }
+
     /// Deals the rows round-robin into `count` folds.
     ///
     /// A `seed` first shuffles them as NumPy's `RandomState(seed).permutation` does. With
@@ -149,4 +195,14 @@ pub(crate) fn shuffle<T>(items: &mut [T], seed: u32) {
         }
         items.swap(last, pick);
     }
+}
+
+/// `groups`, and then a group for each further row up to `rows`.
+pub(crate) fn with_new_groups(groups: &[usize], rows: usize) -> Result<Vec<usize>> {
+    let last = groups.iter().copied().max().unwrap_or(0);
+    groups
+        .iter()
+        .copied()
+        .chain((1..=rows - groups.len()).map(|new| last.wrapping_add(new)))
+        .try_vec()
 }

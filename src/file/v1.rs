@@ -203,6 +203,7 @@ impl Old<'_> {
             bounds: crate::Bounds::default(),
             class_weights: None,
             half_life: crate::HalfLife::None,
+            delay: 0,
             seed: 0,
         };
         let training = Arc::new(Training { rows, targets, weights, groups });
@@ -213,6 +214,7 @@ impl Old<'_> {
             training,
             folds: Arc::new(folds),
             derived: Arc::default(),
+            growth: Default::default(),
         })
     }
 }

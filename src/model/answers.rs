@@ -5,9 +5,9 @@ use std::ops::Range;
 use ndarray::{Array2, Array3, s};
 
 use super::Model;
-use super::head::Head;
+use super::head::{Head, Query};
 use super::vote::Overrides;
-use crate::data::features::Table;
+
 use crate::formula::aggregate::leader;
 use crate::runtime::error::{Error, Result, require, require_all, require_some};
 use crate::runtime::limits;
@@ -55,8 +55,8 @@ impl Model {
         overrides: Overrides,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        self.answer(queries, self.classes().unwrap_or(1), |head, read| {
-            head.predict(read, overrides, control)
+        self.answer(queries, self.classes().unwrap_or(1), |head, query| {
+            head.predict(query, overrides, control)
         })
     }
 
@@ -81,12 +81,30 @@ impl Model {
     ) -> Result<Array3<f64>> {
         require_some("quantiles", levels.len())?;
         require_all(levels, "quantiles", "from 0 to 1", |level| (0.0..=1.0).contains(&level))?;
-        let quantiles = self.answer(queries, levels.len(), |head, read| {
-            let (residuals, bounds) = (head.residuals(control)?, head.settings.bounds);
-            let centers = head.center(read, Overrides::default(), control)?;
+        let quantiles = self.answer(queries, levels.len(), |head, query| {
+            let bounds = head.settings.bounds;
+            if let Some(stream) = head.steering().filter(|_| head.classes().is_none()) {
+                let scores =
+                    levels.iter().map(|&level| stream.forecaster().quantile(level)).try_vec()?;
+                return head.forecasts(
+                    stream,
+                    query,
+                    Overrides::default(),
+                    levels.len(),
+                    control,
+                    |_, forecast, out| {
+                        out.iter_mut()
+                            .zip(&scores)
+                            .for_each(|(out, &score)| *out = bounds.clamp(forecast.at(score)));
+                        Ok(())
+                    },
+                );
+            }
+            let residuals = head.residuals(control)?;
+            let centers = head.center(query, Overrides::default(), control)?;
             let centers = centers.iter().map(|&center| bounds.clamp(center)).try_vec()?;
             let quantiles = residuals.quantiles(
-                head.reader.standardise(read)?.view(),
+                head.reader.standardise(&query.read)?.view(),
                 &centers,
                 levels,
                 control,
@@ -108,7 +126,33 @@ impl Model {
     ) -> Result<Array2<bool>> {
         require_coverage(coverage)?;
         let head = &self.heads[0];
-        let (sets, classes) = (head.sets(control)?, head.training.targets.outputs());
+        let classes = head.training.targets.outputs();
+        if let Some(stream) = head.steering().filter(|_| head.classes().is_some()) {
+            let ceilings = match per_class {
+                true => stream.forecaster().class_quantiles(coverage)?,
+                false => filled(stream.forecaster().quantile(coverage), classes)?,
+            };
+            let members = self.answer(queries, classes, |head, query| {
+                head.forecasts(
+                    stream,
+                    query,
+                    Overrides::default(),
+                    classes,
+                    control,
+                    |_, forecast, out| {
+                        out.iter_mut().enumerate().for_each(|(class, out)| {
+                            *out = f64::from(forecast.admits(class, ceilings[class]))
+                        });
+                        Ok(())
+                    },
+                )
+            })?;
+            let sets = members.iter().map(|&member| member > 0.0).try_vec()?;
+            return Ok(
+                Array2::from_shape_vec(members.dim(), sets).expect("it was sized from this shape")
+            );
+        }
+        let sets = head.sets(control)?;
         queries.check_rows()?;
         let size = limits::require_within(
             "the result",
@@ -133,12 +177,12 @@ impl Model {
         &self,
         queries: Features,
         width: usize,
-        work: impl Fn(&Head, &Table) -> Result<Array2<f64>>,
+        work: impl Fn(&Head, &Query) -> Result<Array2<f64>>,
     ) -> Result<Array2<f64>> {
         queries.check_rows()?;
         let (rows, columns) = (queries.len(), width.saturating_mul(self.outputs()));
         if let ([head], 1..=BATCH) = (&self.heads[..], rows) {
-            let answer = work(head, &head.reader.read(queries)?)?;
+            let answer = work(head, &head.read(queries)?)?;
             return if answer.is_standard_layout() {
                 Ok(answer)
             } else {
@@ -148,7 +192,7 @@ impl Model {
         let mut out = into_matrix(limits::matrix("the result", rows, columns)?, rows, columns);
         for batch in batches(rows, BATCH) {
             for (output, head) in self.heads.iter().enumerate() {
-                let answer = work(head, &head.reader.read(queries.slice(batch.clone()))?)?;
+                let answer = work(head, &head.read(queries.slice(batch.clone()))?)?;
                 out.slice_mut(s![batch.clone(), output * width..(output + 1) * width])
                     .assign(&answer);
             }
@@ -157,6 +201,6 @@ impl Model {
     }
 }
 
-fn require_coverage(coverage: f64) -> Result<()> {
+pub(super) fn require_coverage(coverage: f64) -> Result<()> {
     require(coverage > 0.0 && coverage < 1.0, "coverage", "strictly between 0 and 1", coverage)
 }

@@ -2,21 +2,23 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView1, ArrayView2, s};
+use ndarray::{Array2, ArrayView1, s};
 
 use super::Model;
 use super::answers::batches;
-use super::head::{Head, Rule};
+use super::head::{Head, Query, Rule, Training};
 use super::vote::Overrides;
-use crate::data::features::Table;
+
 use crate::data::weights::relative_weights;
 use crate::runtime::error::{Result, require_some};
 use crate::runtime::limits;
-use crate::runtime::memory::{Grow, TryVec, copied_matrix, into_matrix, zero_matrix};
+use crate::runtime::memory::{Grow, TryVec, copied_matrix, filled, into_matrix, zero_matrix};
+use crate::stack::Terms;
+use crate::stream::{Recency, Stream};
 use crate::{Bounds, Control, Distance, Features, Kernel, Targets, Voters};
 
 /// Shares that are held at once: 16 MiB.
-const SHARE_ENTRIES: usize = 1 << 21;
+pub(super) const SHARE_ENTRIES: usize = 1 << 21;
 
 /// The training rows behind each prediction, heaviest first.
 #[derive(Clone, Debug)]
@@ -52,19 +54,20 @@ impl Model {
     ) -> Result<Explanation> {
         require_some("the list of neighbours", neighbors)?;
         let head = self.head(output)?;
-        let (count, targets) = (queries.len(), &head.training.targets);
-        let (kept, even) = (
-            neighbors.min(targets.len()),
-            relative_weights(Some(&head.training.weights), targets.len())?,
-        );
+        queries.check_rows()?;
+        let grown = head.has_fresh_rows().then(|| head.rows_from(0)).transpose()?;
+        let all = grown.as_ref().unwrap_or(&head.training);
+        let (count, targets, neighbours) = (queries.len(), &all.targets, head.neighbours(all)?);
+        let (kept, even) =
+            (neighbors.min(targets.len()), relative_weights(Some(&all.weights), targets.len())?);
         // Each query's rows, their shares, its effective neighbours, and whether it fell back.
         let width = 2 * kept + 2;
         limits::require_within("the explanation", [count, kept], limits::MAX_MATRIX_ENTRIES)?;
         let mut found = crate::runtime::memory::zeros(count * width)?;
-        let read = head.reader.read(queries)?;
+        let query = head.read(queries)?;
         for batch in batches(count, SHARE_ENTRIES / targets.len()) {
-            let block = read.view().slice(batch.clone()).try_to_owned()?;
-            let shares = head.shares(&block, control)?;
+            let shares =
+                head.shares(&neighbours, &head.read(queries.slice(batch.clone()))?, control)?;
             control.fill(
                 batch.len(),
                 &mut found[batch.start * width..batch.end * width],
@@ -80,67 +83,131 @@ impl Model {
         let mut explanation = Explanation {
             targets: targets.select(&rows)?,
             rows: Array2::from_shape_vec((count, kept), rows)
-                .expect("it was sized from this shape"),
+                .expect("it was sized from this shape")
+                + head.growth.forgotten,
             weights: copied_matrix(found.slice(s![.., kept..2 * kept]))?,
             effective_neighbors: found.column(2 * kept).iter().copied().try_vec()?,
             fallback: found.column(2 * kept + 1).iter().map(|&flag| flag > 0.0).try_vec()?,
-            novelty: head.novelty(control)?.of(head.reader.standardise(&read)?.view(), control)?,
+            novelty: head
+                .novelty(control)?
+                .of(head.reader.standardise(&query.read)?.view(), control)?,
             model_weights: None,
             terms: Vec::new(),
         };
-        if let Rule::Stack(stack) = &head.rule {
-            let terms = stack.explain(head.reader.standardise(&read)?.view(), control)?;
-            (explanation.model_weights, explanation.terms) =
-                (Some(terms.model_weights), terms.others);
-            let given = head.reader.format.expand(queries.predictions, output)?;
-            explanation.terms.extend(head.adjustments(
-                &read,
-                given.view(),
-                explanation.model_weights.as_ref(),
-                control,
-            )?);
+        if let Some(Terms { model_weights, others }) = head.terms(&query, control)? {
+            explanation.terms = others;
+            explanation.terms.extend(head.adjustments(&query, &model_weights, control)?);
+            explanation.model_weights = Some(model_weights);
         }
         Ok(explanation)
     }
 }
 
 impl Head {
-    /// Each training row's share of each query's weight.
-    fn shares(&self, read: &Table, control: &Control) -> Result<Array2<f64>> {
+    /// `all` the rows, as they are compared with a query.
+    fn neighbours(&self, all: &Training) -> Result<Arc<Voters>> {
         let stack = match &self.rule {
-            Rule::Vote(vote) => {
-                return vote.jury.shares(vote.normalise(read.view())?.view(), vote.at, control);
-            }
+            Rule::Vote(vote) => return Ok(vote.jury.voters.clone()),
             Rule::Stack(stack) => stack,
         };
-        let voters = self.derived.neighbours.get_or(|| {
-            let (placed, training) = (stack.place(self.training.rows.view())?, &self.training);
-            Voters::new(
-                placed.view(),
-                training.targets.try_clone()?,
-                Some(&training.weights),
-                Distance::Euclidean,
-            )
-            .map(Arc::new)
-        })?;
-        let queries = stack.place(self.reader.standardise(read)?.view())?;
-        let mut total = zero_matrix(queries.view().len(), voters.len())?;
-        for (at, weight) in stack.kernels() {
-            total.scaled_add(weight, &voters.shares(queries.view(), Kernel::Radial, at, control)?);
+        let place = || {
+            let (placed, targets) = (stack.place(all.rows.view())?, all.targets.try_clone()?);
+            Voters::new(placed.view(), targets, Some(&all.weights), Distance::Euclidean)
+                .map(Arc::new)
+        };
+        if self.has_fresh_rows() { place() } else { self.derived.neighbours.get_or(place).cloned() }
+    }
+
+    /// Each row's share of each query's weight.
+    fn shares(&self, voters: &Voters, query: &Query, control: &Control) -> Result<Array2<f64>> {
+        let mut shares = match &self.rule {
+            Rule::Vote(vote) => {
+                vote.jury.shares(vote.normalise(query.read.view())?.view(), vote.at, control)?
+            }
+            Rule::Stack(stack) => {
+                let queries = stack.place(self.reader.standardise(&query.read)?.view())?;
+                let mut total = zero_matrix(queries.view().len(), voters.len())?;
+                for (at, weight) in stack.kernels() {
+                    total.scaled_add(
+                        weight,
+                        &voters.shares(queries.view(), Kernel::Radial, at, control)?,
+                    );
+                }
+                total
+            }
+        };
+        let Some(stream) = self.steering() else { return Ok(shares) };
+        // A stack's filters have no one half-life to show, unless they were given one.
+        let mixture = match self.rule {
+            Rule::Vote(_) => self.expert_weights(stream, query, control)?,
+            Rule::Stack(_) => into_matrix(filled(1.0, shares.nrows())?, shares.nrows(), 1),
+        };
+        let (memories, mut recent) =
+            (Recency::each(self.settings.half_life, voters.len())?, Vec::new());
+        for (mut shares, mixture) in shares.outer_iter_mut().zip(mixture.outer_iter()) {
+            let timeless = shares.iter().copied().try_vec()?;
+            shares.fill(0.0);
+            for (memory, &weight) in memories.iter().zip(mixture) {
+                let first = memory.weigh(control.level, &timeless, &voters.weights, &mut recent)?;
+                shares
+                    .slice_mut(s![first..first + recent.len()])
+                    .scaled_add(weight, &ndarray::aview1(&recent));
+            }
         }
-        Ok(total)
+        Ok(shares)
+    }
+
+    /// Queries by the online layer's experts.
+    fn expert_weights(
+        &self,
+        stream: &Stream,
+        query: &Query,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        self.forecasts(
+            stream,
+            query,
+            Overrides::default(),
+            stream.design().experts,
+            control,
+            |forecaster, forecast, out| {
+                forecaster.weights(forecast).map(|weights| out.copy_from_slice(&weights))
+            },
+        )
+    }
+
+    /// A stack's terms, and as "recent" what the online layer adds to them.
+    pub(super) fn terms(&self, query: &Query, control: &Control) -> Result<Option<Terms>> {
+        let Rule::Stack(stack) = &self.rule else { return Ok(None) };
+        let Some(stream) = &self.growth.stream else {
+            return stack.explain(self.reader.standardise(&query.read)?.view(), control).map(Some);
+        };
+        let mut terms = self.credit(
+            stack,
+            query,
+            self.expert_weights(stream, query, control)?.view(),
+            control,
+        )?;
+        let (mut recent, outputs) =
+            (self.center(query, Overrides::default(), control)?, stream.design().outputs());
+        terms.others.iter().for_each(|(_, term)| recent -= term);
+        for ((row, column), value) in query.read.predictions.indexed_iter() {
+            recent[[row, column % outputs]] -= terms.model_weights[[row, column / outputs]] * value;
+        }
+        terms.others.push(("recent", recent));
+        Ok(Some(terms))
     }
 
     /// The terms that the stack itself knows nothing of: stand-ins for missing answers, and bounds.
     fn adjustments(
         &self,
-        read: &Table,
-        given: ArrayView2<f64>,
-        model_weights: Option<&Array2<f64>>,
+        query: &Query,
+        weights: &Array2<f64>,
         control: &Control,
     ) -> Result<Vec<(&'static str, Array2<f64>)>> {
         let (mut terms, outputs) = (Vec::new(), self.training.targets.outputs());
-        if let Some(weights) = model_weights.filter(|_| given.iter().any(|x| x.is_nan())) {
+        let (given, read) = (self.given_predictions(query)?, &query.read);
+        if given.iter().any(|x| x.is_nan()) {
             let mut missing = zero_matrix(given.nrows(), outputs)?;
             for ((query, column), _) in given.indexed_iter().filter(|(_, x)| x.is_nan()) {
                 let weight = weights.get((query, column / outputs)).unwrap_or(&0.0);
@@ -150,7 +217,7 @@ impl Head {
         }
         let bounds = self.settings.bounds;
         if bounds != Bounds::default() {
-            let centers = self.center(read, Overrides::default(), control)?;
+            let centers = self.center(query, Overrides::default(), control)?;
             terms.push(("bounds", centers.mapv_into(|center| bounds.clamp(center) - center)));
         }
         Ok(terms)

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Model;
+use super::growth::Growth;
 use super::head::{Derived, Head, Rule, Settings, Training, Trial};
-use super::params::{FitOptions, HalfLife, Method, Params, Plugins};
+use super::params::{FitOptions, Method, Params, Plugins};
 use super::reader::{Format, Inputs, Reader};
 use super::spaces::Basis;
 use super::vote::Vote;
@@ -17,7 +18,7 @@ use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::memory::copied;
 use crate::runtime::stored::Lazy;
 use crate::stack::Stack;
-use crate::{Coding, Control, Distance, Features, Folds, Loss, Names, Targets, Tuned};
+use crate::{Coding, Control, Distance, Features, Folds, HalfLife, Loss, Names, Targets, Tuned};
 
 impl Params {
     /// Tunes and fits a model. The predictions must come from base models that did not see these
@@ -117,14 +118,19 @@ impl Params {
                 }
             };
             let derived = Arc::new(Derived { trial: Lazy::new(trial), ..Derived::default() });
-            heads.push(Head {
+            let mut head = Head {
                 settings: settings.clone(),
                 reader,
                 rule,
                 training: Arc::new(training),
                 folds: folds.clone(),
                 derived,
-            });
+                growth: Growth::default(),
+            };
+            if ordered {
+                head.rehearse(rows, control)?;
+            }
+            heads.push(head);
             searches.push(tuned);
         }
         Ok((Model { heads, names: Arc::new(Names::default()) }, searches))
@@ -184,6 +190,7 @@ impl Params {
             bounds: self.bounds,
             class_weights: self.class_weights.clone(),
             half_life: self.half_life,
+            delay: self.delay,
             seed: self.seed,
         }
     }
@@ -196,10 +203,18 @@ impl Params {
     ) -> Result<Folds> {
         let mut folds = match given {
             Some(folds) => folds.try_clone()?,
+            None if self.half_life != HalfLife::None => {
+                Folds::in_time_order(targets.len(), self.folds)?
+            }
             None if self.method == Method::Stack => Folds::leave_one_out(targets.len())?,
             None => Folds::k_fold(targets.len(), self.folds, Some(self.seed), targets.codes())?,
         };
         folds.check(targets.len())?;
+        if self.half_life != HalfLife::None && !folds.keep_time_order(targets.len()) {
+            return Err(Error::Unsupported(
+                "a half-life puts the rows in time order, which the folds must keep".into(),
+            ));
+        }
         if let Some(groups) = groups
             && folds.groups.is_none()
             && !folds.keep_apart(groups)?

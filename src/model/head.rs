@@ -5,7 +5,8 @@ use std::sync::Arc;
 use ndarray::{Array2, Axis};
 use serde::{Deserialize, Serialize};
 
-use super::params::{Bounds, HalfLife};
+use super::growth::Growth;
+use super::params::Bounds;
 use super::reader::Reader;
 use super::vote::{Overrides, Vote};
 use crate::data::features::Table;
@@ -18,7 +19,7 @@ use crate::runtime::stored::{self, Lazy};
 use crate::stack::Stack;
 use crate::tune::objective::{Objective, Scored};
 use crate::uncertainty::{Novelty, Residuals, Sets};
-use crate::{Control, Folds, Loss, Targets, Voters};
+use crate::{Control, Features, Folds, HalfLife, Loss, Targets, Voters};
 
 /// Held-out errors and intervals rest on at most this many rows, which fix a coverage to about
 /// half a point.
@@ -32,6 +33,13 @@ pub(crate) struct Head {
     pub(crate) training: Arc<Training>,
     pub(crate) folds: Arc<Folds>,
     pub(crate) derived: Arc<Derived>,
+    pub(crate) growth: Growth,
+}
+
+/// Rows as the caller gave them, and as a head reads them.
+pub(crate) struct Query<'a> {
+    pub(crate) given: Features<'a>,
+    pub(crate) read: Table,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,10 +62,11 @@ pub(crate) struct Settings {
     #[serde(with = "stored::optional_floats")]
     pub(crate) class_weights: Option<Vec<f64>>,
     pub(crate) half_life: HalfLife,
+    pub(crate) delay: usize,
     pub(crate) seed: u32,
 }
 
-/// The rows that the model learned from, with standardised inputs.
+/// The rows that the model had learned from at its fit or its last renewal, with standardised inputs.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Training {
     pub(crate) rows: Table,
@@ -159,10 +168,37 @@ impl Head {
         self.training.targets.classes()
     }
 
-    /// The rule's own answer for rows that have been read: one column, or one for each class.
+    pub(crate) fn read<'a>(&self, given: Features<'a>) -> Result<Query<'a>> {
+        Ok(Query { given, read: self.reader.read(given)? })
+    }
+
+    /// The answer before any quantile or bound: one column, or one for each class.
     pub(crate) fn center(
         &self,
-        read: &Table,
+        query: &Query,
+        overrides: Overrides,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        let Some(stream) = &self.growth.stream else {
+            return self.rule_predicts(query, overrides, control);
+        };
+        self.forecasts(
+            stream,
+            query,
+            overrides,
+            stream.design().outputs(),
+            control,
+            |_, forecast, out| {
+                out.copy_from_slice(&forecast.values);
+                Ok(())
+            },
+        )
+    }
+
+    /// The same, without the online layer.
+    pub(super) fn rule_predicts(
+        &self,
+        Query { read, .. }: &Query,
         overrides: Overrides,
         control: &Control,
     ) -> Result<Array2<f64>> {
@@ -182,11 +218,24 @@ impl Head {
     /// The prediction that the loss calls for, within the bounds.
     pub(crate) fn predict(
         &self,
-        read: &Table,
+        query: &Query,
         overrides: Overrides,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        let mut out = self.center(read, overrides, control)?;
+        if let Some(stream) = &self.growth.stream {
+            return self.forecasts(
+                stream,
+                query,
+                overrides,
+                stream.design().outputs(),
+                control,
+                |forecaster, forecast, out| {
+                    self.issue(forecaster, forecast, out);
+                    Ok(())
+                },
+            );
+        }
+        let (mut out, read) = (self.rule_predicts(query, overrides, control)?, &query.read);
         if let Some(level) = self.settings.quantile {
             let (rows, centers) = (self.reader.standardise(read)?, out.iter().copied().try_vec()?);
             let quantiles =
@@ -205,7 +254,14 @@ impl Head {
                 "a local stack has no score at one alpha and beta".into(),
             ));
         };
-        Objective::new(vote.jury.clone(), self.folds.clone(), self.settings.loss)
+        // The folds know nothing of the voters that came since the last renewal.
+        let weights = &self.training.weights;
+        let jury = if self.has_fresh_rows() {
+            vote.jury.among(0..weights.len(), weights)?
+        } else {
+            vote.jury.clone()
+        };
+        Objective::new(jury, self.folds.clone(), self.settings.loss)
     }
 
     /// A stack brings its trial from the fit.
@@ -281,7 +337,9 @@ impl Head {
     /// Computes all that a model file holds.
     pub(crate) fn derive(&self, control: &Control) -> Result<()> {
         self.novelty(control)?;
-        if self.classes().is_some() {
+        if self.is_ordered() {
+            Ok(())
+        } else if self.classes().is_some() {
             self.sets(control).map(drop)
         } else {
             self.residuals(control).map(drop)
@@ -312,8 +370,9 @@ impl Head {
         loss.check_for(classes.is_some())?;
         bounds.check()?;
         quantile.iter().try_for_each(|&tau| Loss::Quantile { tau }.check_for(classes.is_some()))?;
+        self.check_growth()?;
         match &self.rule {
-            Rule::Vote(vote) => vote.check(count, classes)?,
+            Rule::Vote(vote) => vote.check(self.len(), classes)?,
             Rule::Stack(stack) => stack.check(inputs, columns, classes)?,
         }
 

@@ -6,10 +6,14 @@
 mod answers;
 pub(crate) mod explain;
 mod fit;
+pub(crate) mod growth;
 pub(crate) mod head;
+pub(crate) mod learn;
 pub(crate) mod names;
+mod online;
 pub(crate) mod params;
 pub(crate) mod reader;
+mod refit;
 pub(crate) mod report;
 pub(crate) mod spaces;
 pub(crate) mod vote;

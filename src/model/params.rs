@@ -4,7 +4,8 @@ use ndarray::ArrayRef2;
 use serde::{Deserialize, Serialize};
 
 use crate::formula::own::Own;
-use crate::runtime::error::{Error, Result, require, require_positive};
+use crate::runtime::error::{Error, Result, require};
+use crate::stream::HalfLife;
 use crate::tune::landscape::OwnOptimizer;
 use crate::tune::objective::Cluster;
 use crate::{
@@ -29,7 +30,8 @@ use crate::{
 /// | `one_parameter` | false | One distance on the joined columns; only beta is tuned | |
 /// | `bounds` | none | Values, intervals and quantiles stay inside | |
 /// | `class_weights` | none | Multiply the sample weights, class by class | 0 or more |
-/// | `half_life` | none | How fast old rows fade | |
+/// | `half_life` | none | How fast old rows fade. Any other declares that the rows are in time order | At least 1 row |
+/// | `delay` | 0 | The rows whose targets are still out when a batch is predicted | Needs a half-life |
 ///
 /// A setting that the method has no use for must keep its default, or the fit is refused.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,6 +51,7 @@ pub struct Params {
     pub bounds: Bounds,
     pub class_weights: Option<Vec<f64>>,
     pub half_life: HalfLife,
+    pub delay: usize,
 }
 
 /// How rows become a prediction.
@@ -72,18 +75,6 @@ pub struct Bounds {
     pub low: f64,
     /// May be infinity.
     pub high: f64,
-}
-
-/// How fast old rows fade. Anything but `None` declares that the rows are in time order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum HalfLife {
-    /// They do not: the rows are exchangeable.
-    #[default]
-    None,
-    /// A row counts half after so many later ones.
-    Rows(f64),
-    /// The stream decides.
-    Auto,
 }
 
 impl Default for Bounds {
@@ -119,6 +110,7 @@ impl Default for Params {
             bounds: Bounds::default(),
             class_weights: None,
             half_life: HalfLife::default(),
+            delay: 0,
         }
     }
 }
@@ -155,9 +147,7 @@ impl Params {
         self.kernel.check()?;
         self.loss.check_for(classifying)?;
         self.bounds.check()?;
-        if let HalfLife::Rows(rows) = self.half_life {
-            require_positive("half_life", rows)?;
-        }
+        self.half_life.check()?;
         let usual = Self::default();
         let (stack, classical) =
             (self.method == Method::Stack, matches!(self.method, Method::Classical(_)));
@@ -172,6 +162,11 @@ impl Params {
         let searched = self.strategy != usual.strategy;
         let listed = matches!(&self.method, Method::Classical(classical) if classical.epsilons.given().is_some());
         let idle = [
+            ("a delay without a half_life", self.delay > 0 && self.half_life == HalfLife::None),
+            (
+                "half_life",
+                (classical || self.method == Method::LabelVote) && self.half_life != HalfLife::None,
+            ),
             ("bounds", classifying && self.bounds != usual.bounds),
             ("class_weights", !classifying && self.class_weights.is_some()),
             (

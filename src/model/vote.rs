@@ -109,13 +109,9 @@ impl Vote {
         self.spaces.normalise(rows, self.jury.own.normalizer.as_deref())
     }
 
-    pub(crate) fn predict(
-        &self,
-        rows: Features,
-        overrides: Overrides,
-        control: &Control,
-    ) -> Result<Array2<f64>> {
-        let Overrides { alpha, beta, epsilon, min_agree, decide } = overrides;
+    /// The tuned values, or what stands in for them.
+    pub(super) fn candidate(&self, overrides: Overrides) -> Result<Candidate> {
+        let Overrides { alpha, beta, epsilon, min_agree, .. } = overrides;
         let classical = matches!(self.jury.distance, Distance::Agreement { .. });
         if !classical && (epsilon.is_some() || min_agree.is_some()) {
             return Err(Error::Unsupported(
@@ -129,6 +125,16 @@ impl Vote {
             .or(epsilon.map(|epsilon| reciprocal(epsilon, self.spaces.predictions.multiplier())));
         let at =
             Candidate { alpha: alpha.unwrap_or(self.at.alpha), beta: beta.unwrap_or(self.at.beta) };
+        at.check().map(|()| at)
+    }
+
+    pub(crate) fn predict(
+        &self,
+        rows: Features,
+        overrides: Overrides,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        let (at, Overrides { min_agree, decide, .. }) = (self.candidate(overrides)?, overrides);
         let agreeing = min_agree
             .map(|columns| self.jury.with(Distance::Agreement { columns }, self.jury.own.clone()))
             .transpose()?;

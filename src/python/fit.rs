@@ -99,5 +99,5 @@ pub(super) fn fit<'py>(
         params.0.fit_outputs(rows, targets, FitOptions { control: Some(control), ..options })
     })?;
     let searches = searches.into_iter().map(|tuned| record(py, tuned)).collect::<Result<_>>()?;
-    Ok(Fitted { model: PyModel(model), searches })
+    Ok(Fitted { model: PyModel::of(model), searches })
 }

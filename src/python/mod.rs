@@ -11,6 +11,7 @@ mod pickle_v1;
 mod plugins;
 mod pool;
 mod run;
+mod stream;
 mod table;
 mod tune;
 
@@ -27,6 +28,8 @@ mod extension {
     use super::folds::{PyFolds, deal_folds};
     #[pymodule_export]
     use super::pool::{set_thread_limit, thread_count};
+    #[pymodule_export]
+    use super::stream::{partial_fit, replay};
     #[pymodule_export]
     use super::table::{PyColumn, PyEncoder, parse_numbers, screen};
     #[pymodule_export]

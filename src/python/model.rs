@@ -13,6 +13,7 @@ use super::convert::*;
 use super::describe::{self, Description, NameParts, Parts};
 use super::plugins::own;
 use super::run::{Progress, run};
+use super::stream::Shared;
 use crate::model::head::Rule;
 use crate::runtime::memory::TryVec;
 use crate::{Candidate, Error, Errors, Model, Overrides};
@@ -23,7 +24,7 @@ const STACK_QUERY: f64 = 3000.0;
 const LONG: f64 = f64::INFINITY;
 
 #[pyclass(name = "Model", module = "mixcobra._mixcobra", frozen)]
-pub(super) struct PyModel(pub(super) Model);
+pub(super) struct PyModel(pub(super) Shared);
 
 #[derive(FromPyObject)]
 struct Overriding {
@@ -47,11 +48,19 @@ struct Explained<'py> {
 }
 
 impl PyModel {
+    pub(super) fn of(model: Model) -> Self {
+        Self(Shared::new(model))
+    }
+
     /// Roughly the nanoseconds that so many predictions take.
     fn cost(&self, queries: usize) -> f64 {
-        let head = &self.0.heads[0];
+        let model = self.0.get();
+        let head = &model.heads[0];
         let each = match &head.rule {
-            _ if head.settings.quantile.is_some() && head.derived.residuals.get().is_none() => {
+            _ if head.settings.quantile.is_some()
+                && !head.is_ordered()
+                && head.derived.residuals.get().is_none() =>
+            {
                 return LONG;
             }
             Rule::Stack(_) => STACK_QUERY,
@@ -65,8 +74,9 @@ impl PyModel {
     }
 
     fn calibrated_cost(&self, queries: usize) -> f64 {
-        let derived = &self.0.heads[0].derived;
-        let ready = derived.residuals.get().is_some() || derived.sets.get().is_some();
+        let model = self.0.get();
+        let (derived, ordered) = (&model.heads[0].derived, model.heads[0].is_ordered());
+        let ready = ordered || derived.residuals.get().is_some() || derived.sets.get().is_some();
         if ready { self.cost(queries) + STACK_QUERY * queries as f64 } else { LONG }
     }
 }
@@ -78,26 +88,26 @@ impl PyModel {
     #[pyo3(signature = (contents, plugins=None))]
     fn new(py: Python, contents: &[u8], plugins: Option<&Bound<PyAny>>) -> PyResult<Self> {
         let own = plugins.map(own).transpose()?.unwrap_or_default();
-        Ok(Self(py.detach(|| Model::decode(contents, &own))?))
+        Ok(Self::of(py.detach(|| Model::decode(contents, &own))?))
     }
 
     #[staticmethod]
     fn load(py: Python, path: PathBuf) -> PyResult<Self> {
-        py.detach(|| Model::load(&path)).map(Self).map_err(|error| with_path(py, error, &path))
+        py.detach(|| Model::load(&path)).map(Self::of).map_err(|error| with_path(py, error, &path))
     }
 
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
-        let bytes = run(py, LONG, None, |control| self.0.to_bytes_with(control))?;
+        let bytes = run(py, LONG, None, |control| self.0.get().to_bytes_with(control))?;
         py.detach(|| crate::file::write(&path, &bytes)).map_err(|error| with_path(py, error, &path))
     }
 
     /// The model as it stands, for a pickle, without users' own components.
     fn encode<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        new_bytes(py, &self.0.encode()?)
+        new_bytes(py, &self.0.get().encode()?)
     }
 
     fn with_names(&self, names: NameParts) -> PyResult<Self> {
-        Ok(Self(self.0.with_names(names.into())?))
+        Ok(Self::of(self.0.get().with_names(names.into())?))
     }
 
     #[pyo3(signature = (inputs, predictions, overrides=None, progress=None))]
@@ -119,7 +129,7 @@ impl PyModel {
             },
         );
         let (py, queries) = (predictions.py(), features(&inputs, &predictions));
-        let job = |control: &_| self.0.evaluate_with(queries, overrides, control);
+        let job = |control: &_| self.0.get().evaluate_with(queries, overrides, control);
         Ok(run(py, self.cost(queries.len()), progress, job)?.into_pyarray(py))
     }
 
@@ -152,7 +162,7 @@ impl PyModel {
     ) -> PyResult<Bound<'py, PyArray3<f64>>> {
         let (py, queries, levels) =
             (predictions.py(), features(&inputs, &predictions), floats(&levels)?);
-        let job = |control: &_| self.0.predict_quantiles(queries, &levels, control);
+        let job = |control: &_| self.0.get().predict_quantiles(queries, &levels, control);
         Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
     }
 
@@ -163,7 +173,7 @@ impl PyModel {
         coverage: f64,
     ) -> PyResult<Bound<'py, PyArray3<f64>>> {
         let (py, queries) = (predictions.py(), features(&inputs, &predictions));
-        let job = |control: &_| self.0.predict_interval(queries, coverage, control);
+        let job = |control: &_| self.0.get().predict_interval(queries, coverage, control);
         Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
     }
 
@@ -175,7 +185,7 @@ impl PyModel {
         per_class: bool,
     ) -> PyResult<Bound<'py, PyArray2<bool>>> {
         let (py, queries) = (predictions.py(), features(&inputs, &predictions));
-        let job = |control: &_| self.0.predict_set(queries, coverage, per_class, control);
+        let job = |control: &_| self.0.get().predict_set(queries, coverage, per_class, control);
         Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
     }
 
@@ -188,8 +198,9 @@ impl PyModel {
     ) -> PyResult<Explained<'py>> {
         let (py, queries) = (predictions.py(), features(&inputs, &predictions));
         let cost = if queries.len() > 1 { LONG } else { 0.0 };
-        let found =
-            run(py, cost, None, |control| self.0.explain(queries, neighbors, output, control))?;
+        let found = run(py, cost, None, |control| {
+            self.0.get().explain(queries, neighbors, output, control)
+        })?;
         let terms = PyDict::new(py);
         for (name, values) in found.terms {
             terms.set_item(name, values.into_pyarray(py))?;
@@ -208,16 +219,18 @@ impl PyModel {
     }
 
     fn errors(&self, py: Python, output: usize) -> PyResult<Vec<Errors>> {
-        run(py, LONG, None, |control| self.0.held_out_errors(output, control))
+        run(py, LONG, None, |control| self.0.get().held_out_errors(output, control))
     }
 
     /// The scored rows, each followed by the prediction that was made without it.
     fn held_out<'py>(&self, py: Python<'py>, output: usize) -> PyResult<NewMatrix<'py>> {
-        let trial = run(py, LONG, None, |control| self.0.head(output)?.trial(control))?;
+        let model = self.0.get();
+        let trial = run(py, LONG, None, |control| model.head(output)?.trial(control))?;
         let lines = trial.scored.rows.iter().zip(trial.predicted.outer_iter());
         let values = lines
             .flat_map(|(&row, predicted)| {
-                std::iter::once(row as f64).chain(predicted.into_iter().copied())
+                std::iter::once((row + model.heads[0].growth.forgotten) as f64)
+                    .chain(predicted.into_iter().copied())
             })
             .try_vec()?;
         let (rows, outputs) = trial.predicted.dim();
@@ -225,15 +238,21 @@ impl PyModel {
     }
 
     fn score_at(&self, py: Python, output: usize, alpha: f64, beta: f64) -> PyResult<f64> {
-        run(py, LONG, None, |control| self.0.score_at(output, Candidate { alpha, beta }, control))
+        run(py, LONG, None, |control| {
+            self.0.get().score_at(output, Candidate { alpha, beta }, control)
+        })
+    }
+
+    fn rows_seen(&self) -> usize {
+        self.0.get().rows_seen()
     }
 
     fn describe(&self) -> Description {
-        describe::description(&self.0)
+        describe::description(&self.0.get())
     }
 
     fn parts<'py>(&self, py: Python<'py>, output: usize) -> PyResult<Parts<'py>> {
-        Ok(describe::parts(py, &self.0, output)?)
+        Ok(describe::parts(py, &self.0.get(), output)?)
     }
 
     /// The training rows as the kernel compares them: their inputs, or else their predictions.
@@ -243,7 +262,8 @@ impl PyModel {
         output: usize,
         inputs: bool,
     ) -> PyResult<Option<NewMatrix<'py>>> {
-        let head = self.0.head(output)?;
+        let model = self.0.get();
+        let head = model.head(output)?;
         let placed;
         let rows = match &head.rule {
             Rule::Vote(vote) => vote.spaces.part(vote.jury.voters.table.view()),

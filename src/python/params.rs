@@ -111,6 +111,7 @@ struct Recipe<'py> {
     high: f64,
     class_weights: Option<List<'py>>,
     half_life: Option<Memory>,
+    delay: usize,
 }
 
 /// Checked settings.
@@ -155,6 +156,7 @@ impl PyParams {
             one_parameter: recipe.one_parameter,
             bounds: Bounds { low: recipe.low, high: recipe.high },
             class_weights: optional_floats(&recipe.class_weights)?,
+            delay: recipe.delay,
             half_life: match recipe.half_life {
                 None => HalfLife::None,
                 Some(Memory::Rows(rows)) => HalfLife::Rows(rows),

@@ -124,7 +124,7 @@ pub(super) fn model_of_pickle_v1(
         let trial = Trial::of_stack(held_out, &head.training.weights, head.settings.bounds)?;
         head.derived = Arc::new(Derived { trial: Lazy::new(Some(trial)), ..Derived::default() });
     }
-    Ok(PyModel(Model::checked(Contents { heads: vec![head], names: Arc::default() })?))
+    Ok(PyModel::of(Model::checked(Contents { heads: vec![head], names: Arc::default() })?))
 }
 
 impl PickledStack<'_> {

@@ -75,6 +75,8 @@ impl<I: Iterator> TryVec for I {}
 pub(crate) trait Grow<T> {
     /// Makes room for `len` values in all, after which growing to that length cannot fail.
     fn make_room(&mut self, len: usize) -> Result<()>;
+    /// The same with some to spare, so that many small additions cost linear time.
+    fn make_room_to_grow(&mut self, len: usize) -> Result<()>;
     fn try_push(&mut self, value: T) -> Result<()>;
     /// New values are the default.
     fn try_resize(&mut self, len: usize) -> Result<()>
@@ -91,6 +93,14 @@ impl<T> Grow<T> for Vec<T> {
             return Ok(());
         }
         granted::<T>(len, self.try_reserve_exact(len - self.len()).is_ok())
+    }
+
+    fn make_room_to_grow(&mut self, len: usize) -> Result<()> {
+        if len <= self.capacity() {
+            Ok(())
+        } else {
+            self.make_room(len.max(self.len() + self.len() / 8))
+        }
     }
 
     fn try_push(&mut self, value: T) -> Result<()> {

@@ -55,8 +55,8 @@ impl Coverage {
         Self { recent: Vec::new(), oldest: 0, sorted: Vec::new(), steered: LEVELS }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.sorted.len()
+    pub(super) fn estimate(&self, level: f64) -> f64 {
+        if self.sorted.is_empty() { 0.0 } else { read(&self.sorted, self.steer(level)) }
     }
 
     /// Infinite where there are too few scores for the level.
@@ -78,15 +78,16 @@ impl Coverage {
 
     fn quantile_among(&self, sorted: &[f64], level: f64) -> f64 {
         // The addend forgives the rounding of a level such as (1 - 0.9) / 2.
-        if level.min(1.0 - level) * (sorted.len() + 1) as f64 + 1e-9 < 1.0 {
+        if sorted.is_empty() || level.min(1.0 - level) * (sorted.len() + 1) as f64 + 1e-9 < 1.0 {
             return f64::INFINITY.copysign(level - 0.5);
         }
+        read(sorted, self.steer(level))
+    }
+
+    fn steer(&self, level: f64) -> f64 {
         let right = LEVELS.partition_point(|&steered| steered < level).clamp(1, LEVELS.len() - 1);
         let share = (level - LEVELS[right - 1]) / (LEVELS[right] - LEVELS[right - 1]);
-        read(
-            sorted,
-            self.steered[right - 1] + share * (self.steered[right] - self.steered[right - 1]),
-        )
+        self.steered[right - 1] + share * (self.steered[right] - self.steered[right - 1])
     }
 
     pub(super) fn outcome(&self, error: f64, scale: f64, class: usize) -> Outcome {
@@ -128,7 +129,7 @@ impl Coverage {
         require_size("recent scores", self.sorted.len(), self.recent.len())?;
         require(self.oldest < WINDOW, "the oldest score", "in the window", self.oldest as f64)?;
         let ordered = self.sorted.is_sorted() && self.steered.is_sorted();
-        require(ordered, "scores and their levels", "in order", self.len() as f64)?;
+        require(ordered, "scores and their levels", "in order", self.sorted.len() as f64)?;
         require_all(&self.steered, "steered levels", "from -1 to 2", |level| {
             (-1.0..=2.0).contains(&level)
         })?;
@@ -145,10 +146,13 @@ pub(super) struct Runs {
 }
 
 impl Runs {
-    /// Takes in an error's side, and returns what one error is worth beside an independent one.
-    pub(super) fn independence(&mut self, side: i8) -> f64 {
+    pub(super) fn add(&mut self, side: i8) {
         self.agreement.add(f64::from(side) * f64::from(self.last), RUNS_HALF_LIFE);
         self.last = side;
+    }
+
+    /// What one error is worth beside an independent one.
+    pub(super) fn independence(&self) -> f64 {
         // The correlation of normal errors with this agreement, taken as that of an AR(1) process.
         let correlation = (FRAC_PI_2 * self.agreement.size().min(1.0)).sin();
         ((1.0 - correlation) / (1.0 + correlation)).max(LEAST_INDEPENDENCE)
@@ -160,6 +164,10 @@ impl Runs {
 }
 
 impl Outcome {
+    pub(super) fn size(self) -> f64 {
+        self.score.abs()
+    }
+
     /// 1 above the median that was issued, -1 below, and 0 on it.
     pub(super) fn side(self) -> i8 {
         let past_the_middle = |count: u8| i8::from(usize::from(count) > LEVELS.len() / 2);

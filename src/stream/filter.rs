@@ -133,6 +133,11 @@ impl Filter {
         })
     }
 
+    /// Sets the correction to 0, and stays as sure of it as before.
+    pub(super) fn clear(&mut self) {
+        self.coefficients.fill(0.0);
+    }
+
     /// One output's coefficients, for the first terms or for all.
     pub(super) fn coefficients(&self, output: usize) -> &[f64] {
         self.coefficients.row(output).to_slice().expect("rows are contiguous")

@@ -1,8 +1,9 @@
 //! All that a stream knows at one moment: how it forecasts a row, and how it learns from one.
 
+use ndarray::aview1;
 use serde::{Deserialize, Serialize};
 
-use super::aim::{Aim, LARGEST};
+use super::aim::{Aim, LARGEST, OUTLIER, Recent};
 use super::basis::{Basis, Terms};
 use super::coverage::{Coverage, Outcome, Runs};
 use super::filter::{Filter, Observation, Pace};
@@ -10,6 +11,7 @@ use super::guard::Guard;
 use super::mixer::{Members, Mixer, normalize};
 use super::scale::Scale;
 use super::{Design, HalfLife, require_bounded};
+use crate::formula::aggregate::leader;
 use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::memory::{Grow, TryVec, copied, filled, zeros};
 use crate::runtime::simd::Level;
@@ -25,6 +27,11 @@ const LEAST_PROBABILITY: f64 = 1e-4;
 const LEAST_CURVATURE: f64 = 0.02;
 /// The step of a quantile's offset, in typical errors.
 const OFFSET_STEP: f64 = 0.03;
+/// Something has broken when the last ten errors or so are this many times their expected size.
+const ALARM: f64 = 3.0;
+/// Where errors come in runs as a rule, it takes up to this much more.
+const ALARM_IN_RUNS: f64 = 2.0;
+const SURPRISE_HALF_LIFE: f64 = 6.0;
 /// Errors within a batch are alike, so steps shrink for batches above this many rows.
 const SMALL_BATCH: f64 = 8.0;
 /// No sample weight lengthens a step by more than this.
@@ -45,6 +52,8 @@ pub(crate) struct Learner {
     offset: f64,
     scale: Scale,
     runs: Runs,
+    /// The size of the latest errors, in their expected sizes.
+    surprise: Recent,
     pub(super) coverage: Coverage,
 }
 
@@ -85,10 +94,16 @@ pub(super) struct Lesson {
     weight: f64,
     /// The rows that were forecast together.
     batch: usize,
-    #[serde(with = "stored::floats")]
-    members: Vec<f64>,
     error: f64,
     outcome: Outcome,
+    verdict: Verdict,
+}
+
+/// What the mixers learn from a forecast.
+#[derive(Clone, Serialize, Deserialize)]
+struct Verdict {
+    #[serde(with = "stored::floats")]
+    members: Vec<f64>,
     expert_evidence: f64,
     member_evidence: f64,
 }
@@ -122,6 +137,10 @@ impl Design {
         }
     }
 
+    pub(super) fn experts_memory(&self) -> f64 {
+        self.memory(EXPERTS_HALF_LIFE)
+    }
+
     /// On classes, the blend's own log probabilities follow the experts' deviations.
     fn deviations(&self) -> usize {
         self.classes.map_or(self.experts, |classes| (self.experts + 1).saturating_mul(classes))
@@ -149,6 +168,7 @@ impl Learner {
             offset: 0.0,
             scale: Scale::new(&layout)?,
             runs: Runs::default(),
+            surprise: Recent::default(),
             coverage: Coverage::new(),
             basis,
         })
@@ -233,17 +253,21 @@ impl Learner {
         slopes.iter().zip(weights).map(|(slope, weight)| slope + rest * weight).try_vec()
     }
 
+    /// Takes new weights for the experts, whose blend needs none of the corrections so far.
+    pub(super) fn start_from(&mut self, experts: Mixer) {
+        self.experts = experts;
+        self.filters.iter_mut().for_each(Filter::clear);
+    }
+
     /// Scores a forecast that this learner made.
     pub(super) fn judge(&self, design: &Design, made: Forecast, row: &Arrival) -> Result<Lesson> {
         let (truth, error) = match design.classes {
             Some(count) => {
                 let truth = (0..count).map(|class| f64::from(class == row.class)).try_vec()?;
-                (truth, 1.0 - made.values[row.class])
+                (truth, made.score_of(row.class))
             }
             None => (vec![row.value], row.value - made.values[0]),
         };
-        let evidence =
-            |mixer: &Mixer, values| mixer.evidence(design.side_by_side(values), &truth, design.aim);
         Ok(Lesson {
             inputs: copied(row.inputs)?,
             experts: copied(row.experts)?,
@@ -251,15 +275,46 @@ impl Learner {
             batch: row.batch,
             error,
             outcome: self.coverage.outcome(error, made.scale, row.class),
-            expert_evidence: evidence(&self.experts, &made.blended.experts)?,
-            member_evidence: evidence(&self.members, &made.members)?,
-            members: made.members,
+            verdict: self.verdict(design, made, &truth)?,
             truth,
         })
     }
 
+    fn verdict(&self, design: &Design, made: Forecast, truth: &[f64]) -> Result<Verdict> {
+        let evidence =
+            |mixer: &Mixer, values| mixer.evidence(design.side_by_side(values), truth, design.aim);
+        Ok(Verdict {
+            expert_evidence: evidence(&self.experts, &made.blended.experts)?,
+            member_evidence: evidence(&self.members, &made.members)?,
+            members: made.members,
+        })
+    }
+
+    /// The forecasts of a batch in which something broke all predate the break, and cannot say who
+    /// copes with it. So the mixers then learn from a forecast made now, as they do wherever the
+    /// order of the rows means nothing.
+    fn second_look(
+        &mut self,
+        design: &Design,
+        level: Level,
+        lesson: &Lesson,
+    ) -> Result<Option<Verdict>> {
+        if design.classes.is_none() {
+            self.surprise.add(lesson.outcome.size().min(OUTLIER), SURPRISE_HALF_LIFE);
+        }
+        let alarm = ALARM + ALARM_IN_RUNS * (1.0 - self.runs.independence());
+        let wanted = design.half_life == HalfLife::None || self.surprise.size() > alarm;
+        if !wanted || (lesson.batch, design.delay) == (1, 0) {
+            return Ok(None);
+        }
+        let made = self.forecast(design, level, &lesson.inputs, &lesson.experts)?;
+        self.verdict(design, made, &lesson.truth).map(Some)
+    }
+
     pub(super) fn learn(&mut self, design: &Design, level: Level, lesson: &Lesson) -> Result<()> {
         let Lesson { truth, weight, .. } = lesson;
+        let second = self.second_look(design, level, lesson)?;
+        let verdict = second.as_ref().unwrap_or(&lesson.verdict);
         // The guard goes first, so that the deviations' unit is never tiny beside this row's error.
         if design.classes.is_none() {
             self.guard.learn(&lesson.experts, truth[0]);
@@ -281,11 +336,12 @@ impl Learner {
                 None => filter.learn(level, &row, design.aim)?,
             }
         }
-        let independence = weight.min(HEAVIEST) * self.runs.independence(lesson.outcome.side());
+        self.runs.add(lesson.outcome.side());
+        let independence = weight.min(HEAVIEST) * self.runs.independence();
         let step = weight.min(HEAVIEST) / (lesson.batch as f64 / SMALL_BATCH).max(1.0).sqrt();
         for (mixer, values, half_life, evidence) in [
-            (&mut self.experts, &blended.experts, EXPERTS_HALF_LIFE, lesson.expert_evidence),
-            (&mut self.members, &lesson.members, MEMBERS_HALF_LIFE, lesson.member_evidence),
+            (&mut self.experts, &blended.experts, EXPERTS_HALF_LIFE, verdict.expert_evidence),
+            (&mut self.members, &verdict.members, MEMBERS_HALF_LIFE, verdict.member_evidence),
         ] {
             let memory = design.memory(half_life);
             mixer.learn(design.side_by_side(values), truth, *weight, design.aim, memory)?;
@@ -317,7 +373,25 @@ impl Learner {
         require_bounded(&[self.offset])?;
         self.scale.check(&layout)?;
         self.runs.check()?;
+        self.surprise.check()?;
         self.coverage.check()
+    }
+}
+
+impl Forecast {
+    /// The value whose error would have this score.
+    pub(crate) fn at(&self, score: f64) -> f64 {
+        self.values[0] + self.scale * score
+    }
+
+    /// The likeliest class is in every set, so it scores below any other.
+    fn score_of(&self, class: usize) -> f64 {
+        f64::from(leader(aview1(&self.values)) != class) - self.values[class]
+    }
+
+    /// Whether the set that holds the scores up to `ceiling` has this class.
+    pub(crate) fn admits(&self, class: usize, ceiling: f64) -> bool {
+        self.score_of(class) <= ceiling.max(0.0)
     }
 }
 
@@ -349,12 +423,16 @@ impl Blended {
 impl Lesson {
     pub(super) fn check(&self, design: &Design) -> Result<()> {
         require_size("outputs of a waiting row", design.outputs(), self.truth.len())?;
-        let members = design.members().saturating_mul(design.outputs());
-        require_size("members of a waiting row", members, self.members.len())?;
+        let Verdict { members, expert_evidence, member_evidence } = &self.verdict;
+        require_size(
+            "members of a waiting row",
+            design.members() * design.outputs(),
+            members.len(),
+        )?;
         design.check_row(&self.inputs, &self.experts)?;
         require(self.weight > 0.0, "the weight of a waiting row", "positive", self.weight)?;
-        let numbers = [self.weight, self.error, self.expert_evidence, self.member_evidence];
-        require_bounded(numbers.iter().chain(&self.truth).chain(&self.members))?;
+        let numbers = [self.weight, self.error, *expert_evidence, *member_evidence];
+        require_bounded(numbers.iter().chain(&self.truth).chain(members))?;
         self.outcome.check()
     }
 }

@@ -17,8 +17,9 @@ use crate::runtime::stored;
 const SHORT_HALF_LIFE: f64 = 12.0;
 /// The half-life of the typical error, by which rows are made comparable.
 const SIZE_HALF_LIFE: f64 = 100.0;
-/// Rows' worth of doubt in every member but the first, so that weights do not leap on little.
+/// Rows' worth of doubt in a member, so that weights do not leap on little. The first has less.
 const PRIOR: f64 = 3.0;
+const FIRST_PRIOR: f64 = 0.5;
 /// Twice the log likelihood ratio that counts as a change: by chance, once in e^10 tries.
 const THRESHOLD: f64 = 20.0;
 /// One row gives at most this much of it, so that heavy tails raise no alarm.
@@ -183,7 +184,8 @@ fn descend(
     allowed: impl Fn(usize) -> bool,
     steps: usize,
 ) -> Result<()> {
-    let entry = |a: usize, b: usize| products[[a, b]] + if a == b && a > 0 { PRIOR } else { 0.0 };
+    let prior = |member: usize| if member == 0 { FIRST_PRIOR } else { PRIOR };
+    let entry = |a: usize, b: usize| products[[a, b]] + if a == b { prior(a) } else { 0.0 };
     let members = 0..weights.len();
     let mut slopes = zeros::<f64>(weights.len())?;
     let shift = |slopes: &mut [f64], member: usize, by: f64| {

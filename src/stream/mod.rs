@@ -19,6 +19,8 @@ mod filter;
 mod guard;
 mod learner;
 mod mixer;
+mod order;
+mod recency;
 mod scale;
 mod symmetric;
 
@@ -29,6 +31,9 @@ pub(crate) use self::aim::Aim;
 use self::aim::{LARGEST, Recent};
 pub(crate) use self::learner::Forecast;
 use self::learner::{Arrival, Learner, Lesson};
+use self::mixer::{Members, Mixer};
+pub(crate) use self::order::looks_shuffled;
+pub(crate) use self::recency::Recency;
 use crate::runtime::error::{Error, Result, require, require_all, require_size, require_some};
 use crate::runtime::limits::{MAX_CLASSES, require_moderate, require_within};
 use crate::runtime::memory::{Grow, TryVec};
@@ -60,7 +65,7 @@ impl HalfLife {
 }
 
 /// What a stream is told at its start.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Design {
     pub(crate) inputs: usize,
     /// The first is trusted until the others prove better.
@@ -146,6 +151,30 @@ impl Stream {
         &self.design
     }
 
+    /// Is told that the first expert has been replaced by one that has learned from every row so
+    /// far. `record` holds the experts' predictions for rows that they did not learn from.
+    pub(crate) fn absorb(&mut self, record: Batch, control: &Control) -> Result<()> {
+        let mut mixer = Mixer::new(self.design.experts)?;
+        for (row, &weight) in record.weights.iter().enumerate() {
+            control.check()?;
+            let (values, outputs) = (&expert_row(record.rows, row)?, self.design.outputs());
+            let truth = (0..outputs).map(|output| record.targets.truth(row, output)).try_vec()?;
+            let (weight, memory) =
+                (weight / self.usual_weight.size(), self.design.experts_memory());
+            mixer.learn(
+                Members { values, outputs },
+                &truth,
+                weight.min(1.0 / LEAST_WEIGHT),
+                self.design.aim,
+                memory,
+            )?;
+        }
+        for learner in std::iter::once(&mut self.current).chain(&mut self.lagging) {
+            learner.start_from(mixer.clone());
+        }
+        Ok(())
+    }
+
     pub(crate) fn forecaster(&self) -> Forecaster<'_> {
         Forecaster { design: &self.design, learner: &self.current }
     }
@@ -225,15 +254,15 @@ impl Forecaster<'_> {
         self.learner.weights(self.design, forecast)
     }
 
-    /// The errors that the quantiles rest on.
-    pub(crate) fn scores(&self) -> usize {
-        self.learner.coverage.len()
-    }
-
-    /// The target's quantile is the forecast plus this many of its scales. On classes, a set holds
-    /// those whose probability is at least 1 less this. Infinite where the scores are too few.
+    /// A quantile of the scores, for [`Forecast::at`] or [`Forecast::admits`]. It is infinite where
+    /// they are too few.
     pub(crate) fn quantile(&self, level: f64) -> f64 {
         self.learner.coverage.quantile(level)
+    }
+
+    /// The same, but always finite.
+    pub(crate) fn estimate(&self, level: f64) -> f64 {
+        self.learner.coverage.estimate(level)
     }
 
     /// [`Forecaster::quantile`] among the rows of each class.

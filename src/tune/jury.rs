@@ -11,9 +11,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::data::features::Table;
 use crate::formula::own::Own;
 use crate::runtime::error::{Error, Result, require_size};
-use crate::runtime::memory::{TryVec, into_matrix, zero_matrix, zeros};
+use crate::runtime::memory::{TryVec, copied, into_matrix, zero_matrix, zeros};
+use crate::runtime::simd::{Level, dot};
 use crate::runtime::{limits, stored};
-use crate::voters::{Ruler, Space};
+use crate::voters::Ruler;
 use crate::{Candidate, Control, Distance, Features, Kernel, Targets, Validation, Voters};
 
 /// Distances in a block, which then stays in the second-level cache while it is weighed.
@@ -54,10 +55,8 @@ impl Jury {
         let voters = match own.distance.clone() {
             None => Voters::new(rows, targets, weights, distance)?,
             Some(measure) => {
-                let table = rows.try_to_owned()?;
-                let ruler = Ruler::Callback(Box::new(move |queries, space| {
-                    let inputs = table.inputs.as_ref().filter(|_| space == Space::Inputs);
-                    measure.matrix(queries, inputs.unwrap_or(&table.predictions).view())
+                let ruler = Ruler::Callback(Box::new(move |queries, voters| {
+                    measure.matrix(queries, voters)
                 }));
                 Voters::with_ruler(rows, targets, weights, ruler)?
             }
@@ -72,6 +71,59 @@ impl Jury {
         }
         let Voters { table, targets, weights, .. } = &*self.voters;
         Self::new(table.view(), targets.try_clone()?, Some(weights), distance, self.kernel, own)
+    }
+
+    /// Some of the voters, with these weights.
+    pub(crate) fn among(&self, rows: std::ops::Range<usize>, weights: &[f64]) -> Result<Self> {
+        let Voters { table, targets, .. } = &*self.voters;
+        let (table, targets) =
+            (table.view().slice(rows.clone()), targets.select(&rows.try_vec()?)?);
+        Self::new(table, targets, Some(weights), self.distance, self.kernel, self.own.clone())
+    }
+
+    /// Makes the voters this jury's alone, and [`Jury::push`] infallible for these rows.
+    pub(crate) fn make_room(&mut self, rows: Features) -> Result<()> {
+        if Arc::get_mut(&mut self.voters).is_none() {
+            *self = self.among(0..self.voters.len(), &self.voters.weights)?;
+        }
+        Arc::get_mut(&mut self.voters).expect("they have just been copied").make_room(rows)
+    }
+
+    /// See [`Voters::push`].
+    pub(crate) fn push(
+        &mut self,
+        rows: Features,
+        targets: &Targets,
+        weights: &[f64],
+        heaviest: &mut f64,
+    ) {
+        Arc::get_mut(&mut self.voters)
+            .expect("room was made")
+            .push(rows, targets, weights, heaviest);
+    }
+
+    /// Writes the vote of the voters from `first` on, whose `weights` add up to 1.
+    pub(crate) fn aggregate(
+        &self,
+        level: Level,
+        first: usize,
+        weights: &[f64],
+        out: &mut [f64],
+    ) -> Result<()> {
+        let rows = first..first + weights.len();
+        match &self.voters.targets {
+            _ if self.own.aggregator.is_some() => {
+                let weights = into_matrix(copied(weights)?, 1, rows.len());
+                let vote = self.vote(weights, &self.bench(rows.try_vec()?)?, false)?;
+                ndarray::aview_mut1(out).assign(&vote.row(0));
+            }
+            Targets::Values(values) => out[0] = dot(level, &values[rows], weights),
+            Targets::Classes { codes, .. } => {
+                out.fill(0.0);
+                codes[rows].iter().zip(weights).for_each(|(&class, weight)| out[class] += weight);
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn outputs(&self) -> usize {

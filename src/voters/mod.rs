@@ -2,6 +2,7 @@
 //! [`Ballot`], the list of its voters with their distances.
 
 pub(crate) mod ballot;
+mod grow;
 mod tiled;
 
 use ndarray::{Array2, ArrayView2};
@@ -20,11 +21,12 @@ use crate::{Control, Distance, Kernel, Targets};
 /// Larger distances count as this one, so that a cube of it times a target stays finite.
 const FARTHEST: f64 = 1e60;
 
-/// A caller's own distance: the matrix from some queries to every voter in one space.
-pub(crate) type DistanceFn = dyn Fn(ArrayView2<f64>, Space) -> Result<Array2<f64>> + Send + Sync;
+/// A caller's own distance: the matrix from some queries to the voters, in one space.
+pub(crate) type DistanceFn =
+    dyn Fn(ArrayView2<f64>, ArrayView2<f64>) -> Result<Array2<f64>> + Send + Sync;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Space {
+enum Space {
     Inputs,
     Predictions,
 }
@@ -253,7 +255,8 @@ impl Voters {
                     predictions.measure(control.level, rows, out)?
                 }
                 Ruler::Callback(distance) => {
-                    let matrix = distance(rows, space)?;
+                    let inputs = self.table.inputs.as_ref().filter(|_| space == Space::Inputs);
+                    let matrix = distance(rows, inputs.unwrap_or(&self.table.predictions).view())?;
                     require_size("rows of the distance matrix", rows.nrows(), matrix.nrows())?;
                     require_size("columns of the distance matrix", self.len(), matrix.ncols())?;
                     require_all(&matrix, "distances", "0 or more", |distance| distance >= 0.0)?;

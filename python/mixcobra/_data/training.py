@@ -49,6 +49,7 @@ def read_training(
     sample_weight: Any = None,
     groups: Any = None,
     fit_params: dict[str, Any] | None = None,
+    classes: Any = None,
 ) -> Training:
     """Also sets the estimator's `n_features_in_` and `feature_names_in_`.
 
@@ -66,7 +67,12 @@ def read_training(
     targets = [read_targets(y, "y"), *([] if y_l is None else [read_targets(y_l, "y_l")])]
     if len({(own.dtype.kind in "OSU", own.shape[1:]) for own in targets}) > 1:
         raise ValueError("y and y_l mix strings and numbers, or differ in their outputs")
+    listed = None if classes is None else np.unique(as_labels(classes, "classes"))
     classes = None if task.predictions == "values" else np.unique(np.concatenate(targets))
+    if listed is not None:
+        if unlisted := set(classes.tolist()) - set(listed.tolist()):
+            raise ValueError(f"y has the class {unlisted.pop()!r}, which classes does not list")
+        classes = listed
     rows, total = len(targets[0]), sum(map(len, targets))
 
     layout = predictions = None

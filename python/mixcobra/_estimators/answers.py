@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _mixcobra
 from .._data import Layout, Table, read_predictions, require_aligned
-from .._data.arrays import Floats, Labels, as_floats
+from .._data.arrays import Floats, Indices, Labels, as_floats
 from .._data.settings import candidate_list, require_integer, require_number
 from .._data.tables import column_names, require_columns
 from .explanation import Explanation
@@ -41,6 +41,19 @@ class Served:
     classes: Labels | None
     #: The caller's label of each training row.
     index: Labels
+
+    def labels(self, rows: Indices) -> Labels:
+        """Rows that came after the fit are numbered on from its rows."""
+        known, counts = len(self.index), self.index.dtype.kind in "iu"
+        if known == 0 or rows.max(initial=0) < known:
+            return self.index[rows] if known else rows
+        later = rows - known + (int(self.index.max()) + 1 if counts else known)
+        earlier = self.index[rows.clip(max=known - 1)]
+        if not counts:
+            import pandas as pd
+
+            earlier = pd.Index(earlier.ravel()).to_numpy(object).reshape(rows.shape)
+        return np.where(rows < known, earlier, later)
 
     def read_predictions(self, X: Any, pred_X: Any, rows: int | None) -> Floats:
         require_aligned(X=X, pred_X=pred_X)
@@ -115,7 +128,7 @@ class Answers:
                 found["model_weights"], index, served.layout.names
             )
         rows = found.pop("rows")
-        return Explanation(served.index[rows] if len(served.index) else rows, **found)
+        return Explanation(served.labels(rows), **found)
 
 
 class ValueAnswers(Answers):

@@ -13,8 +13,9 @@ from .._data.arrays import Labels, require_entries
 from .._pool import Folds, Pool
 from ..core.distances import BaseDistance
 from ..core.types import SplitIndices
-from .answers import Answers, Served
+from .answers import Served
 from .search import Search
+from .stream import Learning
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +37,7 @@ class Fitted(Served):
         return slice(1, None, 2) if paired else slice(None)
 
 
-class Attributes(Answers):
+class Attributes(Learning):
     """With several outputs, an attribute of one output has an entry for each."""
 
     _fitted: Fitted
@@ -142,7 +143,7 @@ class Attributes(Answers):
         columns = ["ensemble"] if fitted.classes is None else fitted.classes
         return self._each(
             [
-                pd.DataFrame(table[:, 1:], fitted.index[table[:, 0].astype(int)], columns)
+                pd.DataFrame(table[:, 1:], fitted.labels(table[:, 0].astype(int)), columns)
                 for table in tables
             ]
         )

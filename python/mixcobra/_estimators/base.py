@@ -39,6 +39,7 @@ from .answers import ClassAnswers, Overrides, Queries, ValueAnswers
 from .attributes import Attributes, Fitted
 from .recipe import Recipe, Rows, Voters, outcomes
 from .search import Search
+from .stream import ClassLearning
 
 #: Queries that the base models see at a time, so that their memory does not grow with the table.
 _BATCH = 2**15
@@ -120,15 +121,11 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         -------
         self
         """
-        fresh = object.__new__(type(self))
-        fresh.__dict__ = {
-            name: value for name, value in vars(self).items() if not _is_fitted_state(name)
-        }
-        training = read_training(
-            fresh,
-            self._task,
+        return self._refit(
             X,
             y,
+            split_ratio,
+            overlap,
             X_l=X_l,
             y_l=y_l,
             pred_features=pred_features,
@@ -137,10 +134,25 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             groups=groups,
             fit_params=fit_params,
         )
-        fresh.as_predictions_ = bool(as_predictions)
+
+    def _refit(
+        self, X: Table, y: ArrayLike, split_ratio: float | None, overlap: float | None, **rest: Any
+    ) -> Self:
+        fresh = object.__new__(type(self))
+        fresh.__dict__ = {
+            name: value for name, value in vars(self).items() if not _is_fitted_state(name)
+        }
+        training = read_training(fresh, self._task, X, y, **rest)
+        fresh.as_predictions_ = bool(rest["as_predictions"])
         fresh._fit(training, self._plan(training, split_ratio, overlap))
         self.__dict__ = fresh.__dict__
         return self
+
+    def _start(self, X: Table, y: ArrayLike, **arguments: Any) -> bool:
+        if self.__sklearn_is_fitted__():
+            return False
+        self._refit(X, y, None, None, **arguments)
+        return True
 
     def _is_changed(self, name: str) -> bool:
         """Whether a parameter differs from its default."""
@@ -172,6 +184,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
     def _fit(self, training: Training, plan: Plan) -> None:
         setup, classes = self._settle(training), training.classes
         setup.recipe.seed, setup.recipe.half_life = plan.seed, getattr(self, "half_life", None)
+        setup.recipe.delay = require_integer(getattr(self, "delay", 0), "delay", 0)
         params = _mixcobra.Params(setup.recipe, classes is not None, self._task.inputs)
         plugins, shown = Plugins(setup.components), getattr(setup.optimizer, "show_process", True)
         with Progress("Fitting the base models", shown) as progress:
@@ -365,7 +378,7 @@ class Regressor(RegressorMixin, ValueAnswers, Combiner):
     pass
 
 
-class Classifier(ClassifierMixin, ClassAnswers, Combiner):
+class Classifier(ClassifierMixin, ClassAnswers, ClassLearning, Combiner):
     def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy, for labels of any type.
 

@@ -19,7 +19,8 @@ class Explanation:
     Attributes
     ----------
     index : (queries, n_neighbors)
-        Their labels in the pandas index that `fit` was given, or else their positions.
+        Their labels in the pandas index that `fit` was given, or else their positions. Rows
+        from `partial_fit` are numbered on from there.
     weights : (queries, n_neighbors)
         Their shares of the query's whole weight.
     targets : (queries, n_neighbors)

@@ -91,6 +91,9 @@ class MixCOBRARegressor(KernelRegressor, _Mix):
         The share of rows that train the base models, and the share that also vote.
     half_life : float or "auto", optional
         Declares that the rows are in time order, and how many it takes for one to count half.
+    delay : int
+        With a half-life, the rows whose targets are still out when a batch is predicted. The
+        weights and the intervals are then those for forecasts that far ahead.
 
     Attributes
     ----------
@@ -150,6 +153,7 @@ class MixCOBRARegressor(KernelRegressor, _Mix):
         split_ratio: float = 0.5,
         overlap: float = 0.0,
         half_life: float | str | None = None,
+        delay: int = 0,
     ) -> None:
         self.estimators = estimators
         self.estimators_params = estimators_params
@@ -181,6 +185,7 @@ class MixCOBRARegressor(KernelRegressor, _Mix):
         self.split_ratio = split_ratio
         self.overlap = overlap
         self.half_life = half_life
+        self.delay = delay
 
 
 class MixCOBRAClassifier(KernelClassifier, _Mix):
@@ -238,6 +243,7 @@ class MixCOBRAClassifier(KernelClassifier, _Mix):
         split_ratio: float = 0.5,
         overlap: float = 0.0,
         half_life: float | str | None = None,
+        delay: int = 0,
     ) -> None:
         self.estimators = estimators
         self.estimators_params = estimators_params
@@ -269,3 +275,4 @@ class MixCOBRAClassifier(KernelClassifier, _Mix):
         self.split_ratio = split_ratio
         self.overlap = overlap
         self.half_life = half_life
+        self.delay = delay

@@ -34,6 +34,7 @@ class Recipe:
     high: float = math.inf
     class_weights: Floats | None = None
     half_life: float | str | None = None
+    delay: int = 0
 
 
 class Rows:

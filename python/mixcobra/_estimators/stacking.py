@@ -95,6 +95,9 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         Predictions, intervals and quantiles stay inside. Either may be None.
     half_life : float or "auto", optional
         Declares that the rows are in time order, and how many it takes for one to count half.
+    delay : int
+        With a half-life, the rows whose targets are still out when a batch is predicted. The
+        weights and the intervals are then those for forecasts that far ahead.
     cross_fit : int or splitter
         The folds that give out-of-fold predictions.
     cv : splitter, name, or list of index pairs, optional
@@ -140,6 +143,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         loss_params: Mapping[str, Any] | None = None,
         bounds: tuple[float | None, float | None] | None = None,
         half_life: float | str | None = None,
+        delay: int = 0,
         cross_fit: Any = 5,
         cv: Any = None,
         n_jobs: int | None = 1,
@@ -151,6 +155,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         self.loss_params = loss_params
         self.bounds = bounds
         self.half_life = half_life
+        self.delay = delay
         self.cross_fit = cross_fit
         self.cv = cv
         self.n_jobs = n_jobs
@@ -204,7 +209,7 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
         "log_loss", "mse" (the Brier score), a function, or a scorer or its name, such as "roc_auc".
     class_weight : dict or "balanced", optional
         Multiplies the weight of each class's rows in the blend.
-    estimators_params, loss_params, half_life, cross_fit, cv, n_jobs, random_state
+    estimators_params, loss_params, half_life, delay, cross_fit, cv, n_jobs, random_state
         As in `LocalStackingRegressor`, whose attributes it shares but for `coef_` and `intercept_`.
 
     Examples
@@ -233,6 +238,7 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
         loss_params: Mapping[str, Any] | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
         half_life: float | str | None = None,
+        delay: int = 0,
         cross_fit: Any = 5,
         cv: Any = None,
         n_jobs: int | None = 1,
@@ -244,6 +250,7 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
         self.loss_params = loss_params
         self.class_weight = class_weight
         self.half_life = half_life
+        self.delay = delay
         self.cross_fit = cross_fit
         self.cv = cv
         self.n_jobs = n_jobs

@@ -29,17 +29,32 @@ impl Packed {
     pub(crate) fn new(distance: Distance, rows: ArrayView2<f64>) -> Result<Self> {
         distance.check(rows.ncols())?;
         let width = rows.ncols() + usize::from(distance == Distance::Cosine);
-        let size = rows.nrows().next_multiple_of(WIDTH).saturating_mul(width);
-        let (mut values, mut prepared) = (Buffer::default(), Vec::new());
-        let packed = values.take(size)?;
-        prepared.make_room(width)?;
-        for (index, row) in rows.outer_iter().enumerate() {
+        let mut packed =
+            Self { distance, rows: 0, width, values: Buffer::default(), magnitude: 0.0 };
+        packed.make_room(rows.nrows())?;
+        packed.push(rows);
+        Ok(packed)
+    }
+
+    pub(crate) fn make_room(&mut self, more: usize) -> Result<()> {
+        self.values
+            .take((self.rows + more).next_multiple_of(WIDTH).saturating_mul(self.width))
+            .map(drop)
+    }
+
+    /// Adds rows that room has been made for.
+    pub(crate) fn push(&mut self, rows: ArrayView2<f64>) {
+        let (first, mut prepared) =
+            (self.rows / WIDTH * WIDTH * self.width, Vec::with_capacity(self.width));
+        for row in rows.outer_iter() {
             prepared.clear();
-            prepare(distance, row, &mut prepared);
-            let group = &mut packed[index / WIDTH * WIDTH * width + index % WIDTH..];
+            prepare(self.distance, row, &mut prepared);
+            let group =
+                &mut self.values[self.rows / WIDTH * WIDTH * self.width + self.rows % WIDTH..];
             group.iter_mut().step_by(WIDTH).zip(&prepared).for_each(|(slot, value)| *slot = *value);
+            self.rows += 1;
         }
-        Ok(Self { distance, rows: rows.nrows(), width, magnitude: magnitude(&values), values })
+        self.magnitude = self.magnitude.max(magnitude(&self.values[first..]));
     }
 
     /// Fills `out`, row-major, with the distance from each query to each packed row.

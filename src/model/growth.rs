@@ -1,0 +1,327 @@
+//! The rows that came after the fit, and the *renewal* that joins them to the training rows.
+//!
+//! New rows count at once, in a vote's voters and in the online layer. All that costs a pass over
+//! the rows (folds, static intervals, a stack's own fit) waits for a renewal. Renewals come at
+//! fixed counts of rows, ever further apart, so a row's share of their cost is bounded and no answer
+//! depends on which others were asked for.
+
+use std::sync::Arc;
+
+use ndarray::{ArrayView1, ArrayView2, Axis, s};
+use serde::{Deserialize, Serialize};
+
+use super::head::{Derived, HELD_OUT_ROWS, Head, Rule, Training, Trial};
+use crate::data::features::Table;
+use crate::data::folds::with_new_groups;
+use crate::data::sample::HeldOut;
+use crate::data::screen::screen;
+use crate::data::weights::{check_weights, relative_weights};
+use crate::runtime::error::{
+    Result, require, require_all, require_finite, require_positive, require_size,
+};
+use crate::runtime::limits::require_moderate;
+use crate::runtime::memory::{Grow, TryVec, into_matrix, zero_matrix};
+use crate::runtime::stored::{self, Lazy};
+use crate::stack::Stack;
+use crate::stream::{HalfLife, Stream};
+use crate::{Control, Features, Folds, Scaling, Targets};
+
+/// A vote renews when its rows have grown by one part in this many, which moves a coverage little.
+const VOTE_PARTS: usize = 20;
+/// Once its window is full, a stack is fitted afresh when its rows have grown this many times.
+const LATE_GROWTH: usize = 4;
+/// A window slides by one part in this many, so that memory varies by no more.
+const WINDOW_PARTS: usize = 8;
+/// The folds of a window, in time order.
+const FOLDS: usize = 5;
+/// Rows of positive weight that a window keeps at least, however old.
+const LEAST_ROWS: usize = 4 * FOLDS;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Growth {
+    /// The online layer. Without a half-life only a stack has one, between two renewals.
+    pub(crate) stream: Option<Arc<Stream>>,
+    fresh: Arc<Fresh>,
+    /// The rows that have slid out of the window.
+    pub(crate) forgotten: usize,
+    /// The largest sample weight among the voters, once it has been needed.
+    pub(super) heaviest: Option<f64>,
+    /// With a half-life, the count of rows at which a stack may next be fitted afresh.
+    pub(super) refit_at: usize,
+    /// The rows of the latest batch, in the first output's head.
+    pub(super) last_batch: usize,
+    /// Standardises the level that the models predict, which is an input of the online layer.
+    pub(super) level: Option<Scaling>,
+}
+
+/// A line for each row since the last renewal: standardised inputs, predictions, the target, the
+/// weight, and what was forecast for it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Fresh(#[serde(with = "stored::floats")] Vec<f64>);
+
+/// [`Fresh`], by its columns.
+struct Lines<'a> {
+    rows: Features<'a>,
+    targets: ArrayView1<'a, f64>,
+    weights: ArrayView1<'a, f64>,
+    issued: ArrayView2<'a, f64>,
+}
+
+/// The rows at which a stack that was fitted on `rows` is due again: a tenth more while a fit is
+/// quick and rows are precious, and up to a quarter more later, so that all cost five of the last.
+pub(super) fn next_fit(rows: usize) -> usize {
+    rows + rows.div_ceil(10).max((rows / 4).saturating_sub(150))
+}
+
+impl Head {
+    pub(crate) fn is_ordered(&self) -> bool {
+        self.settings.half_life != HalfLife::None
+    }
+
+    /// The online layer, if the intervals and sets are its to give.
+    pub(crate) fn steering(&self) -> Option<&Stream> {
+        self.growth.stream.as_deref().filter(|_| self.is_ordered())
+    }
+
+    fn line_width(&self) -> usize {
+        let (inputs, predictions) = self.reader.widths();
+        inputs + predictions + 2 + self.training.targets.outputs()
+    }
+
+    fn fresh(&self) -> Lines<'_> {
+        let (width, (inputs, predictions)) = (self.line_width(), self.reader.widths());
+        let values = &self.growth.fresh.0;
+        let all = ArrayView2::from_shape((values.len() / width, width), values);
+        let (rows, rest) =
+            all.expect("it holds whole lines").split_at(Axis(1), inputs + predictions);
+        let (own, predictions) = rows.split_at(Axis(1), inputs);
+        Lines {
+            rows: Features { inputs: (inputs > 0).then_some(own), predictions },
+            targets: rest.index_axis_move(Axis(1), 0),
+            weights: rest.index_axis_move(Axis(1), 1),
+            issued: rest.slice_move(s![.., 2..]),
+        }
+    }
+
+    /// The rows that it holds.
+    pub(crate) fn len(&self) -> usize {
+        self.training.targets.len() + self.growth.fresh.0.len() / self.line_width()
+    }
+
+    pub(crate) fn has_fresh_rows(&self) -> bool {
+        !self.growth.fresh.0.is_empty()
+    }
+
+    /// After this, [`Head::keep`] cannot fail for so many rows.
+    pub(super) fn make_room(&mut self, rows: usize) -> Result<()> {
+        let needed = self.growth.fresh.0.len() + rows * self.line_width();
+        if Arc::get_mut(&mut self.growth.fresh).is_none() {
+            self.growth.fresh = Arc::new(Fresh(self.growth.fresh.0.iter().copied().try_vec()?));
+        }
+        Arc::make_mut(&mut self.growth.fresh).0.make_room_to_grow(needed)
+    }
+
+    pub(super) fn keep(
+        &mut self,
+        rows: Features,
+        targets: &Targets,
+        weights: &[f64],
+        issued: ArrayView2<f64>,
+    ) {
+        let lines = &mut Arc::make_mut(&mut self.growth.fresh).0;
+        for (row, &weight) in weights.iter().enumerate() {
+            rows.inputs.iter().for_each(|inputs| lines.extend(inputs.row(row)));
+            lines.extend(rows.predictions.row(row));
+            lines.extend([targets.value(row) + targets.class(row) as f64, weight]);
+            lines.extend(issued.row(row));
+        }
+    }
+
+    /// The training rows and then the fresh ones, from `first` on. A fresh row is a group by itself.
+    pub(crate) fn rows_from(&self, first: usize) -> Result<Training> {
+        let (old, new, count) = (&*self.training, self.fresh(), self.len() - first);
+        let join = |old: ArrayView2<f64>, new: ArrayView2<f64>| -> Result<_> {
+            let values = old.iter().chain(new).skip(first * old.ncols()).copied().try_vec()?;
+            Ok(into_matrix(values, count, old.ncols()))
+        };
+        let inputs = old.rows.inputs.as_ref().zip(new.rows.inputs);
+        let targets = match &old.targets {
+            Targets::Values(values) => {
+                Targets::Values(values.iter().chain(new.targets).skip(first).copied().try_vec()?)
+            }
+            Targets::Classes { codes, count } => {
+                let codes =
+                    codes.iter().copied().chain(new.targets.iter().map(|&code| code as usize));
+                Targets::Classes { codes: codes.skip(first).try_vec()?, count: *count }
+            }
+        };
+        let groups = old.groups.as_deref().filter(|_| first == 0);
+        Ok(Training {
+            rows: Table {
+                inputs: inputs.map(|(old, new)| join(old.view(), new)).transpose()?,
+                predictions: join(old.rows.predictions.view(), new.rows.predictions)?,
+            },
+            targets,
+            weights: old.weights.iter().chain(new.weights).skip(first).copied().try_vec()?,
+            groups: groups.map(|groups| with_new_groups(groups, count)).transpose()?,
+        })
+    }
+
+    /// How many more rows bring on a renewal; 0 if one is due.
+    pub(super) fn rows_to_renewal(&self) -> usize {
+        let (trained, is_stack) =
+            (self.training.targets.len(), matches!(self.rule, Rule::Stack(_)));
+        if !self.is_ordered() {
+            let due =
+                if is_stack { next_fit(trained) } else { trained + trained.div_ceil(VOTE_PARTS) };
+            return due.saturating_sub(self.len());
+        }
+        let (window, fresh) = (self.window(), self.len() - trained);
+        let step = window / WINDOW_PARTS;
+        let slide =
+            step.saturating_sub(fresh).max(window.saturating_add(step).saturating_sub(self.len()));
+        slide.min(self.growth.refit_at.saturating_sub(self.growth.forgotten + self.len()))
+    }
+
+    /// A stack needs its rows only to be fitted afresh, which a long half-life must not make slow.
+    fn window(&self) -> usize {
+        let most =
+            if let Rule::Stack(_) = self.rule { HalfLife::Auto.window() } else { usize::MAX };
+        self.settings.half_life.window().min(most)
+    }
+
+    /// An error may leave the head part of the way.
+    pub(super) fn renew(&mut self, control: &Control) -> Result<()> {
+        let trial =
+            if self.is_ordered() { Some(self.slide(control)?) } else { self.absorb(control)? };
+        self.derived = Arc::new(Derived { trial: Lazy::new(trial), ..Derived::default() });
+        self.growth.fresh = Arc::default();
+        Ok(())
+    }
+
+    /// Keeps every row. Returns a stack's new trial.
+    fn absorb(&mut self, control: &Control) -> Result<Option<Trial>> {
+        let mut all = self.rows_from(0)?;
+        self.folds = Arc::new(self.folds.extended(self.training.targets.len(), self.len())?);
+        let mut trial = None;
+        if let Rule::Stack(stack) = &mut self.rule {
+            let rows = all.rows.inputs.as_ref().unwrap_or(&all.rows.predictions).view();
+            // As ordered rows they are screened for wild targets only: a repeated row counts twice.
+            let targets = std::slice::from_ref(&all.targets);
+            for row in screen(rows, targets, Some(&all.weights), None, true)?.wild {
+                all.weights[row] = 0.0;
+            }
+            let (sample, criterion) =
+                (all.sample(&self.reader, &self.settings), self.settings.criterion()?);
+            let (fitted, tuning) =
+                control.install(|| Stack::fit(sample, &self.folds, criterion, control))?;
+            *stack = Arc::new(fitted);
+            trial = Some(Trial::of_stack(tuning.held_out, &all.weights, self.settings.bounds)?);
+            self.growth.stream = None;
+        }
+        self.adopt(all).map(|()| trial)
+    }
+
+    /// Keeps the latest rows. Returns what was forecast for them.
+    fn slide(&mut self, control: &Control) -> Result<Trial> {
+        let (trained, count, fresh) = (self.training.targets.len(), self.len(), self.fresh());
+        let counts = |row: &usize| {
+            self.training.weights.get(*row).unwrap_or_else(|| &fresh.weights[row - trained]) > &0.0
+        };
+        let latest_start = (0..count).rev().filter(counts).nth(LEAST_ROWS).unwrap_or(0);
+        let first = count.saturating_sub(self.window()).min(latest_start);
+        let all = Training { groups: None, ..self.rows_from(first)? };
+        let Trial { scored, predicted } = self.trial(control)?;
+        let earlier = scored.rows.iter().copied().zip(predicted.outer_iter());
+        let answers = earlier.chain((trained..).zip(fresh.issued.outer_iter()));
+        let answers =
+            answers.filter(|(row, _)| *row >= first).map(|(row, answer)| (row - first, answer));
+        let trial = self.trial_of(answers, &all.weights)?;
+
+        let seen = self.growth.forgotten + count;
+        if seen >= self.growth.refit_at {
+            // Once the window is full a new fit has no more rows, only later ones.
+            self.growth.refit_at = if seen < self.window() {
+                next_fit(seen)
+            } else {
+                LATE_GROWTH.saturating_mul(seen)
+            };
+            self.refit(&all, &trial, control)?;
+        }
+        self.folds = Arc::new(Folds::in_time_order(count - first, FOLDS.min(count - first - 1))?);
+        self.growth.forgotten += first;
+        self.adopt(all).map(|()| trial)
+    }
+
+    /// Makes `all`, the latest rows, the training rows and the only voters.
+    fn adopt(&mut self, mut all: Training) -> Result<()> {
+        let relative = relative_weights(Some(&all.weights), all.weights.len())?;
+        // As in the fit, a weight too small to vote is too small for anything else.
+        all.weights
+            .iter_mut()
+            .zip(relative)
+            .for_each(|(weight, own)| *weight *= f64::from(own > 0.0));
+        if let Rule::Vote(vote) = &mut self.rule
+            && vote.jury.voters.len() > all.weights.len()
+        {
+            let count = vote.jury.voters.len();
+            vote.jury = vote.jury.among(count - all.weights.len()..count, &all.weights)?;
+            self.growth.heaviest = None;
+        }
+        self.training = Arc::new(all);
+        Ok(())
+    }
+
+    /// The latest of the rows that count, as a trial, from each row's number and its answer.
+    pub(super) fn trial_of<'a>(
+        &self,
+        answers: impl Iterator<Item = (usize, ArrayView1<'a, f64>)>,
+        weights: &[f64],
+    ) -> Result<Trial> {
+        let (relative, mut kept) = (relative_weights(Some(weights), weights.len())?, Vec::new());
+        answers
+            .filter(|(row, _)| relative[*row] > 0.0)
+            .try_for_each(|answer| kept.try_push(answer))?;
+        let kept = &kept[kept.len().saturating_sub(HELD_OUT_ROWS)..];
+        let mut predicted = zero_matrix(kept.len(), self.training.targets.outputs())?;
+        predicted.outer_iter_mut().zip(kept).for_each(|(mut out, (_, answer))| out.assign(answer));
+        let rows = kept.iter().map(|(row, _)| *row).try_vec()?;
+        Trial::of_stack(HeldOut { rows, predicted }, weights, self.settings.bounds)
+    }
+
+    pub(super) fn check_growth(&self) -> Result<()> {
+        let Growth { stream, fresh, forgotten, heaviest, level, .. } = &self.growth;
+        require_size(
+            "numbers past the last whole fresh row",
+            0,
+            fresh.0.len() % self.line_width(),
+        )?;
+        require(*forgotten < usize::MAX / 4, "the forgotten rows", "countable", *forgotten as f64)?;
+        heaviest.iter().try_for_each(|&weight| require_positive("the largest weight", weight))?;
+        let Lines { rows, targets, weights, issued } = self.fresh();
+        rows.check()?;
+        require_moderate(targets, "targets")?;
+        if let Some(classes) = self.classes() {
+            require_all(targets, "class codes", "below the number of classes", |code| {
+                (0.0..classes as f64).contains(&code)
+            })?;
+        }
+        check_weights(weights)?;
+        require_finite(issued, "forecasts")?;
+        self.settings.half_life.check()?;
+        level.iter().try_for_each(|scaling| scaling.check(1))?;
+        let Some(stream) = stream else {
+            return require_size("online layers", usize::from(self.is_ordered()), 0);
+        };
+        require_size(
+            "scalings of the level",
+            usize::from(self.classes().is_none()),
+            usize::from(level.is_some()),
+        )?;
+        let (_, columns) = self.reader.widths();
+        let fits = *stream.design() == self.design(stream.design().aim)
+            && (!self.is_ordered() || self.derived.trial.get().is_some());
+        require(fits, "the online layer's design", "the model's", columns as f64)?;
+        stream.check()
+    }
+}

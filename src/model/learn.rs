@@ -1,0 +1,440 @@
+//! Learning after the fit: one batch of rows, or a whole history, batch by batch.
+//!
+//! A step first does all that can fail, and then adds the rows to room that it has reserved. Longer
+//! work runs on a copy of the model. So an error or a cancellation leaves the model as it was.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use ndarray::{Array2, Array3, ArrayView2, aview1, s};
+
+use super::Model;
+use super::answers::{batches, require_coverage};
+use super::head::{Head, Query, Rule};
+use super::vote::Overrides;
+use crate::data::features::Table;
+use crate::data::weights::check_weights;
+use crate::runtime::error::{Error, Result, require_size, require_some};
+use crate::runtime::limits;
+use crate::runtime::memory::{TryVec, copied_matrix, filled, zero_matrix};
+use crate::stream::{Batch, Forecast, Forecaster};
+use crate::{Control, Features, Targets};
+
+/// A batch up to this long is taken to have been predicted as one, and so is one up to twice the
+/// last and up to `LONGEST_BATCH`. Any other is a history, which is learned in shorter parts.
+const USUAL_BATCH: usize = 64;
+const LONGEST_BATCH: usize = 1024;
+/// A stack predicts up to this many rows of a replay at once, since no target changes it.
+const STRETCH: usize = 4096;
+
+/// The optional parts of [`Model::partial_fit_with`] and [`Model::replay`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LearnOptions<'a> {
+    /// In the scale of the fit's weights, in which a row without one has 1.
+    pub weights: Option<&'a [f64]>,
+    /// Reports progress, and cancels.
+    pub control: Option<&'a Control>,
+}
+
+/// What a model said of each row of a history before it knew the row's target.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Replay {
+    /// Rows by outputs, or by classes.
+    pub predictions: Array2<f64>,
+    /// In regression, rows by outputs by 2.
+    pub intervals: Option<Array3<f64>>,
+    /// Among classes, rows by classes.
+    pub sets: Option<Array2<bool>>,
+    /// Rows by outputs by the base models of a local stack, or by the `half_lives` of a vote.
+    pub weights: Array3<f64>,
+    /// The half-lives that a vote mixes, if it has any.
+    pub half_lives: Vec<f64>,
+}
+
+/// Checked rows with their targets, for each output.
+#[derive(Clone, Copy)]
+struct History<'a, 'rows> {
+    rows: Features<'rows>,
+    targets: &'a [Targets],
+    weights: &'a [f64],
+}
+
+/// Rows that a head has made room for.
+struct Intake {
+    rows: Table,
+    /// As a vote compares them.
+    placed: Option<Table>,
+    targets: Targets,
+    issued: Array2<f64>,
+}
+
+/// Collects a [`Replay`].
+struct Recorder {
+    replay: Replay,
+    coverage: f64,
+}
+
+impl Model {
+    /// Learns from rows that come after all earlier ones. Nothing is tuned again but a local
+    /// stack, which is fitted afresh now and then. On an error the model is as it was.
+    ///
+    /// With a half-life, pass the rows in the batches in which they were predicted: the intervals
+    /// and the weights are then those for forecasts that far ahead. A batch of over 64 rows that is
+    /// more than twice the last counts as a history, and is learned in short steps.
+    ///
+    /// ```
+    /// use mixcobra::{Features, HalfLife, Params, Targets, ndarray::Array2};
+    ///
+    /// let truth = |row: usize| (row as f64 / 5.0).sin();
+    /// let forecasts = Array2::from_shape_fn((200, 2), |(row, model)| truth(row + model));
+    /// let params = Params { half_life: HalfLife::Auto, ..Params::local_stacking() };
+    /// let targets = Targets::Values((0..200).map(truth).collect());
+    /// let mut model = params.fit(Features::predictions(forecasts.view()), targets)?;
+    ///
+    /// // From here on the target lies 3 above the forecasts.
+    /// let mut error = 0.0;
+    /// for row in 200..300 {
+    ///     let forecasts = Array2::from_shape_fn((1, 2), |(_, model)| truth(row + model));
+    ///     let rows = Features::predictions(forecasts.view());
+    ///     error = truth(row) + 3.0 - model.predict(rows)?[0];
+    ///     model.partial_fit(rows, &Targets::Values(vec![truth(row) + 3.0]))?;
+    /// }
+    /// assert!(error.abs() < 0.1);
+    /// # Ok::<(), mixcobra::Error>(())
+    /// ```
+    pub fn partial_fit(&mut self, rows: Features, targets: &Targets) -> Result<()> {
+        self.partial_fit_with(rows, std::slice::from_ref(targets), LearnOptions::default())
+    }
+
+    /// Like [`Model::partial_fit`], with options, and with the targets of each output.
+    pub fn partial_fit_with(
+        &mut self,
+        rows: Features,
+        targets: &[Targets],
+        options: LearnOptions,
+    ) -> Result<()> {
+        let no_control = Control::new();
+        let control = options.control.unwrap_or(&no_control);
+        let weights = &self.check_history(rows, targets, options.weights)?;
+        let (history, count) = (History { rows, targets, weights }, rows.len());
+        if !self.learns_in_place(count) {
+            self.follow(history, self.part_of(count), None, control)?;
+        } else {
+            let streams = self.heads.iter().map(|head| head.growth.stream.clone()).try_vec()?;
+            self.advance(history, 0..count, count, None, control).inspect_err(|_| {
+                self.heads
+                    .iter_mut()
+                    .zip(streams)
+                    .for_each(|(head, kept)| head.growth.stream = kept);
+            })?;
+        }
+        self.heads[0].growth.last_batch = count;
+        Ok(())
+    }
+
+    /// Predicts each `batch` of rows, with an interval or a set of the given `coverage`, and then
+    /// learns from it as [`Model::partial_fit`] does. With a `delay`, the answers leave out that
+    /// many rows before each batch.
+    pub fn replay(
+        &mut self,
+        rows: Features,
+        targets: &[Targets],
+        batch: usize,
+        coverage: f64,
+        options: LearnOptions,
+    ) -> Result<Replay> {
+        require_some("a batch", batch)?;
+        require_coverage(coverage)?;
+        let weights = &self.check_history(rows, targets, options.weights)?;
+        let mut recorder = Recorder::new(self, rows.len(), coverage)?;
+        let (history, no_control) = (History { rows, targets, weights }, Control::new());
+        let batch = batch.min(rows.len());
+        self.follow(history, batch, Some(&mut recorder), options.control.unwrap_or(&no_control))?;
+        self.heads[0].growth.last_batch = (rows.len() - 1) % batch + 1;
+        Ok(recorder.replay)
+    }
+
+    /// The rows that the model has learned from, in the fit and since.
+    pub fn rows_seen(&self) -> usize {
+        self.heads[0].growth.forgotten + self.heads[0].len()
+    }
+
+    /// Whether so many rows are one quick step.
+    pub(crate) fn learns_in_place(&self, rows: usize) -> bool {
+        self.part_of(rows) == rows && self.heads.iter().all(|head| head.rows_to_renewal() > rows)
+    }
+
+    /// How many of a batch's `rows` are learned together.
+    fn part_of(&self, rows: usize) -> usize {
+        let last = self.heads[0].growth.last_batch;
+        let usual = last.saturating_mul(2).clamp(USUAL_BATCH, LONGEST_BATCH);
+        if rows <= usual || !self.heads[0].is_ordered() { rows } else { last.clamp(1, USUAL_BATCH) }
+    }
+
+    /// Returns the weights to learn with.
+    fn check_history(
+        &self,
+        rows: Features,
+        targets: &[Targets],
+        weights: Option<&[f64]>,
+    ) -> Result<Vec<f64>> {
+        require_size("outputs of the targets", self.outputs(), targets.len())?;
+        rows.check_rows()?;
+        for output in targets {
+            output.check()?;
+            require_size("rows of predictions", output.len(), rows.len())?;
+            if output.classes() != self.classes() {
+                let kind =
+                    self.classes().map_or("values".into(), |count| format!("{count} classes"));
+                return Err(Error::Unsupported(format!(
+                    "the targets must be {kind}, as in the fit"
+                )));
+            }
+        }
+        let head = &self.heads[0];
+        if let Rule::Stack(_) = head.rule {
+            head.settings.criterion()?;
+        }
+        let weights = head.settings.weigh(&targets[0], weights)?;
+        check_weights(&weights).map(|()| weights)
+    }
+
+    fn follow(
+        &mut self,
+        history: History,
+        batch: usize,
+        mut recorder: Option<&mut Recorder>,
+        control: &Control,
+    ) -> Result<()> {
+        let (mut model, count, mut start) = (self.clone(), history.rows.len(), 0);
+        while start < count {
+            let head = &model.heads[0];
+            let unchanged = match head.rule {
+                Rule::Stack(_) if head.is_ordered() => STRETCH,
+                _ => 1,
+            };
+            let stretch = model.heads.iter().map(Head::rows_to_renewal).fold(unchanged, usize::min);
+            let end = (start + stretch.max(1).next_multiple_of(batch)).min(count);
+            model.advance(history, start..end, batch, recorder.as_deref_mut(), control)?;
+            for head in model.heads.iter_mut().filter(|head| head.rows_to_renewal() == 0) {
+                head.renew(control)?;
+            }
+            control.poll(end as f64 / count as f64)?;
+            start = end;
+        }
+        *self = model;
+        Ok(())
+    }
+
+    /// On an error only the online layers have changed.
+    fn advance(
+        &mut self,
+        history: History,
+        range: Range<usize>,
+        batch: usize,
+        mut recorder: Option<&mut Recorder>,
+        control: &Control,
+    ) -> Result<()> {
+        let (rows, weights) = (history.rows.slice(range.clone()), &history.weights[range.clone()]);
+        if let Some(recorder) = recorder.take_if(|_| !self.heads[0].is_ordered()) {
+            recorder.ask(self, rows, range.clone(), control)?;
+        }
+        let (numbers, mut intakes) = (range.clone().try_vec()?, Vec::new());
+        for (head, targets) in self.heads.iter_mut().zip(history.targets) {
+            let recorder = recorder.as_deref_mut().map(|recorder| (recorder, range.start));
+            intakes.push(head.take_in(
+                rows,
+                targets.select(&numbers)?,
+                weights,
+                batch,
+                recorder,
+                control,
+            )?);
+        }
+        for (head, Intake { rows, placed, targets, issued }) in self.heads.iter_mut().zip(intakes) {
+            if let (Rule::Vote(vote), Some(placed)) = (&mut head.rule, placed) {
+                let largest = || head.training.weights.iter().copied().fold(0.0, f64::max);
+                let heaviest = head.growth.heaviest.get_or_insert_with(largest);
+                vote.jury.push(placed.view(), &targets, weights, heaviest);
+            }
+            head.keep(rows.view(), &targets, weights, issued.view());
+        }
+        Ok(())
+    }
+}
+
+impl Head {
+    /// `recorder` comes with the place of the first row in its replay.
+    fn take_in(
+        &mut self,
+        given: Features,
+        targets: Targets,
+        weights: &[f64],
+        batch: usize,
+        mut recorder: Option<(&mut Recorder, usize)>,
+        control: &Control,
+    ) -> Result<Intake> {
+        let (query, count) = (self.read(given)?, given.len());
+        let rows = self.reader.standardise(&query.read)?.view().try_to_owned()?;
+        rows.view().check()?;
+        self.make_room(count)?;
+        let mut placed = None;
+        if let Rule::Vote(vote) = &mut self.rule {
+            vote.jury.make_room(placed.insert(vote.normalise(query.read.view())?).view())?;
+        } else if self.growth.stream.is_none() && self.rows_to_renewal() > count {
+            // A renewal would drop the layer at once.
+            self.start_stream(control)?;
+        }
+        let mut issued = zero_matrix(count, targets.outputs())?;
+        // A caller that holds another handle on the layer keeps it as it was.
+        if let Some(mut stream) = self.growth.stream.take() {
+            let shown = self.stream_rows(
+                &stream,
+                &query,
+                Overrides::default(),
+                self.settings.delay,
+                control,
+            )?;
+            let mut shares =
+                zero_matrix(if recorder.is_some() { count } else { 0 }, stream.design().experts)?;
+            for part in batches(count, batch) {
+                let (rows, weights) = (shown.view().slice(part.clone()), &weights[part.clone()]);
+                let targets = &targets.select(&part.clone().try_vec()?)?;
+                let watch = |row: usize, forecaster: Forecaster, forecast: &Forecast| {
+                    let row = part.start + row;
+                    self.issue(
+                        forecaster,
+                        forecast,
+                        issued.row_mut(row).into_slice().expect("rows are contiguous"),
+                    );
+                    if let Some((recorder, first)) = &mut recorder {
+                        shares.row_mut(row).assign(&aview1(&forecaster.weights(forecast)?));
+                        recorder.bound(self, *first + row, forecaster, forecast);
+                    }
+                    Ok(())
+                };
+                Arc::make_mut(&mut stream).learn(
+                    Batch { rows, targets, weights },
+                    control,
+                    watch,
+                )?;
+            }
+            self.growth.stream = Some(stream);
+            if let Some((recorder, first)) = recorder {
+                recorder.fill(self, &query, first, issued.view(), shares.view(), control)?;
+            }
+        }
+        Ok(Intake { rows, placed, targets, issued })
+    }
+}
+
+impl Recorder {
+    fn new(model: &Model, rows: usize, coverage: f64) -> Result<Self> {
+        let (head, outputs, classes) = (&model.heads[0], model.outputs(), model.classes());
+        let (members, half_lives) = match head.rule {
+            Rule::Stack(_) => (head.reader.widths().1 / classes.unwrap_or(1), Vec::new()),
+            Rule::Vote(_) => {
+                let half_lives = head.settings.half_life.candidates();
+                (half_lives.len(), half_lives)
+            }
+        };
+        let cube = |depth: usize| -> Result<_> {
+            let values = limits::matrix("the replay", rows, outputs * depth)?;
+            Ok(Array3::from_shape_vec((rows, outputs, depth), values)
+                .expect("it was sized from this shape"))
+        };
+        let columns = classes.unwrap_or(outputs);
+        let predictions = crate::runtime::memory::into_matrix(
+            limits::matrix("the replay", rows, columns)?,
+            rows,
+            columns,
+        );
+        let sets = |_| {
+            filled(false, rows * columns).map(|sets| {
+                Array2::from_shape_vec((rows, columns), sets).expect("it was sized from this shape")
+            })
+        };
+        let replay = Replay {
+            predictions,
+            intervals: classes.is_none().then(|| cube(2)).transpose()?,
+            sets: classes.map(sets).transpose()?,
+            weights: cube(members)?,
+            half_lives,
+        };
+        Ok(Self { replay, coverage })
+    }
+
+    /// Without a half-life the answers are the model's usual ones.
+    fn ask(
+        &mut self,
+        model: &Model,
+        rows: Features,
+        range: Range<usize>,
+        control: &Control,
+    ) -> Result<()> {
+        let Replay { predictions, intervals, sets, weights, .. } = &mut self.replay;
+        predictions.slice_mut(s![range.clone(), ..]).assign(&model.evaluate(rows, control)?);
+        if let Some(intervals) = intervals {
+            intervals.slice_mut(s![range.clone(), .., ..]).assign(&model.predict_interval(
+                rows,
+                self.coverage,
+                control,
+            )?);
+        }
+        if let Some(sets) = sets {
+            sets.slice_mut(s![range.clone(), ..]).assign(&model.predict_set(
+                rows,
+                self.coverage,
+                false,
+                control,
+            )?);
+        }
+        for (output, head) in model.heads.iter().enumerate() {
+            if let Some(terms) = head.terms(&head.read(rows)?, control)? {
+                weights.slice_mut(s![range.clone(), output, ..]).assign(&terms.model_weights);
+            }
+        }
+        Ok(())
+    }
+
+    /// Records one row's interval or set.
+    fn bound(&mut self, head: &Head, row: usize, forecaster: Forecaster, forecast: &Forecast) {
+        if let Some(intervals) = &mut self.replay.intervals {
+            for (side, level) in [1.0 - self.coverage, 1.0 + self.coverage].into_iter().enumerate()
+            {
+                let bound = forecast.at(forecaster.quantile(level / 2.0));
+                intervals[[row, head.reader.output, side]] = head.settings.bounds.clamp(bound);
+            }
+        }
+        if let Some(sets) = &mut self.replay.sets {
+            let ceiling = forecaster.quantile(self.coverage);
+            for (class, member) in sets.row_mut(row).into_iter().enumerate() {
+                *member = forecast.admits(class, ceiling);
+            }
+        }
+    }
+
+    /// Records the predictions and the weights of some rows.
+    fn fill(
+        &mut self,
+        head: &Head,
+        query: &Query,
+        first: usize,
+        issued: ArrayView2<f64>,
+        shares: ArrayView2<f64>,
+        control: &Control,
+    ) -> Result<()> {
+        let (rows, output) = (first..first + issued.nrows(), head.reader.output);
+        let weights = match &head.rule {
+            Rule::Stack(stack) => head.credit(stack, query, shares, control)?.model_weights,
+            Rule::Vote(_) => copied_matrix(shares)?,
+        };
+        self.replay.weights.slice_mut(s![rows.clone(), output, ..]).assign(&weights);
+        self.replay
+            .predictions
+            .slice_mut(s![rows, output..output + issued.ncols()])
+            .assign(&issued);
+        Ok(())
+    }
+}

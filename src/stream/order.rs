@@ -1,0 +1,29 @@
+//! Tests whether the order of some values says anything, from their signs about the median.
+
+use crate::runtime::error::Result;
+use crate::runtime::memory::TryVec;
+
+/// Shuffled values pass each limit all but once in ten thousand tries: the first is on a normal
+/// score, and the second on the largest excursion of a Brownian bridge.
+const MOST_CORRELATION: f64 = 3.9;
+const MOST_DRIFT: f64 = 2.2;
+
+/// Whether neighbours are no more alike than chance makes them, and early values are like late ones.
+pub(crate) fn looks_shuffled(values: impl Iterator<Item = f64> + Clone) -> Result<bool> {
+    let mut sorted = values.clone().try_vec()?;
+    let Some(middle) = sorted.len().checked_sub(1).map(|last| last / 2) else { return Ok(true) };
+    let median = *sorted.select_nth_unstable_by(middle, f64::total_cmp).1;
+    let mut signs =
+        values.map(|value| f64::from(value > median) - f64::from(value < median)).try_vec()?;
+    let count = signs.len() as f64;
+    let mean = signs.iter().sum::<f64>() / count;
+    signs.iter_mut().for_each(|sign| *sign -= mean);
+    let squares: f64 = signs.iter().map(|sign| sign * sign).sum();
+    let products: f64 = signs.windows(2).map(|pair| pair[0] * pair[1]).sum();
+    let sums = signs.iter().scan(0.0, |sum: &mut f64, sign| {
+        *sum += sign;
+        Some(sum.abs())
+    });
+    Ok(products.abs() * count.sqrt() <= MOST_CORRELATION * squares
+        && sums.fold(0.0, f64::max) <= MOST_DRIFT * squares.sqrt())
+}

@@ -1,0 +1,84 @@
+//! Adds voters in place, at a cost that does not grow with those already there.
+
+use ndarray::{Array2, ArrayView2};
+
+use super::{Ruler, Voters};
+use crate::data::weights::LEAST_WEIGHT;
+use crate::runtime::error::Result;
+use crate::runtime::memory::{Grow, into_matrix};
+use crate::{Features, Targets};
+
+impl Voters {
+    /// After this, [`Voters::push`] cannot fail for these rows. No answer changes.
+    pub(crate) fn make_room(&mut self, rows: Features) -> Result<()> {
+        self.check_queries(rows)?;
+        let total = self.len() + rows.len();
+        for matrix in self.table.inputs.iter_mut().chain([&mut self.table.predictions]) {
+            let width = matrix.ncols();
+            with_values(matrix, |values| values.make_room_to_grow(total * width))?;
+        }
+        match &mut self.targets {
+            Targets::Values(values) => values.make_room_to_grow(total)?,
+            Targets::Classes { codes, .. } => codes.make_room_to_grow(total)?,
+        }
+        if let Ruler::BuiltIn { inputs, predictions } = &mut self.ruler {
+            inputs.iter_mut().chain([predictions]).try_for_each(|own| own.make_room(rows.len()))?;
+        }
+        self.weights.make_room_to_grow(total)?;
+        self.eligible.make_room_to_grow(total)
+    }
+
+    /// `weights` are in the scale in which the heaviest voter so far has `heaviest`, which follows.
+    pub(crate) fn push(
+        &mut self,
+        rows: Features,
+        targets: &Targets,
+        weights: &[f64],
+        heaviest: &mut f64,
+    ) {
+        let append = |matrix: &mut Array2<f64>, rows: ArrayView2<f64>| {
+            with_values(matrix, |values| values.extend(rows));
+        };
+        self.table.inputs.iter_mut().zip(rows.inputs).for_each(|(own, rows)| append(own, rows));
+        append(&mut self.table.predictions, rows.predictions);
+        if let Ruler::BuiltIn { inputs, predictions } = &mut self.ruler {
+            inputs.iter_mut().zip(rows.inputs).for_each(|(own, rows)| own.push(rows));
+            predictions.push(rows.predictions);
+        }
+        match &mut self.targets {
+            Targets::Values(values) => values.extend(targets.values().unwrap_or_default()),
+            Targets::Classes { codes, .. } => codes.extend(targets.codes().unwrap_or_default()),
+        }
+        let largest = weights.iter().copied().fold(*heaviest, f64::max);
+        let relative = |weight: f64| if weight < LEAST_WEIGHT { 0.0 } else { weight };
+        if largest > *heaviest {
+            let factor = std::mem::replace(heaviest, largest) / largest;
+            self.weights.iter_mut().for_each(|weight| *weight = relative(*weight * factor));
+            self.eligible.retain(|&row| self.weights[row] > 0.0);
+        }
+        let first = self.weights.len();
+        self.weights.extend(weights.iter().map(|weight| relative(weight / largest)));
+        let new = (first..self.weights.len()).filter(|&row| self.weights[row] > 0.0);
+        let class = |row: usize| self.targets.class(row);
+        // A few insertions move less than a sort does.
+        if weights.len() <= 64 || !targets.are_classes() {
+            for row in new {
+                let place = self.eligible.partition_point(|&other| class(other) <= class(row));
+                self.eligible.insert(place, row);
+            }
+        } else {
+            self.eligible.extend(new);
+            self.eligible.sort_unstable_by_key(|&row| (class(row), row));
+        }
+    }
+}
+
+/// Lends `work` the matrix's own values, to which it may add whole rows.
+fn with_values<T>(matrix: &mut Array2<f64>, work: impl FnOnce(&mut Vec<f64>) -> T) -> T {
+    let width = matrix.ncols();
+    let mut values = std::mem::take(matrix).into_raw_vec_and_offset().0;
+    let outcome = work(&mut values);
+    let rows = values.len() / width;
+    *matrix = into_matrix(values, rows, width);
+    outcome
+}
