@@ -10,12 +10,13 @@
 //! | --- | --- |
 //! | Which rows, and which candidates | `validation`, `grid`, `surface` |
 //! | Compact kernels | `compact` |
-//! | Smooth kernels: choices made once | `probe`, `plan`, `axis`, `mixture`, `expansion` |
+//! | Smooth kernels: choices made once | `probe`, `plan`, `axis`, `mixture`, `cells`, `expansion` |
 //! | Their work on each row | `smooth`, `prune`, `exact`, `interpolate` |
 //! | Their sums over many voters | `queues`, `moments`, `transform` |
 //! | From sums to losses | `sink`, `gradient` |
 
 mod axis;
+mod cells;
 mod compact;
 mod exact;
 mod expansion;

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::expansion::{CellSet, Cells, MAX_TERMS};
+use super::cells::{CellSet, Cells, MAX_TERMS};
 use super::queues::{CAPACITY, Queues, STRETCH};
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
@@ -121,8 +121,8 @@ impl Moments {
         let records = self.records[voters.start * RECORD..].as_chunks_mut::<{ LANES * RECORD }>().0;
         let mut keys = [0; STRETCH];
         for (at, records) in offsets(voters.len().min(STRETCH)).zip(records) {
-            let (input, x) = cells[0].locate(load(simd, u, at) - origin[0]);
-            let (prediction, y) = cells[1].locate(load(simd, v, at) - origin[1]);
+            let (input, x) = cells[0].locate(simd, load(simd, u, at) - origin[0]);
+            let (prediction, y) = cells[1].locate(simd, load(simd, v, at) - origin[1]);
             (prediction * step + input - first).store_slice(&mut keys[at..at + LANES]);
             store_by_lanes([load(simd, weights, at), load(simd, values, at), x, y], records);
         }

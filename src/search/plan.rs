@@ -4,7 +4,7 @@
 //! the tile is halved or summed directly. The constants are the quickest that were measured.
 
 use super::axis::{Axis, NODES, Spacing, Tile};
-use super::expansion::{CellSet, Cells, Fineness};
+use super::cells::{CellSet, Cells};
 use super::mixture::Mixture;
 use super::moments::Shape;
 use super::probe::Distances;
@@ -23,13 +23,19 @@ const CALLS: usize = 2000;
 const FEW_VOTERS: usize = 64;
 /// From these numbers of voters on, one axis and then both take finer cells with fewer monomials,
 /// which make each voter cheaper and each row dearer.
-const MANY_VOTERS: [usize; 2] = [6000, 30_000];
-/// Where the median voter's exponent is greater, so few voters matter that they need no cells.
+const MANY_VOTERS: [usize; 2] = [6000, 18_000];
+/// Where the median voter's exponent is greater, fine cells would be too many.
+const STEEP: f64 = 64.0;
+/// Where it has fallen this far on a whole tile, enough voters go to repay a pass over them.
+const PRUNING_FALL: f64 = 100.0;
+/// Where it is greater still, so few voters matter that they need no cells.
 const STEEPEST: f64 = 256.0;
 /// Other rows may be this factor farther apart, or closer together, than the probed ones.
 const UNSEEN: f64 = 3.0;
+/// Terms with greater coefficients cancel each other, and their errors do not.
+const CANCELLING: f64 = 5.0;
 /// The steep terms of a mixture have faded where the nearest voter's exponent is this.
-const FADING: f64 = 6.0;
+const FADING: f64 = 4.0;
 
 pub(super) struct Plan {
     pub(super) kernel: Kernel,
@@ -85,13 +91,16 @@ fn cells(
     let [first, last] = [0, mixture.terms.len() - 1].map(|term| mixture.terms[term].rate * finest);
     let rate = if mixture.has_tail { (FADING / distances.least).clamp(first, last) } else { last };
     // A product's columns are masses times prediction powers, and must be at least 16.
-    let may_be_fine = axis == 0 || !voters.targets.are_classes();
-    let fineness = match mixture.terms.len() {
-        1 if may_be_fine && voters.eligible.len() >= MANY_VOTERS[axis] => Fineness::FINE,
-        1 => Fineness::COARSE,
-        _ => Fineness::OCTAVES,
+    let may_be_fine =
+        (axis == 0 || !voters.targets.are_classes()) && rate * distances.median < STEEP;
+    let cells = match mixture.terms.len() {
+        1 if may_be_fine && voters.eligible.len() >= MANY_VOTERS[axis] => Cells::FINE,
+        _ if mixture.terms.iter().any(|term| term.coefficient.abs() > CANCELLING) => Cells::NARROW,
+        // With a tail, the total weight can be far below that of a cell's voters.
+        _ if mixture.has_tail => Cells::WIDE,
+        _ => Cells::WIDEST,
     };
-    Cells::new(fineness, if axis == 0 { rate } else { rate.max(f64::MIN_POSITIVE) })
+    cells.up_to(if axis == 0 { rate } else { rate.max(f64::MIN_POSITIVE) })
 }
 
 impl Plan {
@@ -130,10 +139,10 @@ impl Plan {
         Tile { alpha: &self.axes[0].panels[alpha], beta: &self.axes[1].panels[beta] }
     }
 
-    /// Whether many voters are likely to weigh less than `exp(-fall)` on all of a tile.
-    pub(super) fn thins_out(&self, tile: Tile, fall: f64) -> bool {
+    /// Whether most voters are likely to weigh nothing on all of a tile.
+    pub(super) fn thins_out(&self, tile: Tile) -> bool {
         let (Candidate { alpha, beta }, [u, v]) = (tile.corner(0), self.distances);
-        alpha * u.median + beta * v.median > self.kernel.reach(0.0, fall)
+        alpha * u.median + beta * v.median > self.kernel.reach(0.0, PRUNING_FALL)
     }
 
     /// Whether the cells and the mixture hold on a tile, for a row's `greatest` distances.
@@ -155,7 +164,7 @@ impl Plan {
         let (mixture, cells) = (self.mixture.as_ref()?, self.cells);
         let origin = extents.map(|(least, _)| if mixture.has_tail { least } else { 0.0 });
         let spans = [0, 1].map(|axis| {
-            let ends = [extents[axis].0, extents[axis].1].map(|end| dispatch!(self.level, simd => cells[axis].locate(splat(simd, end - origin[axis])).0[0]) as usize);
+            let ends = [extents[axis].0, extents[axis].1].map(|end| dispatch!(self.level, simd => cells[axis].locate(simd, splat(simd, end - origin[axis])).0[0]) as usize);
             ends[0]..ends[1] + 1
         });
         if spans.iter().any(|span| span.end > CellSet::CAPACITY)

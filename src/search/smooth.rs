@@ -11,16 +11,14 @@ use super::plan::Plan;
 use super::prune::{self, Reference};
 use super::sink::{Block, Sink};
 use super::transform::{Request, Transform};
-use crate::Control;
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::{Buffer, Level, WIDTH, extent};
 use crate::voters::ballot::Ballot;
+use crate::{Control, Kernel};
 
 /// With more voters than this, a short tile that spans decades is quicker in quarters.
 const CROWD: usize = 8;
-/// The usual fall of the weight at which a voter is dropped, as a power of e.
-const USUAL_FALL: f64 = 30.0;
 
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -73,7 +71,7 @@ impl Row<'_> {
     /// Takes one tile to the sink. `near` holds the voters that matter on its parent.
     fn descend(&mut self, panels: [usize; 2], near: &Ballot) -> Result<()> {
         let tile = self.plan.tile(panels);
-        match self.plan.thins_out(tile, USUAL_FALL) {
+        match self.plan.thins_out(tile) {
             true => self.pruned(tile, near, |row, near, reference| {
                 row.solve(panels, near, Some(reference))
             }),
@@ -123,7 +121,7 @@ impl Row<'_> {
         let (tile, Plan { kernel, level, .. }) = (self.plan.tile(panels), self.plan);
         let safe = exact::factors_are_safe(*level, tile, near, reference);
         let stretched = [tile.alpha, tile.beta].map(|panel| panel.halves.is_some());
-        let prunable = near.len() > CROWD && kernel.reach(0.0, USUAL_FALL).is_finite();
+        let prunable = near.len() > CROWD && *kernel != Kernel::Cauchy;
         if !safe && prunable && stretched.contains(&true) {
             return self.halve(panels, stretched, near);
         }

@@ -5,7 +5,8 @@
 //! products of the masses with the expansions' bounds give a bound on each node's error.
 
 use super::axis::{NODES, Panel, Tile};
-use super::expansion::{CellSet, Expansion};
+use super::cells::CellSet;
+use super::expansion::Expansion;
 use super::interpolate::TOLERANCE;
 use super::mixture::Mixture;
 use super::moments::{Moments, Shape};
@@ -100,7 +101,14 @@ impl Transform {
             }
             let (shape, expansion) =
                 (&self.moments.shape, slot(&mut self.betas, panels[1], index)?);
-            expansion.extend(1, shape.cells[1], tile.beta, term.rate, self.moments.needed[1])?;
+            expansion.extend(
+                level,
+                1,
+                shape.cells[1],
+                tile.beta,
+                term.rate,
+                self.moments.needed[1],
+            )?;
             let [term_sums, term_errors] = &mut self.term;
             let (term_sums, term_errors) = (term_sums.take(size)?, term_errors.take(size)?);
             partial.finish(level, shape, tile, expansion, term_sums, term_errors);
@@ -165,7 +173,7 @@ impl Partial {
         rate: f64,
     ) -> Result<()> {
         let (shape, expansion) = (&moments.shape, &mut self.expansion);
-        expansion.extend(0, shape.cells[0], panel, rate, moments.needed[0])?;
+        expansion.extend(level, 0, shape.cells[0], panel, rate, moments.needed[0])?;
         let ([inputs, predictions], terms) = (&shape.spans, shape.cells[0].terms);
         let (rows, columns) = (panel.node_count(), shape.columns());
         let step = shape.strips() * columns;
@@ -209,10 +217,14 @@ impl Partial {
         let (span, terms, columns) = (&shape.spans[1], shape.cells[1].terms, shape.columns());
         let (rows, nodes) = (tile.alpha.node_count(), tile.beta.node_count());
         let step = shape.segments * shape.channels * NODES;
-        sums.fill(0.0);
         for channel in 0..shape.segments * shape.channels {
             let segment = channel / shape.channels;
-            for run in self.live[segment].and(expansion.live).runs() {
+            let live = self.live[segment].and(expansion.live);
+            if live == CellSet::default() {
+                sums[channel * NODES..].chunks_mut(step).for_each(|line| line[..NODES].fill(0.0));
+            }
+            for (index, run) in live.runs().enumerate() {
+                let multiply = if index == 0 { product } else { add_product };
                 let first = (segment * span.len() + run.start - span.start) * columns
                     + channel % shape.channels;
                 let partial = Strided::by_rows(
@@ -222,7 +234,7 @@ impl Partial {
                     shape.strips() * columns,
                 );
                 let table = &expansion.coefficients[run.start * terms * NODES..];
-                add_product(
+                multiply(
                     level,
                     partial.spaced(shape.channels),
                     (table, NODES),

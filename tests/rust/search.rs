@@ -161,7 +161,7 @@ proptest! {
 fn the_default_grid_matches_direct_sums_on_many_voters() {
     let grid = linear(0.001, 10.0, 300);
     let decades: Vec<f64> = linear(-3.0, 4.0, 64).iter().map(|power| 10f64.powf(*power)).collect();
-    for (shape, rows) in [(Shape::Plain, 3000), (Shape::HeavyTails, 7000), (Shape::Opposed, 31_000)]
+    for (shape, rows) in [(Shape::Plain, 3000), (Shape::HeavyTails, 7000), (Shape::Opposed, 21_000)]
     {
         let mut problem = Problem::new(shape, rows, 3);
         problem.folds.folds = vec![Fold { held_out: (0..4).collect(), voters: None }];

@@ -1,4 +1,7 @@
 //! Products of small matrices that already sit in cache, so nothing is packed.
+//!
+//! At the search's shapes, from 16 x 16 x 16 to 16 x 128 x 32, faer's product took 1.1 to 2.3 times
+//! as long (AVX-512, one thread).
 
 use super::{LANES, Level, dispatch};
 use fearless_simd::prelude::*;
