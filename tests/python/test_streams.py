@@ -299,10 +299,7 @@ def pinball(truth, predicted):
 )
 def test_the_prediction_stays_the_one_that_the_loss_calls_for(kind, params, share):
     X, y, P = values(2000)
-    y += (
-        3 * np.random.default_rng(4).exponential(size=2000)
-        + 2 * (np.arange(2000) > 400)
-    )
+    y += 3 * np.random.default_rng(4).exponential(size=2000) + 2 * (np.arange(2000) > 400)
     below = y[400:] < replayed(X, y, P, 400, kind, **params).predictions
     assert abs(below.mean() - share) < 0.055
 
