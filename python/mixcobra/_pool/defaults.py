@@ -33,8 +33,9 @@ def mixcobra_regressors() -> Pool:
 
 
 def cobra_regressors() -> Pool:
-    linear = [_model("linear_regression"), _model("ridge_cv"), _model("lasso_cv")]
-    return linear + _nonlinear_regressors()
+    # On standardised data this is all the useful range, in a quarter of the usual steps.
+    lasso = _model("lasso_cv", alphas=np.logspace(-3.5, 0, 25))
+    return [_model("linear_regression"), _model("ridge_cv"), lasso, *_nonlinear_regressors()]
 
 
 def stacking_regressors() -> Pool:
