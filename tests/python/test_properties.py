@@ -143,6 +143,7 @@ OTHERS = {
     "class_weight": {0: 5},
     "cross_fit": 3,
     "cv": 3,
+    "delay": 3,
     "distance": "manhattan",
     "distance_params": {"p": 1},
     "epsilon": 0.3,
