@@ -217,8 +217,8 @@ impl<'a, 'b> Study<'a, 'b> {
                 let mut sums = [splat(simd, 0.0); PARTS + 1];
                 for at in (index / LANES * LANES..padded).step_by(LANES) {
                     let (weight, parts) = (load(simd, column, at), covariance.parts(simd, load(simd, squared, at)));
-                    for part in 0..PARTS {
-                        sums[part] = weight.mul_add(parts.values[part], sums[part]);
+                    for (sum, value) in sums.iter_mut().zip(parts.values) {
+                        *sum = weight.mul_add(value, *sum);
                     }
                     let pull = weight * parts.slope;
                     sums[PARTS] += pull;
