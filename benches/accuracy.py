@@ -34,9 +34,9 @@ def default_models(seed: int, X: Any, y: Any) -> list[tuple[str, Any]]:
 
 
 def timed_fit(model: Any, X: Any, y: Any) -> float:
-    start = time.perf_counter()
+    start = time.process_time()
     model.fit(X, y)
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def regression_run(table: Table, seed: int) -> dict[str, float]:
@@ -120,7 +120,7 @@ def by_table(results: pd.DataFrame) -> Rows:
     yield "**Geometric mean**", *(f"**{value:.3f}**" for value in geometric_mean(results))
 
 
-def regression() -> Rows:
+def voting_regression() -> Rows:
     return by_table(runs(regression_run, tuple(REGRESSION)).iloc[:, 1:6])
 
 
@@ -128,7 +128,7 @@ def other_tables() -> Rows:
     return by_table(runs(regression_run, tuple(OTHER_REGRESSION)).iloc[:, 1:6])
 
 
-def classification() -> Rows:
+def voting_classification() -> Rows:
     return by_table(runs(classification_run, tuple(CLASSIFICATION), MORE_SEEDS))
 
 
@@ -203,5 +203,5 @@ def published() -> Rows:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     os.environ["PYTHONWARNINGS"] = "ignore"  # for joblib's workers
-    sections = [published, classification, regression, costs, other_tables]
+    sections = [published, voting_classification, voting_regression, costs, other_tables]
     main("accuracy.md", {section.__name__: section for section in sections}, __doc__)

@@ -66,15 +66,24 @@ def ratio(data: Split, seed: int, measure: Loss = rmse, **settings: Any) -> floa
 
 
 def by_table(
-    tables: Tables, columns: Sequence[str], trial: Callable[[Table | File, int], Sequence[float]]
+    tables: Tables,
+    columns: Sequence[str],
+    trial: Callable[[Table | File, int], Sequence[float]],
+    each: bool = False,
 ) -> Lines:
-    """Each table's geometric means over the seeds, and then those of all tables."""
-    yield "Table", *columns
+    """Summaries of the tables' geometric means over the seeds, after `each` table's own."""
+    yield "Table" if each else f"Over {len(tables)} tables", *columns
     rows = []
     for table in tables:
         rows.append(gmean([trial(table, seed) for seed in SEEDS]))
-        yield table.name, *(f"{value:.3f}" for value in rows[-1])
-    summaries = {"Geometric mean": gmean, "Median": np.median, "Largest": np.max}
+        if each:
+            yield table.name, *(f"{value:.3f}" for value in rows[-1])
+    summaries = {
+        "Geometric mean": gmean,
+        "Smallest": np.min,
+        "Median": np.median,
+        "Largest": np.max,
+    }
     for name, summary in summaries.items():
         yield f"**{name}**", *(f"{value:.3f}" for value in summary(rows, axis=0))
 
@@ -85,7 +94,7 @@ def regression(tables: Tables) -> Lines:
         guess, cost = blend(data, seed)
         return [rmse(data.y_new, guess) / rmse(data.y_new, greedy(data, rmse)), cost]
 
-    return by_table(tables, ["RMSE", "Fit time over the pool's"], trial)
+    return by_table(tables, ["RMSE", "Fit time over the pool's"], trial, tables is BLEND_REGRESSION)
 
 
 def classification(tables: Tables) -> Lines:
@@ -98,7 +107,7 @@ def classification(tables: Tables) -> Lines:
         return [*(of(y, shares) / of(y, rival) for of in (log_loss, brier, accuracy)), cost]
 
     columns = ["Log loss", "Brier score", "Accuracy (more is better)", "Fit time over the pool's"]
-    return by_table(tables, columns, trial)
+    return by_table(tables, columns, trial, tables is BLEND_CLASSIFICATION)
 
 
 def outliers() -> Lines:
@@ -169,4 +178,4 @@ SECTIONS = {
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
-    report.main("blending-results.md", SECTIONS, __doc__)
+    report.main("accuracy.md", SECTIONS, __doc__)

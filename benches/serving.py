@@ -106,4 +106,4 @@ def width() -> Lines:
 
 
 if __name__ == "__main__":
-    report.main("blending-results.md", {"predict": predict, "rows": rows, "width": width}, __doc__)
+    report.main("performance.md", {"predict": predict, "rows": rows, "width": width}, __doc__)
