@@ -15,7 +15,7 @@ use super::shape::{Outlook, Shape, Shaper};
 use crate::data::features::Features;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
-use crate::runtime::error::{Error, Result, require_all, require_size, require_some};
+use crate::runtime::error::{Error, Result, require_size, require_some};
 use crate::runtime::limits::{self, MAX_VALUE, require_moderate};
 use crate::runtime::memory::{Grow, TryVec, into_matrix};
 
@@ -24,8 +24,6 @@ const FOREST_ROWS: f64 = 60.0;
 /// The forest sees residuals cut at this many times the cap of their [`Sizes`]: a wrong target is
 /// tamed, and a noisy tenth of the rows keeps its tails.
 const LEEWAY: f64 = 1.5;
-/// The least mean size of a score, which keeps a scale positive where every residual is 0.
-const LEAST_SCORE: f64 = 0.01;
 /// A residual below this share of the largest target is rounding.
 const ROUNDING: f64 = 1e-14;
 
@@ -36,8 +34,6 @@ pub(crate) struct Residuals {
     forest: Option<Forest>,
     shaper: Shaper,
     scores: Ranking,
-    /// The mean size of a score.
-    mean_score: f64,
 }
 
 impl Residuals {
@@ -84,9 +80,8 @@ impl Residuals {
         let scores = (outlooks.iter().zip(residuals))
             .map(|(&row, residual)| shaper.shape(row).score(residual).clamp(-MAX_VALUE, MAX_VALUE))
             .try_vec()?;
-        let mean_score = Sizes::of(&scores, weights)?.mean.clamp(LEAST_SCORE, MAX_VALUE);
         let scores = Ranking::new(&scores, weights, sample.groups)?;
-        Ok(Self { cues, forest, shaper, scores, mean_score })
+        Ok(Self { cues, forest, shaper, scores })
     }
 
     /// Rows by `levels`. A quantile is infinite where the held-out rows are too few for its level.
@@ -115,18 +110,6 @@ impl Residuals {
         self.at_scores(rows, predicted, &[self.scores.estimate(level)], control)
     }
 
-    /// The expected size of each residual, which is positive.
-    pub(crate) fn scale(
-        &self,
-        rows: Features,
-        predicted: &[f64],
-        control: &Control,
-    ) -> Result<Vec<f64>> {
-        self.answer(rows, predicted, 1, control, |_, Shape { centre, below, above }, out| {
-            out[0] = centre.hypot(below.midpoint(above) * self.mean_score);
-        })
-    }
-
     /// The target at which each row would get each of `scores`.
     fn at_scores(
         &self,
@@ -135,35 +118,19 @@ impl Residuals {
         scores: &[f64],
         control: &Control,
     ) -> Result<Vec<f64>> {
-        self.answer(rows, predicted, scores.len(), control, |predicted, shape, out| {
-            for (out, &score) in out.iter_mut().zip(scores) {
-                *out = predicted + shape.residual(score);
-            }
-        })
-    }
-
-    /// `write` makes a row's `width` answers from its prediction and its shape in the target's
-    /// units.
-    fn answer(
-        &self,
-        rows: Features,
-        predicted: &[f64],
-        width: usize,
-        control: &Control,
-        write: impl Fn(f64, Shape, &mut [f64]) + Sync,
-    ) -> Result<Vec<f64>> {
         self.cues.check_rows(rows)?;
         require_size("predictions", rows.len(), predicted.len())?;
-        let mut out = limits::matrix("the quantiles", rows.len(), width)?;
+        let mut out = limits::matrix("the quantiles", rows.len(), scores.len())?;
         control.fill(rows.len(), &mut out, |block, out| {
             let mut reading = Reading::default();
-            for (row, out) in block.zip(out.chunks_exact_mut(width.max(1))) {
+            for (row, out) in block.zip(out.chunks_exact_mut(scores.len().max(1))) {
                 self.cues.read(control.level, rows, row, |_| false, &mut reading)?;
-                let Shape { centre, below, above } =
-                    self.shaper.shape(outlook(&reading, self.forest.as_ref()));
-                let [centre, below, above] = [centre, below, above]
+                let shape = self.shaper.shape(outlook(&reading, self.forest.as_ref()));
+                let [centre, below, above] = [shape.centre, shape.below, shape.above]
                     .map(|part| (part * self.cues.unit).clamp(-MAX_VALUE, MAX_VALUE));
-                write(predicted[row], Shape { centre, below, above }, out);
+                for (out, &score) in out.iter_mut().zip(scores) {
+                    *out = predicted[row] + Shape { centre, below, above }.residual(score);
+                }
             }
             Ok(())
         })?;
@@ -180,9 +147,6 @@ impl Residuals {
         self.cues.check(inputs, columns)?;
         self.forest.iter().try_for_each(|forest| forest.check(self.cues.len()))?;
         self.shaper.check()?;
-        require_all(&[self.mean_score], "the mean score", "moderate and positive", |score| {
-            (LEAST_SCORE..=MAX_VALUE).contains(&score)
-        })?;
         self.scores.check()
     }
 }

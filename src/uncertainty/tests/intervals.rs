@@ -18,13 +18,11 @@ fn a_noisy_tenth_is_covered_among_idle_columns() {
 }
 
 #[test]
-fn even_noise_gets_the_normal_interval_and_its_scale() {
+fn even_noise_gets_the_normal_interval() {
     let (fitted, test) = (Problem::new(3000, 8, 0, even).fit(), Problem::new(5000, 8, 1, even));
     let outcome = test.outcome(&fitted, |_| true);
     assert_near(outcome.coverage, 0.9, 0.015);
     assert_near(outcome.width, 2.0 * 1.645, 0.15);
-    let scales = fitted.scale(test.rows(), &test.predicted, &Control::new()).unwrap();
-    assert_near(scales.iter().sum::<f64>() / 5000.0, 0.8, 0.04);
 }
 
 #[test]
@@ -166,13 +164,11 @@ fn a_held_out_mean_does_not_give_its_residual_away() {
 }
 
 #[test]
-fn a_constant_target_has_no_width_and_a_positive_scale() {
+fn a_constant_target_has_no_width() {
     for value in [0.0, 5.0, -1e100] {
         let problem = Problem::new(100, 2, 0, even).in_units(|_| value);
         let fitted = problem.fit();
         assert!(problem.intervals(&fitted, 0.9).iter().all(|&end| end == value));
-        let scales = fitted.scale(problem.rows(), &problem.predicted, &Control::new()).unwrap();
-        assert!(scales.iter().all(|scale| scale.is_normal() && *scale > 0.0));
     }
 }
 
