@@ -11,7 +11,7 @@ import mixcobra
 random = np.random.default_rng(0)
 X = pd.DataFrame(
     {"wind": random.uniform(0, 30, 4000), "cloud": random.integers(0, 100, 4000) / 100}
-).round(1)
+).round({"wind": 1})
 signal = random.normal(0, 3, len(X))
 y = signal + (0.2 + X["cloud"]) * random.normal(size=len(X))
 errors = {"calm": X["wind"] / 15, "storm": 2 - X["wind"] / 15, "plain": 1.5}
