@@ -15,8 +15,8 @@ use crate::runtime::memory::{Grow, zeros};
 use crate::runtime::simd::*;
 use crate::voters::ballot::Ballot;
 
-/// Bins in the table that finds a beta by its value: few hold a beta, and all fit in 16 kB.
-const BINS: u64 = 1 << 13;
+/// Bins in the table that finds a beta by its value: few hold a beta, and all fit in 32 kB.
+const BINS: u64 = 1 << 14;
 /// Vectors of voters that go through each step together, so that their table look-ups overlap.
 const STRETCH: usize = 16;
 /// The powers of the slack in a kernel of the greatest degree.
@@ -43,10 +43,12 @@ pub(super) struct Compact<'a> {
 struct Neighbours {
     u: Vec<f64>,
     v: Vec<f64>,
+    inverse_v: Vec<f64>,
     masses: [Vec<f64>; 2],
     /// A bit for each voter that was within reach at the latest alpha, and their number.
     inside: Vec<u8>,
     count: usize,
+    spare: Vec<f64>,
 }
 
 #[derive(Default)]
@@ -104,9 +106,9 @@ impl<'a> Compact<'a> {
                 to.refill(from.iter().copied())?;
             }
             neighbours.pad()?;
+            let Neighbours { v, inverse_v, .. } = neighbours;
+            dispatch!(control.level, _ => inverse_v.refill(v.iter().map(|v| 1.0 / v.abs())))?;
         }
-        let carry = [Self::carry::<1>, Self::carry::<2>, Self::carry::<3>, Self::carry::<4>]
-            [support.degree];
 
         let width = betas.len().next_multiple_of(WIDTH);
         let sums = sums.take(ballot.channels() * width)?;
@@ -121,7 +123,13 @@ impl<'a> Compact<'a> {
                 neighbours.iter_mut().zip(lines).filter(|(near, _)| near.count > 0)
             {
                 let reach = dispatch!(control.level, simd => self.drop_moments(simd, alpha, neighbours, moments, drops))?;
-                carry(self, &mut drops[..reach], lines, width);
+                let drops = &mut drops[..reach];
+                dispatch!(control.level, _ => match support.degree {
+                    0 => self.carry::<1>(drops, lines, width),
+                    1 => self.carry::<2>(drops, lines, width),
+                    2 => self.carry::<3>(drops, lines, width),
+                    _ => self.carry::<POWERS>(drops, lines, width),
+                });
                 reached = reached.max(reach);
             }
             sums.chunks_mut(width)
@@ -144,9 +152,10 @@ impl<'a> Compact<'a> {
         drops: &mut [Drop],
     ) -> Result<usize> {
         let Support { radius, degree } = self.support;
-        let Neighbours { u, v, masses: [weights, values], inside, count } = neighbours;
-        let [u, v, weights, values] =
-            [u, v, weights, values].map(|column| column.as_chunks::<LANES>().0);
+        let Neighbours { u, v, inverse_v, masses: [weights, values], inside, count, .. } =
+            neighbours;
+        let [u, v, inverse_v, weights, values] =
+            [u, v, inverse_v, weights, values].map(|column| column.as_chunks::<LANES>().0);
         inside.try_resize(u.len())?;
         let (mut stops, mut last_betas) = ([[0; LANES]; STRETCH], [[0.0; LANES]; STRETCH]);
         let (counts, betas) = (&self.counts[..], self.betas);
@@ -155,9 +164,11 @@ impl<'a> Compact<'a> {
             let stretch = first..first + inside.len();
             let voters = u[stretch.clone()].iter().zip(&v[stretch.clone()]);
             // The table gives a first guess at the stop that is never too low.
-            for ((u, v), bins) in voters.clone().zip(&mut stops) {
+            for ((u, inverse_v), bins) in
+                u[stretch.clone()].iter().zip(&inverse_v[stretch.clone()]).zip(&mut stops)
+            {
                 let room = load(simd, u, 0).mul_add(-alpha, radius * (1.0 + 8.0 * f64::EPSILON));
-                let bound = room.max(f64::MIN_POSITIVE) / load(simd, v, 0).abs();
+                let bound = room.max(f64::MIN_POSITIVE.sqrt()) * load(simd, inverse_v, 0);
                 let bits = bound.to_bits().max(self.first_bits) - self.first_bits;
                 (bits >> self.shift).min(counts.len() as u64 - 1).store_slice(bins);
             }
@@ -248,6 +259,7 @@ impl<'a> Compact<'a> {
     }
 
     /// Empties the drops into one segment's sums, for a kernel of degree `TERMS - 1`.
+    #[inline(always)]
     fn carry<const TERMS: usize>(&self, drops: &mut [Drop], lines: &mut [f64], width: usize) {
         let (mut carried, reached) = ([[0.0; 2]; TERMS], drops.len());
         for (index, drop) in drops.iter_mut().enumerate().rev() {
@@ -275,9 +287,9 @@ impl<'a> Compact<'a> {
 }
 
 impl Neighbours {
-    fn columns(&mut self) -> [&mut Vec<f64>; 4] {
+    fn columns(&mut self) -> [&mut Vec<f64>; 5] {
         let [weights, values] = &mut self.masses;
-        [&mut self.u, &mut self.v, weights, values]
+        [&mut self.u, &mut self.v, weights, values, &mut self.inverse_v]
     }
 
     /// Completes the last vector with voters that have no mass and are never within reach.
@@ -295,11 +307,11 @@ impl Neighbours {
     #[inline(always)]
     fn forget_the_far<S: Simd>(&mut self, simd: S) -> Result<()> {
         if self.count + LANES < self.u.len() - self.u.len() / 8 {
-            let inside = std::mem::take(&mut self.inside);
-            for column in self.columns() {
-                keep(simd, &inside, None, column)?;
+            let Self { u, v, inverse_v, masses: [weights, values], inside, count, spare } = self;
+            for column in [u, v, inverse_v, weights, values] {
+                keep(simd, inside, *count, column, spare)?;
+                std::mem::swap(column, spare);
             }
-            self.inside = inside;
             self.pad()?;
         }
         Ok(())

@@ -65,7 +65,7 @@ fn spacing_of_sums(kernel: Kernel, distances: Distances, values: &[f64]) -> Spac
 /// The same for the scores. A ratio of sums has poles, so its pieces are narrower.
 pub(super) fn spacing_of_scores(kernel: Kernel, distances: Distances, values: &[f64]) -> Spacing {
     let change = if kernel.separates() { 4.0 } else { 1.5 };
-    Spacing { offset: offset(kernel, change, distances, values), width: 0.45 }
+    Spacing { offset: offset(kernel, change, distances, values), width: 0.38 }
 }
 
 /// The value that takes the farthest voter's mixed distance to `change`.

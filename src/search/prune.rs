@@ -25,7 +25,7 @@ pub(super) struct Reference {
 
 impl Scratch {
     /// Drops the voters whose kernel weight stays below `negligible` times the reference's mass.
-    /// Those that stay are copied to `near`, unless nearly all do.
+    /// Those that stay are copied to `near`, unless all do.
     pub(super) fn prune<'a>(
         &mut self,
         plan: &Plan,
@@ -37,20 +37,23 @@ impl Scratch {
         let nearest = nearest(plan.level, tile, ballot);
         let reference = Reference { u: ballot.u[nearest], v: ballot.v[nearest] };
         let fall = -(negligible * ballot.weights[nearest]).ln();
-        let (alphas, betas) = (tile.alpha.ends(), tile.beta.ends());
+        let ends @ [alphas, betas] = [tile.alpha.ends(), tile.beta.ends()];
         // The reach is monotonic in the distance, so one of two corners has the longest.
         let [first, last] = [0, 1].map(|end| {
             plan.kernel.reach(alphas[end] * reference.u + betas[end] * reference.v, fall)
         });
         let reach = first.max(last);
         self.staying.try_resize(ballot.len().div_ceil(LANES))?;
-        let mut count = 0;
-        dispatch!(plan.level, simd => for (at, staying) in offsets(ballot.len()).zip(&mut self.staying) {
-            let du = load_or(simd, &ballot.u, at, 0.0) - reference.u;
-            let dv = load_or(simd, &ballot.v, at, 0.0) - reference.v;
-            let gap = (du * alphas[0]).min(du * alphas[1]) + (dv * betas[0]).min(dv * betas[1]);
-            *staying = (!gap.simd_gt(reach) & lanes_before(simd, at, ballot.len())).to_bitmask() as u8;
-            count += staying.count_ones() as usize;
+        let ((whole_u, rest_u), (whole_v, rest_v)) =
+            (ballot.u.as_chunks::<LANES>(), ballot.v.as_chunks::<LANES>());
+        let count = dispatch!(plan.level, simd => {
+            for ((u, v), staying) in whole_u.iter().zip(whole_v).zip(&mut self.staying) {
+                *staying = stays(load(simd, u, 0), load(simd, v, 0), reference, ends, reach);
+            }
+            if let Some(staying) = self.staying.get_mut(whole_u.len()) {
+                *staying = stays(load_or(simd, rest_u, 0, 0.0), load_or(simd, rest_v, 0, 0.0), reference, ends, reach) & ((1 << rest_u.len()) - 1);
+            }
+            self.staying.iter().map(|bits| bits.count_ones() as usize).sum()
         });
         if count == ballot.len() {
             return Ok((ballot, reference));
@@ -71,24 +74,41 @@ impl Scratch {
             (&ballot.values, &mut near.values),
         ];
         for (from, to) in columns {
-            dispatch!(plan.level, simd => keep(simd, &self.staying, Some(from), to))?;
+            dispatch!(plan.level, simd => keep(simd, &self.staying, count, from, to))?;
         }
         Ok((near, reference))
     }
 }
 
+/// A bit for each voter that comes within `reach` of the reference, between the `ends` of the axes.
+#[inline(always)]
+fn stays<S: Simd>(
+    u: Vector<S>,
+    v: Vector<S>,
+    reference: Reference,
+    [alphas, betas]: [[f64; 2]; 2],
+    reach: f64,
+) -> u8 {
+    let (du, dv) = (u - reference.u, v - reference.v);
+    let gap = (du * alphas[0]).min(du * alphas[1]) + (dv * betas[0]).min(dv * betas[1]);
+    !gap.simd_gt(reach).to_bitmask() as u8
+}
+
 /// The voter that is nearest at the middle of a tile.
 fn nearest(level: Level, tile: Tile, ballot: &Ballot) -> usize {
     let (alpha, beta) = (tile.alpha.middle(), tile.beta.middle());
-    dispatch!(level, simd => {
-        let (mut least, mut offset) = (splat(simd, f64::INFINITY), splat(simd, 0.0));
-        for at in offsets(ballot.len()) {
-            let mixed = load_or(simd, &ballot.u, at, 0.0).mul_add(alpha, load_or(simd, &ballot.v, at, 0.0) * beta);
-            let mixed = lanes_before(simd, at, ballot.len()).select(mixed, splat(simd, f64::INFINITY));
-            offset = mixed.simd_lt(least).select(splat(simd, at as f64), offset);
-            least = least.min(mixed);
+    let (whole_u, whole_v) = (ballot.u.as_chunks::<LANES>().0, ballot.v.as_chunks::<LANES>().0);
+    let best = dispatch!(level, simd => {
+        let (mut least, mut offset, mut at) = (splat(simd, f64::INFINITY), splat(simd, 0.0), splat(simd, 0.0));
+        for (u, v) in whole_u.iter().zip(whole_v) {
+            let mixed = load(simd, u, 0).mul_add(alpha, load(simd, v, 0) * beta);
+            offset = mixed.simd_lt(least).select(at, offset);
+            (least, at) = (least.min(mixed), at + LANES as f64);
         }
         let lane = least.simd_eq(least.reduce_min()).to_bitmask().trailing_zeros() as usize;
         offset[lane] as usize + lane
-    })
+    });
+    let mixed = |voter: usize| alpha * ballot.u[voter] + beta * ballot.v[voter];
+    (whole_u.len() * LANES..ballot.len())
+        .fold(best, |best, voter| if mixed(voter) < mixed(best) { voter } else { best })
 }

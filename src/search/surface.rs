@@ -13,7 +13,7 @@ use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, zero_matrix};
 
 /// The last two coefficients, as a share of a tile's least score. The error is several times less.
-const TOLERANCE: f64 = 2e-9;
+const TOLERANCE: f64 = 4e-9;
 /// Saving fewer candidates than this, or than a third, does not repay the risk of a second pass.
 const LEAST_SAVING: usize = 8000;
 

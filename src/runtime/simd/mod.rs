@@ -114,23 +114,27 @@ pub(crate) fn extent(level: Level, values: &[f64]) -> (f64, f64) {
     })
 }
 
-/// Keeps the values whose bit is set in `masks`, which has a byte for each vector. Without `from`,
-/// they are taken from `to` itself.
+/// Copies to `to` the `count` values of `from` whose bit is set in `masks`, a byte for each vector.
 #[inline(always)]
 pub(crate) fn keep<S: Simd>(
     simd: S,
     masks: &[u8],
-    from: Option<&[f64]>,
+    count: usize,
+    from: &[f64],
     to: &mut Vec<f64>,
 ) -> Result<()> {
-    let (len, mut filled) = (from.unwrap_or(to).len(), 0);
-    let kept: usize = masks.iter().map(|mask| mask.count_ones() as usize).sum();
-    to.try_resize(to.len().max(kept + LANES))?;
-    for (at, &mask) in offsets(len).zip(masks) {
-        let vector = load_or(simd, from.unwrap_or(to), at, 0.0);
-        let vector = vector.compress(fearless_simd::mask64x8::from_bitmask(simd, mask.into()));
-        vector.store_slice(&mut to[filled..filled + LANES]);
+    to.try_resize(count + LANES)?;
+    let (mut filled, out) = (0, &mut to[..]);
+    let (whole, rest) = from.as_chunks::<LANES>();
+    for (values, &mask) in whole.iter().zip(masks) {
+        let kept = load(simd, values, 0)
+            .compress(fearless_simd::mask64x8::from_bitmask(simd, mask.into()));
+        kept.store_slice(&mut out[filled..filled + LANES]);
         filled += mask.count_ones() as usize;
+    }
+    for (lane, &value) in rest.iter().enumerate() {
+        out[filled] = value;
+        filled += usize::from(masks[whole.len()] >> lane & 1);
     }
     to.truncate(filled);
     Ok(())
