@@ -86,7 +86,7 @@ proptest! {
     /// Enough voters for the kernels' mixtures, and enough candidates to interpolate the scores.
     #[test]
     fn large_grids_on_hundreds_of_voters_match_direct_sums(
-        shape in shapes(), rows in 300..1200usize, seed: u64, kernel in select(SMOOTH_KERNELS.to_vec()), count in select(vec![0, 0, 3]),
+        shape in shapes(), rows in 300..1200usize, seed: u64, kernel in kernels(), count in select(vec![0, 0, 3]),
         least in select(vec![0.0, 0.001]), top in select(vec![1.0, 10.0, 40.0]), one_space in prop::bool::weighted(0.2), weighted: bool,
     ) {
         let mut problem = Problem::new(shape, rows, seed);
