@@ -17,8 +17,10 @@ use crate::stack::Terms;
 use crate::stream::{Recency, Stream};
 use crate::{Bounds, Control, Distance, Features, Kernel, Targets, Voters};
 
-/// Shares that are held at once: 16 MiB.
-pub(super) const SHARE_ENTRIES: usize = 1 << 21;
+/// Shares that are held at once: 4 MiB, which stay in the last cache.
+pub(super) const SHARE_ENTRIES: usize = 1 << 19;
+/// Fewer queries than this could not keep two threads busy.
+const LEAST_BATCH: usize = 8;
 
 /// The training rows behind each prediction, heaviest first.
 #[derive(Clone, Debug)]
@@ -65,7 +67,7 @@ impl Model {
         limits::require_within("the explanation", [count, kept], limits::MAX_MATRIX_ENTRIES)?;
         let mut found = crate::runtime::memory::zeros(count * width)?;
         let query = head.read(queries)?;
-        for batch in batches(count, SHARE_ENTRIES / targets.len()) {
+        for batch in batches(count, (SHARE_ENTRIES / targets.len()).max(LEAST_BATCH)) {
             let shares =
                 head.shares(&neighbours, &head.read(queries.slice(batch.clone()))?, control)?;
             control.fill(
@@ -126,14 +128,7 @@ impl Head {
             }
             Rule::Stack(stack) => {
                 let queries = stack.place(self.reader.standardise(&query.read)?.view())?;
-                let mut total = zero_matrix(queries.view().len(), voters.len())?;
-                for (at, weight) in stack.kernels() {
-                    total.scaled_add(
-                        weight,
-                        &voters.shares(queries.view(), Kernel::Radial, at, control)?,
-                    );
-                }
-                total
+                voters.mixed_shares(queries.view(), Kernel::Radial, &stack.kernels(), control)?
             }
         };
         let Some(stream) = self.steering() else { return Ok(shares) };

@@ -92,9 +92,15 @@ impl Residuals {
         levels: &[f64],
         control: &Control,
     ) -> Result<Array2<f64>> {
+        /// A prediction's rounding, relative to its size. Where y has no noise it is all the error.
+        const ROUNDING: f64 = 64.0 * f64::EPSILON;
         require_levels(levels, "quantiles")?;
         let scores = levels.iter().map(|&level| self.scores.quantile(level)).try_vec()?;
-        let quantiles = self.at_scores(rows, predicted, &scores, control)?;
+        let mut quantiles = self.at_scores(rows, predicted, &scores, control)?;
+        for (quantile, &level) in quantiles.iter_mut().zip(levels.iter().cycle()) {
+            let outwards = f64::from(level > 0.5) - f64::from(level < 0.5);
+            *quantile += outwards * ROUNDING * quantile.abs().min(f64::MAX);
+        }
         Ok(into_matrix(quantiles, rows.len(), levels.len()))
     }
 

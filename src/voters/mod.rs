@@ -143,21 +143,37 @@ impl Voters {
         at: Candidate,
         control: &Control,
     ) -> Result<Array2<f64>> {
+        self.mixed_shares(queries, kernel, &[(at, 1.0)], control)
+    }
+
+    /// The weighted sum of the [`Voters::shares`] at several candidates, which share the distances.
+    pub(crate) fn mixed_shares(
+        &self,
+        queries: Features,
+        kernel: Kernel,
+        mixture: &[(Candidate, f64)],
+        control: &Control,
+    ) -> Result<Array2<f64>> {
         kernel.check()?;
-        at.check()?;
+        mixture.iter().try_for_each(|(at, _)| at.check())?;
         self.map_queries(
             queries,
             self.len(),
             control,
-            |ballot, _, closeness: &mut Vec<f64>, out| {
-                ballot.closeness(control.level, kernel, at, closeness)?;
-                let total = crate::runtime::simd::dot(control.level, closeness, &ballot.weights);
-                if total > 0.0 {
-                    for ((&row, closeness), weight) in
-                        self.eligible.iter().zip(&*closeness).zip(&ballot.weights)
-                    {
-                        out[row] = closeness * weight / total;
+            |ballot, _, [closeness, sums]: &mut [Vec<f64>; 2], out| {
+                sums.clear();
+                sums.try_resize(ballot.len())?;
+                for &(at, weight) in mixture {
+                    ballot.closeness(control.level, kernel, at, closeness)?;
+                    let total =
+                        crate::runtime::simd::dot(control.level, closeness, &ballot.weights);
+                    if total > 0.0 {
+                        ndarray::aview_mut1(sums)
+                            .scaled_add(weight / total, &ndarray::aview1(closeness));
                     }
+                }
+                for ((&row, sum), weight) in self.eligible.iter().zip(&*sums).zip(&ballot.weights) {
+                    out[row] = sum * weight;
                 }
                 Ok(())
             },

@@ -121,3 +121,10 @@ def test_intervals_follow_the_targets_units(kind, friedman):
         for target in (y, 1e-3 * y + 50)
     )
     assert_allclose((moved - 50) * 1e3, plain, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+def test_rounding_does_not_cost_a_constant_target_its_coverage(kind):
+    X = np.random.default_rng(0).normal(size=(900, 4))
+    low, high = quick(kind).fit(X[:500], np.full(500, 7.3)).predict_interval(X[500:]).T
+    assert ((low <= 7.3) & (high >= 7.3) & (high - low < 1e-11)).all()
