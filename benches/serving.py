@@ -1,13 +1,18 @@
 """How long local stacks take to fit and to predict, beside deskit and histogram boosting."""
 
+import itertools
 import resource
+import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import report
 from pools import Floats
@@ -16,7 +21,13 @@ from scipy.special import softmax
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
 
-from mixcobra import LocalStackingClassifier, LocalStackingRegressor
+from mixcobra import (
+    LocalStackingClassifier,
+    LocalStackingRegressor,
+    MixCOBRARegressor,
+    load_model,
+    save_model,
+)
 
 Lines = Iterator[Sequence[str]]
 BATCH, SINGLES = 2000, 200
@@ -105,5 +116,42 @@ def width() -> Lines:
         yield name, duration(first), duration(second), rounded(second / first)
 
 
+def stored() -> Lines:
+    yield (
+        "Model",
+        "Rows",
+        "First save",
+        "Save",
+        "Load",
+        "joblib's dump and load",
+        "Query from Python",
+        "From Rust",
+    )
+    query = np.full((1, 10), 0.5), np.full((1, 6), 14.0)
+    models = LocalStackingRegressor(random_state=0), MixCOBRARegressor(alpha_list=1, beta_list=1)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model")
+        for model, count in itertools.product(models, (2000, 20_000, 100_000)):
+            X, y, P = problem(count)
+            save = partial(save_model, model.fit(X, y, pred_features=P), path)
+            times = [seconds(save, 0), seconds(save, 0.3), seconds(partial(load_model, path), 0.3)]
+            predict = load_model(path).predict
+            python = seconds(lambda: [predict(*query) for _ in range(SINGLES)], 0.3) / SINGLES  # noqa: B023
+            command = ["cargo", "bench", "--quiet", "--bench", "query", "--", str(path)]
+            rust = float(subprocess.check_output(command, cwd=report.DOCS.parent))
+            pickling = [
+                seconds(job, 0.3)
+                for job in (partial(joblib.dump, model, path), partial(joblib.load, path))
+            ]
+            cells = (
+                *map(duration, times),
+                ", ".join(map(duration, pickling)),
+                duration(python),
+                duration(rust),
+            )
+            yield type(model).__name__, f"{count:,}", *cells
+
+
 if __name__ == "__main__":
-    report.main("performance.md", {"predict": predict, "rows": rows, "width": width}, __doc__)
+    sections = predict, rows, width, stored
+    report.main("performance.md", {section.__name__: section for section in sections}, __doc__)

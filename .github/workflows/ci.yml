@@ -59,7 +59,7 @@ jobs:
           target: ${{ matrix.target }}
           args: --release --locked --strip --out dist
           manylinux: auto
-      - run: python -m pip install dist/*.whl && python examples/diabetes.py
+      - run: python -m pip install dist/*.whl && python examples/readme.py
       - uses: actions/upload-artifact@v4
         with:
           name: wheel-${{ matrix.os }}
