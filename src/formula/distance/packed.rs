@@ -23,20 +23,29 @@ pub(crate) struct Packed {
     /// `[group of WIDTH rows][column][row in the group]`
     values: Buffer,
     magnitude: f64,
+    /// Room for one row as it is compared, so that adding rows cannot fail.
+    prepared: Vec<f64>,
 }
 
 impl Packed {
     pub(crate) fn new(distance: Distance, rows: ArrayView2<f64>) -> Result<Self> {
         distance.check(rows.ncols())?;
         let width = rows.ncols() + usize::from(distance == Distance::Cosine);
-        let mut packed =
-            Self { distance, rows: 0, width, values: Buffer::default(), magnitude: 0.0 };
+        let mut packed = Self {
+            distance,
+            rows: 0,
+            width,
+            values: Buffer::default(),
+            magnitude: 0.0,
+            prepared: Vec::new(),
+        };
         packed.make_room(rows.nrows())?;
         packed.push(rows);
         Ok(packed)
     }
 
     pub(crate) fn make_room(&mut self, more: usize) -> Result<()> {
+        self.prepared.make_room(self.width)?;
         self.values
             .take((self.rows + more).next_multiple_of(WIDTH).saturating_mul(self.width))
             .map(drop)
@@ -44,14 +53,17 @@ impl Packed {
 
     /// Adds rows that room has been made for.
     pub(crate) fn push(&mut self, rows: ArrayView2<f64>) {
-        let (first, mut prepared) =
-            (self.rows / WIDTH * WIDTH * self.width, Vec::with_capacity(self.width));
+        let first = self.rows / WIDTH * WIDTH * self.width;
         for row in rows.outer_iter() {
-            prepared.clear();
-            prepare(self.distance, row, &mut prepared);
+            self.prepared.clear();
+            prepare(self.distance, row, &mut self.prepared);
             let group =
                 &mut self.values[self.rows / WIDTH * WIDTH * self.width + self.rows % WIDTH..];
-            group.iter_mut().step_by(WIDTH).zip(&prepared).for_each(|(slot, value)| *slot = *value);
+            group
+                .iter_mut()
+                .step_by(WIDTH)
+                .zip(&self.prepared)
+                .for_each(|(slot, value)| *slot = *value);
             self.rows += 1;
         }
         self.magnitude = self.magnitude.max(magnitude(&self.values[first..]));
