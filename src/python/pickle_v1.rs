@@ -19,7 +19,8 @@ use crate::model::spaces::Spaces;
 use crate::model::vote::Vote;
 use crate::runtime::memory::{copied_matrix, filled};
 use crate::runtime::stored::Lazy;
-use crate::stack::{Stack, V1};
+use crate::stack::Stack;
+use crate::stack::v1::V1;
 use crate::tune::jury::Jury;
 use crate::{Candidate, Error, Loss, Model, Result, Scaling};
 

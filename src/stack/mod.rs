@@ -18,7 +18,9 @@ mod rounds;
 #[cfg(test)]
 mod tests;
 mod units;
-mod v1;
+// Only a pickle can hold a stack of format 1.
+#[cfg_attr(not(feature = "python"), allow(dead_code))]
+pub(crate) mod v1;
 
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
@@ -28,7 +30,6 @@ use self::local::Local;
 use self::panel::Link;
 use self::predict::Members;
 
-pub(crate) use self::v1::V1;
 use crate::data::sample::HeldOut;
 use crate::runtime::error::{Result, require, require_finite, require_size};
 use crate::tune::grid::Surface;

@@ -32,11 +32,7 @@ enum Space {
 }
 
 pub(crate) enum Ruler {
-    BuiltIn {
-        inputs: Option<Packed>,
-        predictions: Packed,
-    },
-    #[cfg_attr(not(feature = "python"), expect(dead_code))]
+    BuiltIn { inputs: Option<Packed>, predictions: Packed },
     Callback(Box<DistanceFn>),
 }
 

@@ -24,11 +24,13 @@ def unpack(packed: Any) -> Any:
     import pandas as pd
 
     frame = pd.DataFrame(dict(enumerate(map(_unpack, packed[_TAG]))))
-    for axis, levels in enumerate(packed["axes"]):
-        parts = [pd.Index(_unpack(values), name=name) for name, values in levels]
-        frame = frame.set_axis(
-            parts[0] if len(parts) == 1 else pd.MultiIndex.from_arrays(parts), axis=axis
-        )
+    axes = [
+        [pd.Index(_unpack(values), name=name) for name, values in levels]
+        for levels in packed["axes"]
+    ]
+    frame.index, frame.columns = (
+        parts[0] if len(parts) == 1 else pd.MultiIndex.from_arrays(parts) for parts in axes
+    )
     return frame
 
 
