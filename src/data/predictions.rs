@@ -37,14 +37,15 @@ impl Coding {
     }
 
     pub(crate) fn expand(self, indicators: bool, given: ArrayView2<f64>) -> Result<Array2<f64>> {
-        let (expected, holds): (_, &dyn Fn(f64) -> bool) = match self {
+        match self {
             Self::Numbers => return copied_matrix(given),
-            Self::Chances => ("from 0 to 1, as in fit", &|x| (-1e-6..=1.0 + 1e-6).contains(&x)),
-            Self::Labels { count } => ("the numbers of labels", &move |x| {
-                x >= 0.0 && x < count as f64 && x.fract() == 0.0
-            }),
-        };
-        require_all(given, "predictions", expected, |x| x.is_nan() || holds(x))?;
+            Self::Chances => require_chances(given)?,
+            Self::Labels { count } => {
+                let is_label =
+                    |x: f64| x.is_nan() || (x >= 0.0 && x < count as f64 && x.fract() == 0.0);
+                require_all(given, "predictions", "the numbers of labels", is_label)?;
+            }
+        }
         let spread = self.spread(indicators);
         let width = given.ncols().saturating_mul(spread);
         let mut out = limits::matrix("the predictions", given.nrows(), width)?;
@@ -59,6 +60,24 @@ impl Coding {
         }
         Ok(into_matrix(out, given.nrows(), width))
     }
+}
+
+pub(crate) fn require_chances(given: ArrayView2<f64>) -> Result<()> {
+    /// float32 probabilities may stray this far outside.
+    const ROUNDING: f64 = 1e-6;
+    let is_chance = |x: f64| x.is_nan() || (-ROUNDING..=1.0 + ROUNDING).contains(&x);
+    require_all(given, "predictions", "probabilities from 0 to 1, as in fit", is_chance)
+}
+
+/// Whether each row holds, model after model, one probability for each of so many classes.
+pub(crate) fn are_probabilities(given: ArrayView2<f64>, classes: usize) -> bool {
+    /// Probabilities that were saved with two decimals still add up within this.
+    const ROUNDING: f64 = 0.03;
+    let adds_up =
+        |shares: ArrayView2<f64>| shares.sum().is_nan() || (shares.sum() - 1.0).abs() <= ROUNDING;
+    given.ncols().is_multiple_of(classes)
+        && require_chances(given).is_ok()
+        && given.exact_chunks((1, classes)).into_iter().all(adds_up)
 }
 
 /// How one column of predictions goes with the truth, on the rows where it has an answer.

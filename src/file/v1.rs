@@ -123,6 +123,7 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
             Coding::Numbers
         },
         indicators: false,
+        probabilities: false,
         columns: rows.predictions.ncols(),
         outputs: 1,
     };

@@ -11,6 +11,7 @@ use super::spaces::Basis;
 use super::vote::Vote;
 use crate::data::encoder::Encoder;
 use crate::data::features::Table;
+use crate::data::predictions::are_probabilities;
 use crate::data::screen::screen;
 use crate::data::weights::relative_weights;
 use crate::formula::own::Own;
@@ -247,6 +248,10 @@ impl Params {
             inputs,
             coding: options.coding,
             indicators: !compares_labels,
+            probabilities: options.coding == Coding::Numbers
+                && targets[0]
+                    .classes()
+                    .is_some_and(|classes| are_probabilities(rows.predictions, classes)),
             columns: rows.predictions.ncols() / outputs,
             outputs,
         })

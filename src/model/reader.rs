@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::encoder::Encoder;
 use crate::data::features::Table;
-use crate::data::predictions::Gaps;
+use crate::data::predictions::{Gaps, require_chances};
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::memory::{TryVec, copied_matrix};
 use crate::runtime::stored;
@@ -28,6 +28,8 @@ pub(crate) struct Format {
     pub(crate) coding: Coding,
     /// Whether a label becomes one indicator for each, or stays its number.
     pub(crate) indicators: bool,
+    /// Whether the numbers were probabilities at fit, and so must be in every query.
+    pub(crate) probabilities: bool,
     /// The columns of predictions for one output, as the caller gives them.
     pub(crate) columns: usize,
     pub(crate) outputs: usize,
@@ -66,6 +68,9 @@ impl Format {
             self.columns.saturating_mul(self.outputs),
             given.ncols(),
         )?;
+        if self.probabilities {
+            require_chances(given)?;
+        }
         self.coding.expand(self.indicators, given.slice(s![.., output..;self.outputs]))
     }
 

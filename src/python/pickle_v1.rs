@@ -83,6 +83,7 @@ pub(super) fn model_of_pickle_v1(
             inputs,
             coding: training.coding(),
             indicators: pickled.indicators,
+            probabilities: false,
             columns: rows.predictions.ncols(),
             outputs: 1,
         },

@@ -134,9 +134,11 @@ def test_a_stored_model_takes_what_its_estimator_took(tmp_path):
 def test_skops_round_trips_a_model_of_a_frame(kind):
     frame, model = untidy_frame(), quick(kind)
     frame["sold"] = frame["sold"].dt.tz_localize("Asia/Tokyo")
+    frame = frame.set_axis(frame["sold"])
     contents = skops.io.dumps(model.fit(frame, target_for(model, Y)))
     twin = skops.io.loads(contents, trusted=skops.io.get_untrusted_types(data=contents))
     assert_array_equal(outputs(twin, frame), outputs(model, frame))
+    assert_array_equal(twin.explain(frame).index, model.explain(frame).index)
     pd.testing.assert_frame_equal(twin.X_l_, model.X_l_)
 
 
@@ -197,3 +199,10 @@ def test_bad_files_get_clear_errors(tmp_path):
         path.write_bytes(contents)
         with pytest.raises(ValueError, match=message):
             mixcobra.load_model(path)
+
+
+def test_a_stored_model_refuses_scores_in_place_of_probabilities(tmp_path):
+    model = fitted(mixcobra.LocalStackingClassifier)
+    mixcobra.save_model(model, tmp_path / "model")
+    with pytest.raises(ValueError, match="probabilities from 0 to 1"):
+        mixcobra.load_model(tmp_path / "model").predict(X, model.pred_l_ * 7)

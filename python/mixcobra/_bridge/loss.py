@@ -80,8 +80,6 @@ class OwnLoss:
         return "labels"
 
     def _is_a_score(self) -> bool:
-        if isinstance(self._loss, ScorerLoss):
-            return False
         if self._classes is None:
             truth: Labels = np.linspace(1, 2, 8)
             good, bad = (truth + np.resize([0.01, -0.01], 8))[:, None], truth[::-1, None]
@@ -91,6 +89,14 @@ class OwnLoss:
             good, bad = (
                 0.9 * one_hot(codes % count, count) + 0.1 / count for codes in (truth, truth + 1)
             )
+        if isinstance(self._loss, ScorerLoss):
+            try:
+                self._values(self._response, truth, good[None], np.ones(len(truth)))
+            except (AttributeError, ValueError) as error:
+                raise ValueError(
+                    f"the loss {self._loss.scorer!r} does not suit y: {error}"
+                ) from error
+            return False
         better, worse = self._probe(self._response, truth, good, bad)
         return bool(better > worse)
 

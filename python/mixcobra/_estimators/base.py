@@ -30,7 +30,7 @@ from .._data import (
     take,
 )
 from .._data.arrays import Floats, Labels, batches, code_labels, or_ones
-from .._data.settings import as_seed, require_integer
+from .._data.settings import as_seed, require_integer, require_number
 from .._data.tables import is_frame
 from .._pool import Plan, Pooled, PoolParams, fit_pool
 from ..core.optimizers import BaseOptimizer
@@ -183,7 +183,9 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
 
     def _fit(self, training: Training, plan: Plan) -> None:
         setup, classes = self._settle(training), training.classes
-        setup.recipe.seed, setup.recipe.half_life = plan.seed, getattr(self, "half_life", None)
+        setup.recipe.seed, memory = plan.seed, getattr(self, "half_life", None)
+        is_count = memory is not None and not isinstance(memory, str)
+        setup.recipe.half_life = require_number(memory, "half_life") if is_count else memory
         setup.recipe.delay = require_integer(getattr(self, "delay", 0), "delay", 0)
         params = _mixcobra.Params(setup.recipe, classes is not None, self._task.inputs)
         plugins, shown = Plugins(setup.components), getattr(setup.optimizer, "show_process", True)

@@ -8,7 +8,7 @@ from .._data import Layout, Task
 from .._pool import Folds, Pool
 from . import pickle_v1
 from .attributes import Fitted
-from .plain_frames import pack, unpack
+from .plain_frames import pack, pack_labels, unpack, unpack_labels
 from .search import Search
 
 #: Raising this needs a migration, and new fixtures in the tests.
@@ -24,7 +24,7 @@ def state_of(attributes: dict[str, Any]) -> dict[str, Any]:
         "layout": dict(vars(fitted.layout)),
         "folds": dict(vars(fitted.folds)),
         "searches": [dict(vars(search)) for search in fitted.searches],
-        "index": fitted.index,
+        "index": pack_labels(fitted.index),
         "normalizers": fitted.plugins.normalizer and fitted.plugins.normalizer.fitted,
     }
     return {"format": FORMAT, "attributes": attributes, "fitted": plain}
@@ -59,7 +59,7 @@ def attributes_of(state: dict[str, Any], task: Task) -> dict[str, Any]:
         layout,
         columns,
         classes,
-        plain["index"],
+        unpack_labels(plain["index"]),
         pool,
         Folds(**plain["folds"]),
         searches,

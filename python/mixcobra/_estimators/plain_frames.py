@@ -34,6 +34,19 @@ def unpack(packed: Any) -> Any:
     return frame
 
 
+def pack_labels(labels: Any) -> Any:
+    """An array of labels, which may hold pandas' timestamps or periods."""
+    if len(labels) == 0 or not type(labels[0]).__module__.startswith("pandas"):
+        return labels
+    import pandas as pd
+
+    return _pack(pd.Series(labels).infer_objects())
+
+
+def unpack_labels(packed: Any) -> Any:
+    return np.asarray(_unpack(packed), object) if isinstance(packed, dict) else packed
+
+
 def _pack(column: Any) -> dict[str, Any]:
     import pandas as pd
 
