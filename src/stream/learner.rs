@@ -27,10 +27,9 @@ const LEAST_PROBABILITY: f64 = 1e-4;
 const LEAST_CURVATURE: f64 = 0.02;
 /// The step of a quantile's offset, in typical errors.
 const OFFSET_STEP: f64 = 0.03;
-/// Something has broken when the last ten errors or so are this many times their expected size.
-const ALARM: f64 = 3.0;
-/// Where errors come in runs as a rule, it takes up to this much more.
-const ALARM_IN_RUNS: f64 = 2.0;
+/// Where errors come in long runs, something has broken when the last ten or so are this many
+/// times their expected size.
+const ALARM: f64 = 5.0;
 const SURPRISE_HALF_LIFE: f64 = 6.0;
 /// Errors within a batch are alike, so steps shrink for batches above this many rows.
 const SMALL_BATCH: f64 = 8.0;
@@ -291,18 +290,17 @@ impl Learner {
     }
 
     /// The forecasts of a batch in which something broke all predate the break, and cannot say who
-    /// copes with it. So the mixers then learn from a forecast made now, as they do wherever the
-    /// order of the rows means nothing.
+    /// copes with it, so the mixers then learn from a forecast made now. That flatters the members
+    /// with short memories as far as errors come in runs, and the alarm is as hard to raise.
     fn second_look(
         &mut self,
         design: &Design,
         level: Level,
         lesson: &Lesson,
     ) -> Result<Option<Verdict>> {
-        if design.classes.is_none() {
-            self.surprise.add(lesson.outcome.size().min(OUTLIER), SURPRISE_HALF_LIFE);
-        }
-        let alarm = ALARM + ALARM_IN_RUNS * (1.0 - self.runs.independence());
+        let size = if design.classes.is_some() { 1.0 } else { lesson.outcome.size() };
+        self.surprise.add(size.min(OUTLIER), SURPRISE_HALF_LIFE);
+        let alarm = ALARM * (1.0 - self.runs.independence()).powi(2);
         let wanted = design.half_life == HalfLife::None || self.surprise.size() > alarm;
         if !wanted || (lesson.batch, design.delay) == (1, 0) {
             return Ok(None);

@@ -159,15 +159,11 @@ impl Stream {
             control.check()?;
             let (values, outputs) = (&expert_row(record.rows, row)?, self.design.outputs());
             let truth = (0..outputs).map(|output| record.targets.truth(row, output)).try_vec()?;
-            let (weight, memory) =
-                (weight / self.usual_weight.size(), self.design.experts_memory());
-            mixer.learn(
-                Members { values, outputs },
-                &truth,
-                weight.min(1.0 / LEAST_WEIGHT),
-                self.design.aim,
-                memory,
-            )?;
+            let (members, aim) = (Members { values, outputs }, self.design.aim);
+            let weight = (weight / self.usual_weight.size()).min(LEAST_WEIGHT.recip());
+            let evidence = mixer.evidence(members, &truth, aim)?;
+            mixer.learn(members, &truth, weight, aim, self.design.experts_memory())?;
+            mixer.weigh(evidence * weight.min(1.0));
         }
         for learner in std::iter::once(&mut self.current).chain(&mut self.lagging) {
             learner.start_from(mixer.clone());

@@ -3,10 +3,10 @@
 use crate::runtime::error::Result;
 use crate::runtime::memory::TryVec;
 
-/// Shuffled values pass each limit all but once in ten thousand tries: the first is on a normal
-/// score, and the second on the largest excursion of a Brownian bridge.
+/// Shuffled values pass each limit all but about once in ten thousand tries: the first is on one
+/// normal score, and the second on the largest of those of every cut into earlier and later values.
 const MOST_CORRELATION: f64 = 3.9;
-const MOST_DRIFT: f64 = 2.2;
+const MOST_DRIFT: f64 = 4.7;
 
 /// Whether neighbours are no more alike than chance makes them, and early values are like late ones.
 pub(crate) fn looks_shuffled(values: impl Iterator<Item = f64> + Clone) -> Result<bool> {
@@ -20,10 +20,12 @@ pub(crate) fn looks_shuffled(values: impl Iterator<Item = f64> + Clone) -> Resul
     signs.iter_mut().for_each(|sign| *sign -= mean);
     let squares: f64 = signs.iter().map(|sign| sign * sign).sum();
     let products: f64 = signs.windows(2).map(|pair| pair[0] * pair[1]).sum();
-    let sums = signs.iter().scan(0.0, |sum: &mut f64, sign| {
-        *sum += sign;
-        Some(sum.abs())
+    let mut sum = 0.0;
+    let steady = signs[..signs.len() - 1].iter().zip(1..).all(|(sign, earlier)| {
+        sum += sign;
+        let share = f64::from(earlier) / count;
+        // Near either end the sum is far from normal, which the addend allows for.
+        sum * sum <= MOST_DRIFT.powi(2) * (squares * share * (1.0 - share) + 1.0)
     });
-    Ok(products.abs() * count.sqrt() <= MOST_CORRELATION * squares
-        && sums.fold(0.0, f64::max) <= MOST_DRIFT * squares.sqrt())
+    Ok(steady && products.abs() * count.sqrt() <= MOST_CORRELATION * squares)
 }

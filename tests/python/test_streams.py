@@ -190,14 +190,14 @@ def test_own_components_learn_as_the_built_in_ones_do():
 def test_without_a_half_life_predictions_and_intervals_take_new_rows_in(kind):
     X, y, P = values(900)
     y[START:] += 2 * np.random.default_rng(1).normal(size=900 - START)
-    model = fitted(kind, None, X, y, P)
+    model, refitted = (fitted(kind, None, X, y, P, start) for start in (START, 600))
     before = answers(model, X[600:], P[600:])
     model.partial_fit(X[START:125], y[START:125], P[START:125])
     assert (model.predict(X[600:], P[600:]) != before[:, 0]).any()
     model.partial_fit(X[125:600], y[125:600], P[125:600])
-    assert covered(before[:, 1:], y[600:]) < 0.7
-
-    assert covered(model.predict_interval(X[600:], 0.9, P[600:]), y[600:]) > 0.8
+    widths = [np.diff(answers(own, X[600:], P[600:])[:, 1:]).mean() for own in (model, refitted)]
+    assert np.diff(before[:, 1:]).mean() < 0.8 * widths[1]
+    assert_allclose(*widths, rtol=0.1)
 
 
 @pytest.mark.parametrize(
