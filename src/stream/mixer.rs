@@ -24,6 +24,8 @@ const FIRST_PRIOR: f64 = 0.5;
 const THRESHOLD: f64 = 20.0;
 /// One row gives at most this much of it, so that heavy tails raise no alarm.
 const MOST_EVIDENCE: f64 = 4.0;
+/// Evidence against a change counts this many times, so that noise alone never adds up.
+const AGAINST: f64 = 1.5;
 /// Steps of the solver for each row. They start from the last row's weights.
 const STEPS: usize = 3;
 /// Steps for a row with missing members, whose weights may be far from the usual ones.
@@ -95,7 +97,8 @@ impl Mixer {
 
     /// Adds a row's [`Mixer::evidence`], and forgets the past if it is now enough.
     pub(super) fn weigh(&mut self, evidence: f64) {
-        self.evidence = (self.evidence + evidence).max(0.0);
+        let counted = if evidence < 0.0 { AGAINST * evidence } else { evidence };
+self.evidence = (self.evidence + counted).max(0.0);
         if self.evidence > THRESHOLD {
             self.long.products.assign(&self.short.products);
             self.long.weights.copy_from_slice(&self.short.weights);
