@@ -14,6 +14,8 @@ mod online;
 pub(crate) mod params;
 pub(crate) mod reader;
 mod refit;
+mod rehearse;
+pub(crate) mod replay;
 pub(crate) mod report;
 pub(crate) mod spaces;
 pub(crate) mod vote;

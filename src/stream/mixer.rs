@@ -20,9 +20,11 @@ const SIZE_HALF_LIFE: f64 = 100.0;
 /// Rows' worth of doubt in a member, so that weights do not leap on little. The first has less.
 const PRIOR: f64 = 3.0;
 const FIRST_PRIOR: f64 = 0.5;
-/// Twice the log likelihood ratio that counts as a change: by chance, once in e^10 tries.
+/// Twice the log likelihood ratio that counts as a change. A plain break reaches it in 15 rows.
 const THRESHOLD: f64 = 20.0;
-/// One row gives at most this much of it, so that heavy tails raise no alarm.
+/// The likelihood is Student's with these degrees of freedom, and one row gives at most so much
+/// evidence, so that heavy tails raise no alarm.
+const FREEDOM: f64 = 2.0;
 const MOST_EVIDENCE: f64 = 4.0;
 /// Evidence against a change counts this many times, so that noise alone never adds up.
 const AGAINST: f64 = 1.5;
@@ -92,13 +94,14 @@ impl Mixer {
             let residuals = truth.iter().zip(blend).map(|(truth, value)| truth - value);
             Ok(residuals.map(|residual| aim.cost(residual, self.typical.size())).sum())
         };
-        Ok((cost(&self.long)? - cost(&self.short)?).clamp(-MOST_EVIDENCE, MOST_EVIDENCE))
+        let ratio = (FREEDOM + cost(&self.long)?) / (FREEDOM + cost(&self.short)?);
+        Ok(((FREEDOM + 1.0) * ratio.ln()).clamp(-MOST_EVIDENCE, MOST_EVIDENCE))
     }
 
     /// Adds a row's [`Mixer::evidence`], and forgets the past if it is now enough.
     pub(super) fn weigh(&mut self, evidence: f64) {
         let counted = if evidence < 0.0 { AGAINST * evidence } else { evidence };
-self.evidence = (self.evidence + counted).max(0.0);
+        self.evidence = (self.evidence + counted).max(0.0);
         if self.evidence > THRESHOLD {
             self.long.products.assign(&self.short.products);
             self.long.weights.copy_from_slice(&self.short.weights);

@@ -15,22 +15,30 @@
 mod aim;
 mod basis;
 mod coverage;
+mod design;
 mod filter;
+mod forecast;
 mod guard;
 mod learner;
+mod lesson;
 mod mixer;
 mod order;
 mod recency;
 mod scale;
 mod symmetric;
+#[cfg(test)]
+mod tests;
 
 use ndarray::ArrayView1;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::aim::Aim;
 use self::aim::{LARGEST, Recent};
-pub(crate) use self::learner::Forecast;
-use self::learner::{Arrival, Learner, Lesson};
+pub(crate) use self::design::Design;
+pub use self::design::HalfLife;
+pub(crate) use self::forecast::Forecast;
+use self::learner::{EXPERTS_HALF_LIFE, Learner};
+use self::lesson::{Arrival, Lesson};
 use self::mixer::{Members, Mixer};
 pub(crate) use self::order::looks_shuffled;
 pub(crate) use self::recency::Recency;
@@ -44,67 +52,6 @@ use crate::{Control, Features, Targets};
 const WEIGHT_HALF_LIFE: f64 = 2000.0;
 /// A lighter row, beside that mean, is left out: the filters divide by its weight.
 const LEAST_WEIGHT: f64 = 1e-12;
-
-/// How fast old rows lose their say.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum HalfLife {
-    /// Never: the rows are exchangeable.
-    #[default]
-    None,
-    /// The rows are in time order, and a row counts half as much after this many more.
-    Rows(f64),
-    /// The rows are in time order, and the length of the memory follows them.
-    Auto,
-}
-
-impl HalfLife {
-    pub(crate) fn check(self) -> Result<()> {
-        let Self::Rows(rows) = self else { return Ok(()) };
-        require(rows >= 1.0 && rows.is_finite(), "half_life", "finite and at least 1 row", rows)
-    }
-}
-
-/// What a stream is told at its start.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Design {
-    pub(crate) inputs: usize,
-    /// The first is trusted until the others prove better.
-    pub(crate) experts: usize,
-    pub(crate) classes: Option<usize>,
-    pub(crate) aim: Aim,
-    pub(crate) half_life: HalfLife,
-    /// Without corrections, a forecast is a convex mean of the experts as they are given.
-    pub(crate) corrects: bool,
-    /// The rows whose targets are still out when a batch is forecast.
-    pub(crate) delay: usize,
-}
-
-impl Design {
-    pub(crate) fn outputs(&self) -> usize {
-        self.classes.unwrap_or(1)
-    }
-
-    fn check(&self) -> Result<()> {
-        require_some("the list of experts", self.experts)?;
-        require_some("the list of classes", self.outputs())?;
-        require_within("the list of classes", [self.outputs(), 1], MAX_CLASSES)?;
-        self.half_life.check()?;
-        self.aim.check()
-    }
-
-    fn check_row(&self, inputs: &[f64], experts: &[f64]) -> Result<()> {
-        require_size("columns of inputs", self.inputs, inputs.len())?;
-        let columns = self.experts.saturating_mul(self.outputs());
-        require_size("columns of predictions", columns, experts.len())?;
-        require_moderate(inputs, "inputs")?;
-        require_bounded(experts.iter().filter(|value| !value.is_nan()))?;
-        let whole = |expert: &[f64]| expert.iter().all(|value| !value.is_nan());
-        if experts.chunks_exact(self.outputs()).any(whole) {
-            return Ok(());
-        }
-        Err(Error::Unsupported("every model's prediction is missing for one of the rows".into()))
-    }
-}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Stream {
@@ -162,7 +109,7 @@ impl Stream {
             let (members, aim) = (Members { values, outputs }, self.design.aim);
             let weight = (weight / self.usual_weight.size()).min(LEAST_WEIGHT.recip());
             let evidence = mixer.evidence(members, &truth, aim)?;
-            mixer.learn(members, &truth, weight, aim, self.design.experts_memory())?;
+            mixer.learn(members, &truth, weight, aim, self.design.memory(EXPERTS_HALF_LIFE))?;
             mixer.weigh(evidence * weight.min(1.0));
         }
         for learner in std::iter::once(&mut self.current).chain(&mut self.lagging) {

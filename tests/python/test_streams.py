@@ -293,7 +293,7 @@ def pinball(truth, predicted):
         (LocalStackingRegressor, {"loss": "mae"}, 0.5),
         (LocalStackingRegressor, {"loss": "huber", "loss_params": {"delta": 0.05}}, 0.5),
         (LocalStackingRegressor, {"loss": pinball}, 0.8),
-        (LocalStackingRegressor, {}, 0.63),
+        (LocalStackingRegressor, {}, 0.6),
         (MixCOBRARegressor, {"loss": "quantile", "loss_params": {"tau": 0.9}}, 0.9),
     ],
 )

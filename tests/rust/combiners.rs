@@ -41,7 +41,7 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
         (Params::cobra(), false, Coding::Numbers, 1),
         (bounded, true, Coding::Numbers, 1),
         (
-            Params { half_life: HalfLife::Auto, ..Params::local_stacking() },
+            Params { half_life: HalfLife::Auto, delay: 2, ..Params::local_stacking() },
             true,
             Coding::Numbers,
             1,
@@ -61,10 +61,32 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
             Features { inputs: has_inputs.then(|| inputs.view()), predictions: predictions.view() };
         let options =
             FitOptions { columns: has_inputs.then_some(&columns), coding, ..FitOptions::default() };
-        params.fit_outputs(rows, vec![targets.clone(); outputs], options).unwrap().0
+        let mut model =
+            params.fit_outputs(rows, vec![targets.clone(); outputs], options).unwrap().0;
+        learn(&mut model, 2).unwrap();
+        model
     };
     cases.into_iter().map(fit).collect()
 });
+
+/// Teaches the model some rows, one of them with gaps.
+fn learn(model: &mut Model, count: usize) -> Result<()> {
+    let (inputs, columns) = model.widths();
+    let [mut inputs, mut predictions] =
+        [inputs, columns].map(|width| Array2::zeros((count, width)));
+    inputs.row_mut(1).fill(f64::NAN);
+    predictions[[1, 0]] = f64::NAN;
+    let targets = match model.classes() {
+        None => Targets::Values(vec![0.5; count]),
+        Some(classes) => Targets::Classes { codes: vec![0; count], count: classes },
+    };
+    let options = LearnOptions { control: Some(&Control::serial()), ..LearnOptions::default() };
+    model.partial_fit_with(
+        Features::new(inputs.view(), predictions.view()),
+        &vec![targets; model.outputs()],
+        options,
+    )
+}
 
 /// Every kind of answer for two queries, one of them with gaps. The predictions come first.
 pub fn answers(model: &Model) -> Vec<Result<Vec<f64>>> {
@@ -82,6 +104,7 @@ pub fn answers(model: &Model) -> Vec<Result<Vec<f64>>> {
             .chain(terms)
             .collect()
     };
+    let mut taught = model.clone();
     vec![
         model.evaluate(queries, control).map(|found| found.into_iter().collect()),
         match model.classes() {
@@ -97,5 +120,10 @@ pub fn answers(model: &Model) -> Vec<Result<Vec<f64>>> {
         model
             .stack_summary(0)
             .map(|summary| summary.map_or(Vec::new(), |summary| summary.column_weights)),
+        // The second batch brings on a renewal.
+        [2, 6]
+            .into_iter()
+            .try_for_each(|count| learn(&mut taught, count))
+            .and_then(|()| taught.predict(queries)),
     ]
 }

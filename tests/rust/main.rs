@@ -8,4 +8,5 @@ mod model;
 mod oracle;
 mod problems;
 mod search;
+mod streams;
 mod tables;
