@@ -31,3 +31,9 @@ figure, axes = plt.subplots(1, 2, figsize=(11, 3.8), layout="constrained")
 mixcobra.HeldOutErrorDisplay.from_estimator(blend, ax=axes[0])
 mixcobra.TrustDisplay.from_estimator(blend, X_new, pred_X=P_new, by="age", ax=axes[1])
 figure.savefig(FOLDER / "blending.png", dpi=90)
+
+guide, names = (FOLDER.parent / "forecasting.md").read_text("utf-8"), {}
+exec("".join(block.split("```")[0] for block in guide.split("```python\n")[1:]), names)
+figure, axes = plt.subplots(figsize=(11, 5), layout="constrained")
+mixcobra.ReplayDisplay(names["replay"]).plot(axes)
+figure.savefig(FOLDER / "forecasting.png", dpi=90)

@@ -76,6 +76,10 @@ impl Params {
 
         let (mut heads, mut searches) = (Vec::new(), Vec::new());
         for (output, targets) in targets.into_iter().enumerate() {
+            // A stack that follows a stream can take up a model that starts to answer later.
+            if !(ordered && self.method == Method::Stack) {
+                format.require_answers(rows.predictions, output)?;
+            }
             let (reader, read) = Reader::fit(format.clone(), output, rows, &targets, &relative)?;
             let basis = Basis {
                 reader: &reader,

@@ -6,18 +6,17 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{Array2, Array3, ArrayView2, aview1, s};
+use ndarray::{Array2, aview1};
 
 use super::Model;
 use super::answers::{batches, require_coverage};
-use super::head::{Head, Query, Rule};
+use super::head::{Head, Rule};
 use super::replay::{Recorder, Replay};
 use super::vote::Overrides;
 use crate::data::features::Table;
 use crate::data::weights::check_weights;
 use crate::runtime::error::{Error, Result, require_size, require_some};
-use crate::runtime::limits;
-use crate::runtime::memory::{TryVec, copied_matrix, filled, zero_matrix};
+use crate::runtime::memory::{TryVec, zero_matrix};
 use crate::stream::{Batch, Forecast, Forecaster};
 use crate::{Control, Features, Targets};
 

@@ -6,30 +6,23 @@
 //! | stack | none | The stack | Corrects it, until the next renewal |
 //! | vote | any | The vote under each half-life | Mixes, so answers stay means of real targets |
 
-use std::sync::Arc;
-
-use ndarray::{Array2, ArrayView2, Axis, aview1, s};
+use ndarray::{Array2, ArrayView2, Axis, s};
 
 use super::answers::batches;
 use super::explain::SHARE_ENTRIES;
-use super::growth::next_fit;
-use super::head::{Derived, Head, Query, Rule, Trial};
+use super::head::{Head, Query, Rule};
 use super::reader::Inputs;
 use super::vote::Overrides;
 use crate::data::encoder::scramble;
 use crate::data::features::Table;
 
-use crate::data::weights::relative_weights;
-use crate::formula::criterion::Criterion;
 use crate::runtime::error::Result;
 use crate::runtime::limits::{self, MAX_VALUE};
-use crate::runtime::memory::{Grow, TryVec, filled, into_matrix, zero_matrix};
-use crate::runtime::simd::dot;
-use crate::runtime::stored::Lazy;
+use crate::runtime::memory::{Grow, into_matrix, zero_matrix};
 use crate::stack::{Stack, Terms};
-use crate::stream::{Aim, Batch, Design, Forecast, Forecaster, Recency, Stream};
+use crate::stream::{Aim, Design, Forecast, Forecaster, Recency, Stream};
 use crate::tune::jury::Jury;
-use crate::{Candidate, Control, Features, Kind, Normalizer};
+use crate::{Candidate, Control, Features, Kind};
 
 /// A level that the fit never saw is spelled in this many signs, so that two seldom share them all.
 pub(super) const SIGNS: usize = 4;

@@ -74,6 +74,19 @@ impl Format {
         self.coding.expand(self.indicators, given.slice(s![.., output..;self.outputs]))
     }
 
+    /// Refuses a model that never answers.
+    pub(crate) fn require_answers(&self, given: ArrayView2<f64>, output: usize) -> Result<()> {
+        let predictions = self.expand(given, output)?;
+        if let Some(column) =
+            predictions.columns().into_iter().position(|column| column.iter().all(|x| x.is_nan()))
+        {
+            return Err(Error::Unsupported(format!(
+                "the matrix of predictions contains NaN in every row of column {column}: drop that model"
+            )));
+        }
+        Ok(())
+    }
+
     fn table(&self, rows: Features, predictions: Array2<f64>) -> Result<Table> {
         rows.check_rows()?;
         let inputs = match (&self.inputs, rows.inputs) {
@@ -101,13 +114,6 @@ impl Reader {
     ) -> Result<(Self, Table)> {
         require_some("a row of predictions", format.columns)?;
         let mut predictions = format.expand(rows.predictions, output)?;
-        if let Some(column) =
-            predictions.columns().into_iter().position(|column| column.iter().all(|x| x.is_nan()))
-        {
-            return Err(Error::Unsupported(format!(
-                "the matrix of predictions contains NaN in every row of column {column}: drop that model"
-            )));
-        }
         let gaps = Gaps::fit(predictions.view(), targets, weights)?;
         gaps.fill(&mut predictions)?;
         let table = format.table(rows, predictions)?;

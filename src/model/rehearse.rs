@@ -1,26 +1,17 @@
 //! Starts a head's online layer, and with a half-life takes it through the rows of the fit.
 
-use super::answers::batches;
-use super::explain::SHARE_ENTRIES;
 use super::growth::next_fit;
-use super::head::{Derived, Head, Query, Rule, Trial};
+use super::head::{Derived, Head, Rule, Trial};
 use super::online::{SIGNS, middles};
-use super::reader::Inputs;
-use super::vote::Overrides;
-use crate::data::encoder::scramble;
-use crate::data::features::Table;
 use crate::data::weights::relative_weights;
 use crate::formula::criterion::Criterion;
 use crate::runtime::error::Result;
-use crate::runtime::limits::{self, MAX_VALUE};
-use crate::runtime::memory::{Grow, TryVec, filled, into_matrix, zero_matrix};
+use crate::runtime::memory::{TryVec, filled, into_matrix};
 use crate::runtime::simd::dot;
 use crate::runtime::stored::Lazy;
-use crate::stack::{Stack, Terms};
-use crate::stream::{Aim, Batch, Design, Forecast, Forecaster, Recency, Stream};
-use crate::tune::jury::Jury;
-use crate::{Candidate, Control, Features, Kind, Normalizer};
-use ndarray::{Array2, ArrayView2, Axis, aview1, s};
+use crate::stream::{Aim, Batch, Stream};
+use crate::{Control, Features, Normalizer};
+use ndarray::{ArrayView2, Axis, aview1, s};
 use std::sync::Arc;
 
 /// A vote's mixer and quantiles start from this many of the fit's last rows.

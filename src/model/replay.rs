@@ -1,19 +1,14 @@
 //! The record of a replay: what was said of each row before its target was known.
 
 use super::Model;
-use super::answers::{batches, require_coverage};
 use super::head::{Head, Query, Rule};
-use super::vote::Overrides;
-use crate::data::features::Table;
-use crate::data::weights::check_weights;
-use crate::runtime::error::{Error, Result, require_size, require_some};
+use crate::runtime::error::Result;
 use crate::runtime::limits;
-use crate::runtime::memory::{TryVec, copied_matrix, filled, into_matrix, zero_matrix};
-use crate::stream::{Batch, Forecast, Forecaster};
-use crate::{Control, Features, Targets};
-use ndarray::{Array2, Array3, ArrayView2, aview1, s};
+use crate::runtime::memory::{copied_matrix, filled, into_matrix};
+use crate::stream::{Forecast, Forecaster};
+use crate::{Control, Features};
+use ndarray::{Array2, Array3, ArrayView2, s};
 use std::ops::Range;
-use std::sync::Arc;
 
 /// What a model said of each row of a history before it knew the row's target.
 #[derive(Clone, Debug)]

@@ -1,21 +1,16 @@
 //! How a learner answers one row: guard, blend, correct, and mix the corrections.
 
-use super::aim::{Aim, LARGEST, OUTLIER, Recent};
-use super::basis::{Basis, Terms};
-use super::coverage::{Coverage, Outcome, Runs};
-use super::filter::{Filter, Observation, Pace};
-use super::guard::Guard;
+use super::Design;
+use super::aim::LARGEST;
+use super::basis::Terms;
+use super::filter::Filter;
 use super::learner::Learner;
-use super::mixer::{Members, Mixer, normalize};
-use super::scale::Scale;
-use super::{Design, HalfLife, require_bounded};
+use super::mixer::normalize;
 use crate::formula::aggregate::leader;
-use crate::runtime::error::{Result, require, require_size};
-use crate::runtime::memory::{Grow, TryVec, copied, filled, zeros};
+use crate::runtime::error::Result;
+use crate::runtime::memory::{TryVec, copied, filled, zeros};
 use crate::runtime::simd::Level;
-use crate::runtime::stored;
 use ndarray::aview1;
-use serde::{Deserialize, Serialize};
 
 /// The blend's probabilities are floored, so that the filters can revive a class.
 const LEAST_PROBABILITY: f64 = 1e-4;

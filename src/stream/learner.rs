@@ -1,20 +1,18 @@
 //! All that a stream knows at one moment: its parts, and how they learn from a row.
 
-use ndarray::aview1;
 use serde::{Deserialize, Serialize};
 
-use super::aim::{Aim, LARGEST, OUTLIER, Recent};
-use super::basis::{Basis, Terms};
-use super::coverage::{Coverage, Outcome, Runs};
-use super::filter::{Filter, Observation, Pace};
+use super::aim::{Aim, OUTLIER, Recent};
+use super::basis::Basis;
+use super::coverage::{Coverage, Runs};
+use super::filter::{Filter, Observation};
 use super::guard::Guard;
 use super::lesson::{Lesson, Verdict};
-use super::mixer::{Members, Mixer, normalize};
+use super::mixer::Mixer;
 use super::scale::Scale;
 use super::{Design, HalfLife, require_bounded};
-use crate::formula::aggregate::leader;
-use crate::runtime::error::{Result, require, require_size};
-use crate::runtime::memory::{Grow, TryVec, copied, filled, zeros};
+use crate::runtime::error::{Result, require_size};
+use crate::runtime::memory::{Grow, zeros};
 use crate::runtime::simd::Level;
 use crate::runtime::stored;
 

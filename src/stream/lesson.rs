@@ -1,21 +1,13 @@
 //! A row whose target has come, with the judgement of what was forecast for it.
 
-use super::aim::{Aim, LARGEST, OUTLIER, Recent};
-use super::basis::{Basis, Terms};
-use super::coverage::{Coverage, Outcome, Runs};
-use super::filter::{Filter, Observation, Pace};
+use super::coverage::Outcome;
 use super::forecast::Forecast;
-use super::guard::Guard;
 use super::learner::Learner;
-use super::mixer::{Members, Mixer, normalize};
-use super::scale::Scale;
-use super::{Design, HalfLife, require_bounded};
-use crate::formula::aggregate::leader;
+use super::mixer::Mixer;
+use super::{Design, require_bounded};
 use crate::runtime::error::{Result, require, require_size};
-use crate::runtime::memory::{Grow, TryVec, copied, filled, zeros};
-use crate::runtime::simd::Level;
+use crate::runtime::memory::{TryVec, copied};
 use crate::runtime::stored;
-use ndarray::aview1;
 use serde::{Deserialize, Serialize};
 
 /// A row with its target, and with what was forecast for it before the target was known.

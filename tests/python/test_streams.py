@@ -236,6 +236,14 @@ def test_an_expert_that_returns_is_trusted_again(glitch):
     assert np.isnan(glitch) == (replay.weights["model_0"][100:200] == 0).all()
 
 
+@pytest.mark.parametrize("kind", [LocalStackingRegressor, LocalStackingClassifier])
+def test_an_expert_may_join_after_the_fit(kind):
+    X, y, P = data_for(kind, 600)
+    P[:200, 0] = np.nan
+    losses = replayed(X, y, P, kind=kind).losses[-200:].mean()
+    assert losses["ensemble"] < 1.2 * losses["model_0"]
+
+
 def test_a_row_that_no_expert_answers_is_still_predicted():
     X, y, P = values(200)
     P[[3, 150]] = np.nan
@@ -265,7 +273,8 @@ def test_too_few_rows_give_infinite_bounds_and_quantiles_never_cross():
     X, y, P = values(30)
     model = fitted(LocalStackingRegressor, "auto", X, y, P)
     quantiles = model.predict_quantiles(X, [0.005, 0.2, 0.5, 0.8, 0.995], P)
-    assert np.isinf(quantiles[:, [0, -1]]).all() and np.isfinite(quantiles[:, 1:-1]).all()
+    assert np.isinf(quantiles[:, [0, -1]]).all()
+    assert np.isfinite(quantiles[:, 1:-1]).all()
     assert (np.diff(quantiles) >= 0).all()
 
 
@@ -328,7 +337,8 @@ def test_a_stream_that_wakes_from_a_constant_stays_finite_and_in_bounds():
     X, y, P = values(900)
     y[:400], P[:400] = 0, 0
     replay = replayed(X, y, P, bounds=(0, 15))
-    assert told(replay).min() >= 0 and told(replay).max() <= 15
+    assert told(replay).min() >= 0
+    assert told(replay).max() <= 15
     assert rmse(replay.predictions[-200:] - y[-200:].clip(0, 15)) < 0.6
 
 
@@ -384,9 +394,8 @@ def test_an_interrupted_replay_changes_nothing():
     X, y, P = values(300_000)
     model = fitted(LocalStackingRegressor, "auto", X, y, P)
     before = pickle.dumps(model)
-    timer = threading.Timer(0.2, _thread.interrupt_main)
+    threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
-        timer.start()
         model.replay(X, y, P)
     assert pickle.dumps(model) == before
 

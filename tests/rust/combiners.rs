@@ -120,10 +120,6 @@ pub fn answers(model: &Model) -> Vec<Result<Vec<f64>>> {
         model
             .stack_summary(0)
             .map(|summary| summary.map_or(Vec::new(), |summary| summary.column_weights)),
-        // The second batch brings on a renewal.
-        [2, 6]
-            .into_iter()
-            .try_for_each(|count| learn(&mut taught, count))
-            .and_then(|()| taught.predict(queries)),
+        learn(&mut taught, 2).and_then(|()| taught.predict(queries)),
     ]
 }

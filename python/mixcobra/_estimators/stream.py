@@ -186,7 +186,7 @@ class Learning(Answers):
         )
         with Progress(f"Replaying {len(arrivals.predictions):,} rows", True) as progress:
             found = _mixcobra.replay(served.model, arrivals, batch, share, progress)
-        labelled = [table for table in (X, y, pred_features) if is_pandas(table)]
+        labelled: list[Any] = [table for table in (X, y, pred_features) if is_pandas(table)]
         index, names = labelled[0].index if labelled else None, served.layout.names
         answers, weights, classes = found["predictions"], found["weights"], served.classes
         members = [f"half-life {rows:g}" for rows in found["half_lives"]] or names[

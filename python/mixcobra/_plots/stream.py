@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 #: More lines than this cannot be told apart.
 _MOST_LINES = 8
 #: The weights are averaged over about this many stretches of the history.
-_STRETCHES = 200
+_STRETCHES = 100
 #: Okabe and Ito's colours, less those near the ensemble's.
 _COLOURS = ("#0072b2", "#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#555555", "#b8a800", "#7b5ea7")
 
