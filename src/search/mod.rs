@@ -46,6 +46,7 @@ use crate::voters::ballot::Ballot;
 use crate::{Control, Kernel, Loss, Normalizer};
 use grid::{Grid, Method, Scratch};
 use probe::Distances;
+pub(crate) use probe::typical_distances;
 use sink::{LossSink, PredictionSink};
 pub(crate) use validation::Item;
 pub use validation::Validation;

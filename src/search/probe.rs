@@ -1,5 +1,5 @@
-//! The sizes of the distances, seen from a few rows. They steer the search's speed, and never
-//! its accuracy.
+//! The sizes of the distances, seen from a few rows. They place the tuners' first candidates and
+//! steer the search's speed, but never a score's accuracy.
 
 use crate::runtime::error::Result;
 use crate::{Control, Voters};
@@ -14,6 +14,11 @@ pub(super) struct Distances {
     pub(super) least: f64,
     pub(super) median: f64,
     pub(super) greatest: f64,
+}
+
+/// The median positive distance in each space; 0 where there is none.
+pub(crate) fn typical_distances(voters: &Voters, control: &Control) -> Result<[f64; 2]> {
+    Ok(probe(voters, control)?.map(|distances| distances.median))
 }
 
 /// The distances between inputs, and those between predictions.

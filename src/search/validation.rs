@@ -14,6 +14,9 @@ use crate::voters::Walk;
 use crate::voters::ballot::Ballot;
 use crate::{Control, Folds, Voters};
 
+/// This many scored rows with the same voters repay packing those, on each of a few threads.
+const MANY_ROWS: usize = 64;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Item {
     fold: usize,
@@ -154,13 +157,22 @@ impl<'a> Validation<'a> {
     ) -> Result<()> {
         let rows = self.items[block.clone()].iter().map(|item| item.row).try_vec()?;
         let queries = self.voters.table.view().select(&rows)?;
-        walk.visit(self.voters, queries.view(), control, |offset, walk| {
-            let index = block.start + offset;
+        let seat = |index: usize, walk: &mut Walk| -> Result<()> {
             if walk.key != Some(self.key(index)) {
                 self.electorate(index, &mut walk.ballot.rows)?;
                 walk.seat(self.voters)?;
                 walk.key = Some(self.key(index));
             }
+            Ok(())
+        };
+        seat(block.start, walk)?;
+        let key = self.key(block.start);
+        let first = self.items[..block.start].partition_point(|item| item.key(self.folds) < key);
+        let last = (first + MANY_ROWS).max(block.end) - 1;
+        walk.settle(self.voters, last < self.len() && self.key(last) == key)?;
+        walk.visit(self.voters, queries.view(), control, |offset, walk| {
+            let index = block.start + offset;
+            seat(index, walk)?;
             walk.center(self.voters.targets.value(rows[offset]))?;
             work(index, rows[offset], walk.ballot(offset)?)
         })

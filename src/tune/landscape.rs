@@ -9,6 +9,7 @@ use super::objective::Objective;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::limits::MAX_PARAMETER;
 use crate::runtime::memory::TryVec;
+use crate::search::typical_distances;
 use crate::{Candidate, Control};
 
 /// Rows that are scored to pick a start: enough to find the right basin.
@@ -73,7 +74,7 @@ impl Landscape {
     ) -> Result<Self> {
         descent.check()?;
         let lists = [descent.alphas.as_deref(), descent.betas.as_deref()];
-        let typical = objective.jury.voters.typical_distances(control)?;
+        let typical = typical_distances(&objective.jury.voters, control)?;
         let axes = [0, 1].map(|axis| {
             let distance = if typical[axis] > 0.0 { typical[axis] } else { 1.0 };
             // From a kernel that barely falls over a typical distance to one that sees one voter.

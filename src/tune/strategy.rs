@@ -6,6 +6,7 @@ use super::landscape::{Landscape, OwnOptimizer};
 use super::objective::Objective;
 use crate::Control;
 use crate::runtime::error::Result;
+use crate::search::typical_distances;
 
 /// How alpha and beta are chosen.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,7 +64,7 @@ impl Strategy {
             (Self::Adaptive, None) => {
                 let voters = &objective.jury.voters;
                 let tuned = search_adaptively(
-                    voters.typical_distances(control)?,
+                    typical_distances(voters, control)?,
                     voters.len(),
                     &mut scorer,
                 )?;

@@ -2,12 +2,14 @@
 //! [`Ballot`], the list of its voters with their distances.
 
 pub(crate) mod ballot;
+mod electorate;
 mod grow;
 mod tiled;
 
 use ndarray::{Array2, ArrayView2};
 
 use self::ballot::{Ballot, Candidate, Tally};
+use self::electorate::Electorate;
 use self::tiled::Tiled;
 use crate::data::features::{Features, Table};
 use crate::data::weights::relative_weights;
@@ -226,22 +228,6 @@ impl Voters {
         Ok(Table { inputs: queries.inputs.map(|_| shaped(u)), predictions: shaped(v) })
     }
 
-    /// The median positive distance in each space, from a few rows to all; 0 where there is none.
-    pub(crate) fn typical_distances(&self, control: &Control) -> Result<[f64; 2]> {
-        let step = self.eligible.len().div_ceil(4);
-        let probes: Vec<usize> = self.eligible.iter().copied().step_by(step).collect();
-        let Table { inputs, predictions } =
-            self.distances(self.table.view().select(&probes)?.view(), control)?;
-        Ok([inputs.unwrap_or_default(), predictions].map(|matrix| {
-            let mut distances = matrix.into_raw_vec_and_offset().0;
-            distances.retain(|&distance| distance > 0.0);
-            match distances.len() {
-                0 => 0.0,
-                len => *distances.select_nth_unstable_by(len / 2, f64::total_cmp).1,
-            }
-        }))
-    }
-
     /// How many queries have their distances computed together: about 4 MB of them in a space, and
     /// at least two of the groups of four that share a pass over the voters.
     fn batch(&self) -> usize {
@@ -292,12 +278,15 @@ pub(crate) struct Walk {
     /// The query that the first row of `distances` belongs to, and the length of a row.
     first: usize,
     stride: usize,
+    /// The ballot's rows, if they have been packed. `distances` is then not used.
+    electorate: Option<Electorate>,
     pub(crate) ballot: Ballot,
 }
 
 impl Walk {
     /// Completes the ballot after its rows have changed.
     pub(crate) fn seat(&mut self, voters: &Voters) -> Result<()> {
+        self.electorate = None;
         let ballot = &mut self.ballot;
         gather(&voters.weights, &ballot.rows, &mut ballot.weights)?;
         if let Some(values) = voters.targets.values() {
@@ -307,6 +296,17 @@ impl Walk {
         self.in_order = ballot.rows.iter().copied().eq(0..voters.len());
         let end = |class| ballot.rows.partition_point(|&row| voters.targets.class(row) <= class);
         ballot.ends.refill((0..voters.targets.outputs()).map(end))
+    }
+
+    /// Says whether the coming visit keeps the ballot's rows, and is one of many that do. Its
+    /// queries must then be rows of `voters`.
+    pub(crate) fn settle(&mut self, voters: &Voters, stays: bool) -> Result<()> {
+        self.electorate = match self.electorate.take() {
+            _ if !stays => None,
+            None => Electorate::pack(voters, &self.ballot.rows)?,
+            packed => packed,
+        };
+        Ok(())
     }
 
     /// Gives a new walk the ballot on which all eligible rows vote.
@@ -327,8 +327,12 @@ impl Walk {
         )
     }
 
-    /// The ballot of the query being visited.
+    /// The ballot of the query being visited. Ask once for each.
     pub(crate) fn ballot(&mut self, query: usize) -> Result<&Ballot> {
+        if let Some(electorate) = &mut self.electorate {
+            electorate.hand_over(query - self.first, &mut self.ballot);
+            return Ok(&self.ballot);
+        }
         let start = (query - self.first) * self.stride;
         for (distances, out) in self.distances.iter().zip([&mut self.ballot.u, &mut self.ballot.v])
         {
@@ -354,7 +358,11 @@ impl Walk {
         self.stride = voters.len();
         for first in (0..queries.len()).step_by(voters.batch()) {
             let batch = first..(first + voters.batch()).min(queries.len());
-            voters.measure(queries.slice(batch.clone()), control, &mut self.distances)?;
+            let queries = queries.slice(batch.clone());
+            match &mut self.electorate {
+                Some(electorate) => electorate.measure(control.level, queries)?,
+                None => voters.measure(queries, control, &mut self.distances)?,
+            }
             self.first = first;
             for query in batch {
                 control.check()?;

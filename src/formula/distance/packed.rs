@@ -8,13 +8,16 @@ use ndarray::{ArrayView1, ArrayView2};
 use super::Distance;
 use super::fold::{Fold, Gaps, LargestGap, RootOfSquares, Squares, Unequal, WholePowers};
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, filled};
+use crate::runtime::memory::{Grow, TryVec, filled};
 use crate::runtime::simd::*;
 
 /// Floats of packed rows that stay in the first-level cache while the queries pass over them.
 const CACHED: usize = 2048;
 /// Whole powers up to this neither overflow nor vanish on values that are not `extreme`.
 const MAX_WHOLE_POWER: f64 = 6.0;
+
+/// For each query, its distances to all packed rows.
+type Lines<'a> = [&'a mut [f64]];
 
 pub(crate) struct Packed {
     distance: Distance,
@@ -69,6 +72,26 @@ impl Packed {
         self.magnitude = self.magnitude.max(magnitude(&self.values[first..]));
     }
 
+    /// A copy of some rows, whose distances are the same to the bit.
+    pub(crate) fn select(&self, rows: &[usize]) -> Result<Self> {
+        let mut copy = Self { rows: 0, values: Buffer::default(), prepared: Vec::new(), ..*self };
+        copy.make_room(rows.len())?;
+        let groups = copy.values.as_chunks_mut::<WIDTH>().0.chunks_mut(self.width);
+        for (rows, group) in rows.chunks(WIDTH).zip(groups) {
+            for (lane, &row) in rows.iter().enumerate() {
+                for (to, from) in group.iter_mut().zip(self.group(row)) {
+                    to[lane] = from[row % WIDTH];
+                }
+            }
+        }
+        Ok(Self { rows: rows.len(), ..copy })
+    }
+
+    /// The greatest size of a packed value.
+    pub(crate) fn magnitude(&self) -> f64 {
+        self.magnitude
+    }
+
     /// Fills `out`, row-major, with the distance from each query to each packed row.
     pub(crate) fn measure(
         &self,
@@ -79,6 +102,16 @@ impl Packed {
         if out.is_empty() {
             return Ok(());
         }
+        self.measure_lines(level, queries, &mut out.chunks_mut(self.rows).try_vec()?)
+    }
+
+    /// The same, with a line of its own for each query.
+    pub(crate) fn measure_lines(
+        &self,
+        level: Level,
+        queries: ArrayView2<f64>,
+        out: &mut Lines,
+    ) -> Result<()> {
         let mut prepared = Vec::new();
         prepared.make_room(queries.nrows() * self.width)?;
         queries.outer_iter().for_each(|row| prepare(self.distance, row, &mut prepared));
@@ -116,7 +149,7 @@ impl Packed {
         each!(simd, |i| RootOfSquares.finish(simd, totals[i]); N)
     }
 
-    fn minkowski(&self, level: Level, power: f64, queries: &[f64], out: &mut [f64]) {
+    fn minkowski(&self, level: Level, power: f64, queries: &[f64], out: &mut Lines) {
         let extreme = !(1e-30..=1e30).contains(&self.magnitude.max(magnitude(queries)));
         if power == 1.0 {
             self.fold(level, Gaps, queries, out);
@@ -131,17 +164,17 @@ impl Packed {
         }
     }
 
-    fn fold(&self, level: Level, fold: impl Fold, queries: &[f64], out: &mut [f64]) {
+    fn fold(&self, level: Level, fold: impl Fold, queries: &[f64], out: &mut Lines) {
         let span = (CACHED / self.width).next_multiple_of(WIDTH).max(WIDTH);
         let fours = queries.len() / self.width / 4 * 4;
         let (queries, single_queries) = queries.split_at(fours * self.width);
-        let (out, single_out) = out.split_at_mut(fours * self.rows);
+        let (out, single_out) = out.split_at_mut(fours);
         dispatch!(level, simd => for start in (0..self.rows).step_by(span) {
             let rows = start..(start + span).min(self.rows);
-            for (queries, out) in queries.chunks(4 * self.width).zip(out.chunks_mut(4 * self.rows)) {
+            for (queries, out) in queries.chunks(4 * self.width).zip(out.chunks_mut(4)) {
                 self.fold_tiles::<_, 4>(simd, fold, rows.clone(), queries, out);
             }
-            for (query, out) in single_queries.chunks(self.width).zip(single_out.chunks_mut(self.rows)) {
+            for (query, out) in single_queries.chunks(self.width).zip(single_out.chunks_mut(1)) {
                 self.fold_tiles::<_, 1>(simd, fold, rows.clone(), query, out);
             }
         });
@@ -154,7 +187,7 @@ impl Packed {
         fold: impl Fold,
         rows: std::ops::Range<usize>,
         queries: &[f64],
-        out: &mut [f64],
+        out: &mut Lines,
     ) {
         let queries: [&[f64]; QUERIES] = std::array::from_fn(
             #[inline(always)]
@@ -162,7 +195,7 @@ impl Packed {
         );
         // Eight registers of totals keep the pipelines full.
         let vectors = if register(simd) == LANES { 2 } else { 1 };
-        let (stride, mut spare) = (self.rows, [[0.0; WIDTH]; QUERIES]);
+        let (out, mut spare) = (&mut out[..QUERIES], [[0.0; WIDTH]; QUERIES]);
         for row in rows.step_by(vectors * LANES) {
             let mut totals = [[splat(simd, 0.0); 2]; QUERIES];
             let lane = row / LANES % 2 * LANES * (2 - vectors);
@@ -175,18 +208,17 @@ impl Packed {
                 }
             }
             // Whole vectors go straight from their registers, without a test of each lane.
-            let whole = row + vectors * LANES <= stride;
-            let (slots, step) =
-                if whole { (&mut out[row..], stride) } else { (spare.as_flattened_mut(), WIDTH) };
+            let whole = row + vectors * LANES <= self.rows;
             for index in 0..QUERIES {
-                let slots = &mut slots[index * step..][..vectors * LANES];
+                let slots = if whole { &mut out[index][row..] } else { &mut spare[index][..] };
+                let slots = &mut slots[..vectors * LANES];
                 for (slot, &total) in slots.chunks_exact_mut(LANES).zip(&totals[index]) {
                     fold.finish(simd, total).store_slice(slot);
                 }
             }
             if !whole {
-                for (out, spare) in out.chunks_mut(stride).zip(&spare) {
-                    out[row..].copy_from_slice(&spare[..stride - row]);
+                for (out, spare) in out.iter_mut().zip(&spare) {
+                    out[row..].copy_from_slice(&spare[..self.rows - row]);
                 }
             }
         }
@@ -198,9 +230,9 @@ impl Packed {
     }
 
     /// Divides the gaps by the largest one first, so that no power overflows or vanishes.
-    fn rescaled_powers(&self, level: Level, power: f64, queries: &[f64], out: &mut [f64]) {
+    fn rescaled_powers(&self, level: Level, power: f64, queries: &[f64], out: &mut Lines) {
         self.fold(level, LargestGap, queries, out);
-        dispatch!(level, simd => for (query, out) in queries.chunks(self.width).zip(out.chunks_mut(self.rows)) {
+        dispatch!(level, simd => for (query, out) in queries.chunks(self.width).zip(out) {
             for row in offsets(self.rows) {
                 let largest = load_or(simd, out, row, 0.0);
                 let unit = largest.max(f64::MIN_POSITIVE).min(f64::MAX);
@@ -214,12 +246,12 @@ impl Packed {
     }
 
     /// The `rank`-th smallest gap, by insertion into a sorted list from the nearer end.
-    fn agreement(&self, level: Level, rank: usize, queries: &[f64], out: &mut [f64]) -> Result<()> {
+    fn agreement(&self, level: Level, rank: usize, queries: &[f64], out: &mut Lines) -> Result<()> {
         let from_top = self.width + 1 - rank;
         let (kept, sign) = if rank <= from_top { (rank, 1.0) } else { (from_top, -1.0) };
         dispatch!(level, simd => {
             let mut smallest = filled(splat(simd, 0.0), kept)?;
-            for (query, out) in queries.chunks(self.width).zip(out.chunks_mut(self.rows)) {
+            for (query, out) in queries.chunks(self.width).zip(out) {
                 for row in offsets(self.rows) {
                     smallest.fill(splat(simd, f64::INFINITY));
                     for (values, &value) in self.group(row).iter().zip(query) {

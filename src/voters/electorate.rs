@@ -1,0 +1,67 @@
+//! A packed copy of one ballot's rows, for the many scored rows that share them.
+//!
+//! Distances to the copy come out in the ballot's order, so each query's line becomes the ballot's
+//! as it is. No other row is measured, and nothing is gathered.
+
+use super::ballot::Ballot;
+use super::{Ruler, Voters};
+use crate::data::features::Features;
+use crate::formula::distance::Packed;
+use crate::runtime::error::Result;
+use crate::runtime::memory::{Grow, TryVec};
+use crate::runtime::simd::Level;
+
+/// Each thread holds a copy. With this many columns it is twice the least batch of distances.
+const MAX_COLUMNS: usize = 32;
+/// Between rows of values up to this, no distance needs capping.
+const MAX_MAGNITUDE: f64 = 1e20;
+
+pub(super) struct Electorate {
+    len: usize,
+    /// Inputs and predictions.
+    spaces: [Option<Space>; 2],
+}
+
+struct Space {
+    rows: Packed,
+    /// `[query of the batch][voter]`
+    lines: Vec<Vec<f64>>,
+}
+
+impl Electorate {
+    /// `None` for a caller's own distance, and for tables that are wide or hold huge values.
+    pub(super) fn pack(voters: &Voters, rows: &[usize]) -> Result<Option<Self>> {
+        let Ruler::BuiltIn { inputs, predictions } = &voters.ruler else { return Ok(None) };
+        let (table, spaces) = (voters.table.view(), [inputs.as_ref(), Some(predictions)]);
+        if table.input_width() + table.predictions.ncols() > MAX_COLUMNS
+            || spaces.iter().flatten().any(|packed| packed.magnitude() > MAX_MAGNITUDE)
+        {
+            return Ok(None);
+        }
+        let select = |all: &Packed| all.select(rows).map(|rows| Space { rows, lines: Vec::new() });
+        let [inputs, predictions] = spaces.map(|all| all.map(select).transpose());
+        Ok(Some(Self { len: rows.len(), spaces: [inputs?, predictions?] }))
+    }
+
+    /// Measures a batch of queries, which are rows of the voters' own table.
+    pub(super) fn measure(&mut self, level: Level, queries: Features) -> Result<()> {
+        for pair in self.spaces.iter_mut().zip([queries.inputs, Some(queries.predictions)]) {
+            let (Some(Space { rows, lines }), Some(queries)) = pair else { continue };
+            lines.try_resize(lines.len().max(queries.nrows()))?;
+            let lines = &mut lines[..queries.nrows()];
+            lines.iter_mut().try_for_each(|line| line.try_resize(self.len))?;
+            let mut lines = lines.iter_mut().map(Vec::as_mut_slice).try_vec()?;
+            rows.measure_lines(level, queries, &mut lines)?;
+        }
+        Ok(())
+    }
+
+    /// Trades the distances of the batch's `query` for the ballot's old ones.
+    pub(super) fn hand_over(&mut self, query: usize, ballot: &mut Ballot) {
+        for (space, distances) in self.spaces.iter_mut().zip([&mut ballot.u, &mut ballot.v]) {
+            if let Some(space) = space {
+                std::mem::swap(&mut space.lines[query], distances);
+            }
+        }
+    }
+}
