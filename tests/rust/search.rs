@@ -213,11 +213,31 @@ fn groups_listed_voters_and_leave_one_out_match_direct_sums() {
     }
 }
 
+/// Folds this large have their voters packed, but for the blocks that straddle two of them.
+#[test]
+fn large_folds_match_direct_sums() {
+    let (rows, grid) = (230, [0.1, 0.5, 2.0]);
+    let resampled = Fold {
+        held_out: (0..70).collect(),
+        voters: Some((0..101).map(|draw| 70 + draw * draw % 160).collect()),
+    };
+    let listed = Folds { folds: vec![resampled], ..Folds::default() };
+    for folds in [Folds::k_fold(rows, 3, Some(0), None).unwrap(), listed] {
+        for distance in [Distance::Euclidean, Distance::Cosine, Distance::Minkowski { p: 1.5 }] {
+            let problem = Problem::new(Shape::Plain, rows, 2);
+            let problem = Problem { folds: folds.clone(), distance, ..problem };
+            assert_matches_oracle(&problem, Kernel::Radial, Loss::Squared, &grid, &grid);
+            let classes = problem.with_weights(0).with_classes(3);
+            assert_matches_oracle(&classes, Kernel::Triweight, Loss::Squared, &grid, &grid);
+        }
+    }
+}
+
 #[test]
 fn scores_are_bit_identical_for_any_number_of_threads() {
     let (problem, grid) = (Problem::new(Shape::HeavyTails, 600, 0), linear(0.001, 10.0, 200));
     let voters = problem.voters();
-    let validation = Validation::new(&voters, &problem.folds).unwrap().sample(40).unwrap();
+    let validation = Validation::new(&voters, &problem.folds).unwrap().part(130..210).unwrap();
     for kernel in [Kernel::Radial, Kernel::Cauchy, Kernel::Triweight] {
         let search = |control: Control| {
             validation.scores(kernel, Loss::Squared, &grid, &grid, &control).unwrap()
