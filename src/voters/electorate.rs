@@ -4,7 +4,7 @@
 //! as it is. No other row is measured, and nothing is gathered.
 
 use super::ballot::Ballot;
-use super::{Ruler, Voters};
+use super::{FARTHEST, Ruler, Voters};
 use crate::data::features::Features;
 use crate::formula::distance::Packed;
 use crate::runtime::error::Result;
@@ -13,8 +13,6 @@ use crate::runtime::simd::Level;
 
 /// Each thread holds a copy. With this many columns it is twice the least batch of distances.
 const MAX_COLUMNS: usize = 32;
-/// Between rows of values up to this, no distance needs capping.
-const MAX_MAGNITUDE: f64 = 1e20;
 
 pub(super) struct Electorate {
     len: usize,
@@ -29,12 +27,12 @@ struct Space {
 }
 
 impl Electorate {
-    /// `None` for a caller's own distance, and for tables that are wide or hold huge values.
+    /// `None` for a caller's own distance, a wide table, or distances that may need capping.
     pub(super) fn pack(voters: &Voters, rows: &[usize]) -> Result<Option<Self>> {
         let Ruler::BuiltIn { inputs, predictions } = &voters.ruler else { return Ok(None) };
         let (table, spaces) = (voters.table.view(), [inputs.as_ref(), Some(predictions)]);
         if table.input_width() + table.predictions.ncols() > MAX_COLUMNS
-            || spaces.iter().flatten().any(|packed| packed.magnitude() > MAX_MAGNITUDE)
+            || spaces.iter().flatten().any(|packed| packed.diameter() > FARTHEST / 2.0)
         {
             return Ok(None);
         }

@@ -87,9 +87,13 @@ impl Packed {
         Ok(Self { rows: rows.len(), ..copy })
     }
 
-    /// The greatest size of a packed value.
-    pub(crate) fn magnitude(&self) -> f64 {
-        self.magnitude
+    /// A bound on the distances between the packed rows.
+    pub(crate) fn diameter(&self) -> f64 {
+        let (gap, width) = ((2.0 * self.magnitude).max(1.0), self.width as f64);
+        match self.distance {
+            Distance::Minkowski { p } => gap * width.powf(p.recip()),
+            _ => gap * gap * width,
+        }
     }
 
     /// Fills `out`, row-major, with the distance from each query to each packed row.
