@@ -75,7 +75,8 @@ impl Basis {
             let size = 0.02 + 0.96 * size;
             let typical = if index < WAVES { WAVE_FREQUENCY } else { GATE_FREQUENCY };
             let frequency = typical * size * (2.0 / (1.0 - size * size)).sqrt();
-            let (sine, cosine) = if index % 2 == 0 { (0.0, 1.0) } else { (PI * angle).sin_cos() };
+            let (sine, cosine) =
+                if index.is_multiple_of(2) { (0.0, 1.0) } else { (PI * angle).sin_cos() };
             Wave {
                 columns: [column(first), column(second)],
                 frequencies: [frequency * cosine, frequency * sine],

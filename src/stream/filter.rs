@@ -21,6 +21,9 @@ use crate::runtime::stored;
 const SIZE_HALF_LIFE: f64 = 35.0;
 const POWER_HALF_LIFE: f64 = 70.0;
 
+/// This many outliers in a row, all on one side, are a new level.
+const JUMP: u8 = 4;
+
 /// How fast a filter expects the world to change: half-lives in rows, and prior variances.
 #[derive(Clone, Copy)]
 pub(super) struct Pace {
@@ -84,13 +87,15 @@ pub(super) struct Filter {
     coefficients: Array2<f64>,
     covariance: Symmetric,
     #[serde(with = "stored::floats")]
-    priors: Vec<f64>,
+    drifts: Vec<f64>,
     #[serde(with = "stored::floats")]
     retentions: Vec<f64>,
     /// Each term's recent mean square. A large term drifts less, so that it adds no more noise.
     #[serde(with = "stored::floats")]
     powers: Vec<f64>,
     typical: Recent,
+    /// The outliers in a row, counted down where they are negative.
+    streak: i8,
 }
 
 /// What a filter learns from one row.
@@ -115,21 +120,22 @@ impl Filter {
             _ if term < layout.waves.end => pace.waves,
             _ => pace.gates,
         };
-        let priors = (0..terms).map(prior).try_vec()?;
         let mut retentions = filled(retention(pace.half_life), terms)?;
         retentions[0] = retention(pace.passing_half_life);
+        let drifts =
+            (0..terms).map(|term| prior(term) * (1.0 - retentions[term].powi(2))).try_vec()?;
+        // The lasting level drifts, but nothing draws it back to 0.
+        retentions.iter_mut().skip(1).take(1).for_each(|kept| *kept = 1.0);
         let mut covariance = Symmetric::zeros(terms)?;
-        priors
-            .iter()
-            .enumerate()
-            .for_each(|(term, &prior)| covariance.add_to_diagonal(term, prior));
+        (0..terms).for_each(|term| covariance.add_to_diagonal(term, prior(term)));
         Ok(Self {
             coefficients: zero_matrix(outputs, terms)?,
             covariance,
-            priors,
+            drifts,
             retentions,
             powers: filled(1.0, terms)?,
             typical: Recent::default(),
+            streak: 0,
         })
     }
 
@@ -145,12 +151,23 @@ impl Filter {
 
     /// `scaled` holds the terms times their units.
     pub(super) fn correction(&self, level: Level, scaled: &[f64], output: usize) -> f64 {
-        dot(level, self.coefficients(output), &scaled[..self.priors.len()])
+        dot(level, self.coefficients(output), &scaled[..self.drifts.len()])
     }
 
     /// Learns a regression's residual, of its own forecast.
     pub(super) fn learn(&mut self, level: Level, row: &Observation, aim: Aim) -> Result<()> {
         let (residual, mut typical) = (row.pulls[0], self.typical);
+        let side =
+            if residual.abs() > OUTLIER * typical.size() { residual.signum() as i8 } else { 0 };
+        self.streak =
+            if side == self.streak.signum() { self.streak.saturating_add(side) } else { side };
+        if self.streak.unsigned_abs() >= JUMP {
+            // Left to the gains, a jump would be spread over every term, and be slow to leave them.
+            self.coefficients[[0, 1]] =
+                (self.coefficients[[0, 1]] + residual).clamp(-LARGEST, LARGEST);
+            self.streak = 0;
+            return Ok(());
+        }
         let precision = row.precision * aim.precision();
         let pull = aim.pull(residual, typical.mean().unwrap_or(residual.abs()));
         self.update(level, &Observation { pulls: &[pull], precision, ..*row }, |share_of_noise| {
@@ -169,7 +186,7 @@ impl Filter {
         row: &Observation,
         doubt: impl FnOnce(f64) -> f64,
     ) -> Result<()> {
-        let (count, width) = (self.priors.len(), self.covariance.width());
+        let (count, width) = (self.drifts.len(), self.covariance.width());
         let padded = |values: &[f64]| -> Result<_> {
             let mut padded = zeros::<f64>(width)?;
             padded[..count].copy_from_slice(&values[..count]);
@@ -195,19 +212,19 @@ impl Filter {
         let fading = 1.0 - retention(POWER_HALF_LIFE);
         for (term, power) in self.powers.iter_mut().enumerate() {
             *power += (terms[term].powi(2) + RESIDUE - *power) * fading;
-            let drift = self.priors[term] * (1.0 - kept[term].powi(2));
-            self.covariance.add_to_diagonal(term, drift / power.max(1.0));
+
+            self.covariance.add_to_diagonal(term, self.drifts[term] / power.max(1.0));
         }
         Ok(())
     }
 
     pub(super) fn check(&self, terms: usize, outputs: usize) -> Result<()> {
         require_size("outputs of a filter", outputs, self.coefficients.nrows())?;
-        let lists = [&self.priors, &self.retentions, &self.powers].map(Vec::len);
+        let lists = [&self.drifts, &self.retentions, &self.powers].map(Vec::len);
         for size in lists.into_iter().chain([self.coefficients.ncols()]) {
             require_size("terms of a filter", terms, size)?;
         }
-        for shares in [&self.priors, &self.retentions] {
+        for shares in [&self.drifts, &self.retentions] {
             require_all(shares, "a filter's pace", "from 0 to 1", |share| {
                 (0.0..=1.0).contains(&share)
             })?;

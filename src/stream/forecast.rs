@@ -30,6 +30,8 @@ pub(crate) struct Forecast {
 pub(super) struct Blended {
     /// After the guard.
     pub(super) experts: Vec<f64>,
+    /// Whether each was clipped, or is missing.
+    clipped: Vec<bool>,
     pub(super) weights: Vec<f64>,
     pub(super) blend: Vec<f64>,
     pub(super) terms: Terms,
@@ -52,10 +54,17 @@ impl Learner {
         for (own, expert) in deviations.chunks_exact_mut(blend.len()).zip(present.iter()) {
             for ((deviation, value), blend) in own.iter_mut().zip(expert.unwrap_or(&[])).zip(&blend)
             {
-                // The guard keeps them within 30 units, unless it is told to change nothing.
+                // Only a broken expert strays so far.
                 *deviation = ((value - blend) / unit).clamp(-50.0, 50.0);
             }
         }
+        // A clipped expert says nothing, and its constant deviation would pass for a level.
+        let clipped = experts.iter().zip(raw).map(|(value, raw)| value != raw).try_vec()?;
+        deviations
+            .iter_mut()
+            .zip(&clipped)
+            .filter(|(_, is)| **is)
+            .for_each(|(term, _)| *term = 0.0);
         if design.classes.is_some() {
             let own = &mut deviations[raw.len()..];
             own.iter_mut().zip(&blend).for_each(|(term, &share)| *term = log(share));
@@ -70,7 +79,7 @@ impl Learner {
             units[layout.gates].fill(unit);
         }
         let scaled = terms.values.iter().zip(&units).map(|(term, unit)| term * unit).try_vec()?;
-        Ok(Blended { experts, weights, blend, terms, units, scaled })
+        Ok(Blended { experts, clipped, weights, blend, terms, units, scaled })
     }
 
     /// One expert at least must have answered.
@@ -102,7 +111,7 @@ impl Learner {
     /// The slope of the forecast in each expert, which is 0 for a missing one. They add up to 1.
     /// On classes they are the blend's weights, since the corrections are not linear there.
     pub(super) fn weights(&self, design: &Design, forecast: &Forecast) -> Result<Vec<f64>> {
-        let Blended { experts, weights, terms, .. } = &forecast.blended;
+        let Blended { clipped, weights, terms, .. } = &forecast.blended;
         if design.classes.is_some() {
             return copied(weights);
         }
@@ -112,8 +121,7 @@ impl Learner {
             parts.for_each(|(sum, coefficient)| *sum += (shares[0] + shares[1]) * coefficient);
         }
         let mut slopes = self.basis.slopes(terms, &mixed)?;
-        let missing = slopes.iter_mut().zip(experts).filter(|(_, expert)| expert.is_nan());
-        missing.for_each(|(slope, _)| *slope = 0.0);
+        slopes.iter_mut().zip(clipped).filter(|(_, is)| **is).for_each(|(slope, _)| *slope = 0.0);
         let rest = 1.0 - slopes.iter().sum::<f64>();
         slopes.iter().zip(weights).map(|(slope, weight)| slope + rest * weight).try_vec()
     }

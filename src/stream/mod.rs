@@ -42,6 +42,7 @@ use self::lesson::{Arrival, Lesson};
 use self::mixer::{Members, Mixer};
 pub(crate) use self::order::looks_shuffled;
 pub(crate) use self::recency::Recency;
+use crate::data::weights::check_weights;
 use crate::runtime::error::{Result, require_all, require_size};
 use crate::runtime::memory::{Grow, TryVec};
 use crate::runtime::stored;
@@ -60,6 +61,8 @@ pub(crate) struct Stream {
     lagging: Option<Learner>,
     #[serde(with = "stored::list")]
     waiting: Vec<Lesson>,
+    /// The first positive sample weight, and the recent mean of the others over it.
+    first_weight: f64,
     usual_weight: Recent,
 }
 
@@ -88,6 +91,7 @@ impl Stream {
             current: learner()?,
             lagging: (design.delay > 0).then(learner).transpose()?,
             waiting: Vec::new(),
+            first_weight: 0.0,
             usual_weight: Recent::default(),
             design,
         })
@@ -103,10 +107,12 @@ impl Stream {
         let mut mixer = Mixer::new(self.design.experts)?;
         for (row, &weight) in record.weights.iter().enumerate() {
             control.check()?;
-            let (values, outputs) = (&expert_row(record.rows, row)?, self.design.outputs());
+            let (values, outputs) = (&mut expert_row(record.rows, row)?, self.design.outputs());
+            self.lagging.as_ref().unwrap_or(&self.current).guard.clip(values)?;
             let truth = (0..outputs).map(|output| record.targets.truth(row, output)).try_vec()?;
             let (members, aim) = (Members { values, outputs }, self.design.aim);
-            let weight = (weight / self.usual_weight.size()).min(LEAST_WEIGHT.recip());
+            let weight = (over(weight, self.first_weight) / self.usual_weight.size())
+                .min(LEAST_WEIGHT.recip());
             let evidence = mixer.evidence(members, &truth, aim)?;
             mixer.learn(members, &truth, weight, aim, self.design.memory(EXPERTS_HALF_LIFE))?;
             mixer.weigh(evidence * weight.min(1.0));
@@ -136,6 +142,10 @@ impl Stream {
             let (inputs, experts) = (input_row(batch.rows, row)?, expert_row(batch.rows, row)?);
             let forecast = issuer.forecast_row(&inputs, &experts, control)?;
             watch(row, issuer, &forecast)?;
+            if self.first_weight == 0.0 {
+                self.first_weight = weight;
+            }
+            let weight = over(weight, self.first_weight);
             if weight > 0.0 {
                 self.usual_weight.add(weight, WEIGHT_HALF_LIFE);
             }
@@ -172,6 +182,7 @@ impl Stream {
             learner.check(&self.design)?;
         }
         self.waiting.iter().try_for_each(|lesson| lesson.check(&self.design))?;
+        check_weights(&[self.first_weight])?;
         self.usual_weight.check()
     }
 }
@@ -211,6 +222,10 @@ impl Forecaster<'_> {
     pub(crate) fn class_quantiles(&self, level: f64) -> Result<Vec<f64>> {
         self.learner.coverage.class_quantiles(level, self.design.outputs())
     }
+}
+
+fn over(weight: f64, unit: f64) -> f64 {
+    if weight > 0.0 { (weight / unit).min(LARGEST) } else { 0.0 }
 }
 
 fn input_row(rows: Features, row: usize) -> Result<Vec<f64>> {

@@ -18,7 +18,7 @@ const SCALE_BATCHES: f64 = 3.0;
 const SHAPE_RANGE: f64 = 3.0;
 /// Sizes say less than signed errors do, so the shape has fewer terms and changes slowly.
 const WAVE_TERMS: usize = 48;
-const PACE: Pace = Pace { half_life: 3e4, level: 0.1, ..Pace::LASTING };
+const PACE: Pace = Pace { half_life: 3e4, level: 0.0, ..Pace::LASTING };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Scale {

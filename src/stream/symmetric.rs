@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::error::{Result, require_all, require_size};
+use crate::runtime::error::{Result, require_size};
+use crate::runtime::limits::require_moderate;
 use crate::runtime::memory::zeros;
 use crate::runtime::simd::*;
 use crate::runtime::stored;
@@ -85,7 +86,6 @@ impl Symmetric {
     pub(super) fn check(&self, size: usize) -> Result<()> {
         require_size("bands of a covariance", size.div_ceil(LANES), self.bands)?;
         require_size("a covariance", tiles(self.bands) * LANES * LANES, self.entries.len())?;
-        // No prior variance is above 1, and rows only lower them.
-        require_all(&self.entries, "a covariance", "at most 2 in size", |entry| entry.abs() <= 2.0)
+        require_moderate(&self.entries, "a covariance")
     }
 }

@@ -244,6 +244,13 @@ def test_an_expert_may_join_after_the_fit(kind):
     assert losses["ensemble"] < 1.2 * losses["model_0"]
 
 
+@pytest.mark.parametrize("half_life", ["auto", 200])
+def test_a_level_that_no_expert_knows_is_learned(half_life):
+    X, y, P = values(900)
+    y[500:] += 100
+    assert rmse(replayed(X, y, P, 300, half_life=half_life).predictions[-300:] - y[600:]) < 1
+
+
 def test_a_row_that_no_expert_answers_is_still_predicted():
     X, y, P = values(200)
     P[[3, 150]] = np.nan

@@ -274,7 +274,8 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             return Queries(inputs, fitted.read_predictions(X, pred_X, rows))
         if not fitted.pool.models:
             raise ValueError(
-                "this model was fitted with pred_features and has no base models: pass pred_X"
+                "this model was fitted with pred_features and has no base models: pass pred_X, "
+                "or pred_features to learn from the rows"
             )
         parts = (
             [table]
