@@ -11,6 +11,9 @@ use crate::runtime::limits::MAX_VALUE;
 
 /// An error counts in full up to this many typical ones: five standard deviations of normal noise.
 pub(super) const OUTLIER: f64 = 6.0;
+/// Noise all but never stays below this share of its mean size for so many rows.
+const DWARFED: f64 = 0.003;
+const DWARFED_ROWS: u8 = 6;
 /// Sizes divide errors, so none is below this.
 pub(super) const LEAST_SIZE: f64 = 1e-150;
 /// No stored number is larger: targets are at most 1e100, and no learner multiplies them by 1e20.
@@ -95,6 +98,10 @@ pub(super) struct Recent {
     mean: f64,
     /// The values seen, each counted by what is left of its weight.
     mass: f64,
+    /// How many sizes in a row the mean has dwarfed.
+    dwarfed: u8,
+    /// Whether the last size dwarfed the mean.
+    towered: bool,
 }
 
 impl Recent {
@@ -112,11 +119,22 @@ impl Recent {
         self.mean += (value.clamp(-LARGEST, LARGEST) - self.mean) / self.mass;
     }
 
+    /// Adds a size in full. A mean that dwarfs several in a row stems from a glitch, and is dropped.
+    pub(super) fn add_whole_size(&mut self, size: f64, half_life: f64) {
+        let is_dwarfed = size > 0.0 && size < DWARFED * self.mean;
+        self.dwarfed = if is_dwarfed { self.dwarfed.saturating_add(1) } else { 0 };
+        if self.dwarfed >= DWARFED_ROWS {
+            *self = Self::default();
+        }
+        self.add(size, half_life);
+    }
+
     /// Adds a size. One outlier moves the mean little, while a run of them raises it geometrically.
     pub(super) fn add_size(&mut self, size: f64, half_life: f64) {
-        // Past a million times the mean, the mean was rounding error and says nothing.
-        let settled = self.mass > 4.0 && size < 1e6 * self.mean;
-        self.add(if settled { size.min(OUTLIER * self.mean) } else { size }, half_life);
+        // Twice a million times the mean, and the mean was rounding error that says nothing.
+        let towers = size > 1e6 * self.mean;
+        let settled = self.mass > 4.0 && !(std::mem::replace(&mut self.towered, towers) && towers);
+        self.add_whole_size(if settled { size.min(OUTLIER * self.mean) } else { size }, half_life);
     }
 
     pub(super) fn check(self) -> Result<()> {

@@ -70,8 +70,9 @@ impl Guard {
         for (error, value) in self.errors.iter_mut().zip(experts) {
             if !value.is_nan() {
                 let Errors { size, bias, scatter } = error;
-                size.add((value - target).abs(), HALF_LIFE);
-                scatter.add((value - target - bias.mean().unwrap_or(0.0)).abs(), HALF_LIFE);
+                size.add_whole_size((value - target).abs(), HALF_LIFE);
+                scatter
+                    .add_whole_size((value - target - bias.mean().unwrap_or(0.0)).abs(), HALF_LIFE);
                 bias.add(value - target, BIAS_HALF_LIFE);
             }
         }

@@ -251,6 +251,16 @@ def test_a_level_that_no_expert_knows_is_learned(half_life):
     assert rmse(replayed(X, y, P, 300, half_life=half_life).predictions[-300:] - y[600:]) < 1
 
 
+@pytest.mark.parametrize("wild_target", [False, True])
+def test_a_wild_expert_or_one_wild_target_is_soon_forgotten(wild_target):
+    X, y, P = values(900)
+    y += np.cumsum(np.random.default_rng(6).normal(size=900)) / 20
+    y[300] += 1e12 * wild_target
+    replay = replayed(X, y, P if wild_target else np.c_[P, 1e30 * P[:, 0]])
+    assert rmse(replay.predictions[-300:] - y[600:]) < 0.45
+    assert np.diff(replay.intervals[-300:]).mean() < 2
+
+
 def test_a_row_that_no_expert_answers_is_still_predicted():
     X, y, P = values(200)
     P[[3, 150]] = np.nan
