@@ -42,7 +42,7 @@ CHANGES = {
     "bounds": ((0, None), {}),
     "class_weight": ({0: 9}, {}),
     "half_life": (20, {}),
-    "delay": (5, {"half_life": 20}),
+    "delay": (5, {"half_life": "auto"}),
     "aggregator": ("weighted_median", {}),
     "aggregator_params": ({"trim": 1}, {}),
     "estimators_params": ({"ridge": {"alpha": 99}}, {"estimators": ["ridge"]}),
