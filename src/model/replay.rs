@@ -22,7 +22,7 @@ pub struct Replay {
     pub sets: Option<Array2<bool>>,
     /// Rows by outputs by the base models of a local stack, or by the `half_lives` of a vote.
     pub weights: Array3<f64>,
-    /// The half-lives that a vote mixes, if it has any.
+    /// The half-lives that a vote mixes, if it has any. The last of several squares the kernel.
     pub half_lives: Vec<f64>,
 }
 

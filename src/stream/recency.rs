@@ -3,7 +3,7 @@
 use super::HalfLife;
 use super::aim::retention;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, filled};
+use crate::runtime::memory::{Grow, TryVec, filled};
 use crate::runtime::simd::{Level, dispatch, dot};
 
 /// A row older than this many half-lives has a billionth of its weight left, and is dropped.
@@ -12,8 +12,9 @@ const HALF_LIVES_KEPT: f64 = 30.0;
 const AUTOMATIC_WINDOW: usize = 16_384;
 /// It keeps this many however short its memory, to validate on and to tell what is unusual.
 const LEAST_WINDOW: usize = 1024;
-/// Mixing two neighbours stands in for the half-lives between them.
-const AUTOMATIC: [f64; 6] = [f64::INFINITY, 2048.0, 512.0, 128.0, 32.0, 8.0];
+/// Mixing two neighbours stands in for the half-lives between them. The last vote squares the
+/// kernel, since the rows that have come since it was tuned can afford a narrower one.
+const AUTOMATIC: [f64; 7] = [f64::INFINITY, 2048.0, 512.0, 128.0, 32.0, 8.0, f64::INFINITY];
 
 impl HalfLife {
     /// How many of the latest rows a model keeps.
@@ -25,7 +26,7 @@ impl HalfLife {
         }
     }
 
-    /// The half-lives whose votes are mixed, longest first.
+    /// The half-lives whose votes are mixed.
     pub(crate) fn candidates(self) -> Vec<f64> {
         match self {
             Self::None => Vec::new(),
@@ -40,11 +41,12 @@ pub(crate) struct Recency {
     /// The row that the first weight belongs to.
     first: usize,
     weights: Vec<f64>,
+    squares_kernel: bool,
 }
 
 impl Recency {
     /// For the rows before `end`.
-    pub(crate) fn new(half_life: f64, end: usize) -> Result<Self> {
+    fn new(half_life: f64, end: usize, squares_kernel: bool) -> Result<Self> {
         let len = end.min((HALF_LIVES_KEPT * half_life) as usize);
         let (mut weights, mut known) = (filled(1.0, len)?, 1);
         // Each pass doubles the weights that are known, with no chain of products to wait for.
@@ -58,11 +60,12 @@ impl Recency {
                 .for_each(|(old, new)| *old = factor * new);
             known *= 2;
         }
-        Ok(Self { first: end - len, weights })
+        Ok(Self { first: end - len, weights, squares_kernel })
     }
 
     pub(crate) fn each(half_life: HalfLife, end: usize) -> Result<Vec<Self>> {
-        half_life.candidates().into_iter().map(|rows| Self::new(rows, end)).collect()
+        let each = half_life.candidates().into_iter().enumerate();
+        each.map(|(index, rows)| Self::new(rows, end, index == AUTOMATIC.len() - 1)).collect()
     }
 
     /// Fills `out` with the latest rows' `shares` times their recency, scaled to add up to 1, and
@@ -75,7 +78,16 @@ impl Recency {
         out: &mut Vec<f64>,
     ) -> Result<usize> {
         let (recency, len) = (&self.weights[..], self.weights.len());
-        for own in [shares, weights].map(|all| &all[self.first..][..len]) {
+        // A share is the kernel times the sample weight.
+        let square =
+            |(&share, &weight): (&f64, &f64)| share / weight.max(f64::MIN_POSITIVE) * share;
+        let squared = self
+            .squares_kernel
+            .then(|| shares.iter().zip(weights).map(square).try_vec())
+            .transpose()?;
+        for own in
+            [squared.as_deref().unwrap_or(shares), weights].map(|all| &all[self.first..][..len])
+        {
             let total = dot(level, own, recency);
             if total >= f64::MIN_POSITIVE {
                 out.try_resize(len)?;

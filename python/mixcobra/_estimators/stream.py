@@ -42,7 +42,7 @@ class Replay:
     probabilities, sets : (rows, classes); None for a regressor
     weights : DataFrame
         By row, a local stack's weight for each base model, as in `explain`. For a MixCOBRA, the
-        weight of each half-life that it mixes. With several outputs, a column's first key is one.
+        weight of each vote that it mixes. With several outputs, a column's first key is one.
     losses : DataFrame
         By row, the squared error or the Brier score of each base model and of the "ensemble".
 
@@ -192,6 +192,8 @@ class Learning(Answers):
         members = [f"half-life {rows:g}" for rows in found["half_lives"]] or names[
             : weights.shape[2]
         ]
+        if len(found["half_lives"]) > 1:
+            members[-1] = "narrower kernel"
         tables = [pd.DataFrame(own, index, members) for own in weights.swapaxes(0, 1)]
         return Replay(
             by_output(answers) if classes is None else classes[answers.argmax(axis=1)],
