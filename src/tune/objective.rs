@@ -313,9 +313,10 @@ impl Objective {
         }
         let kernel = self.jury.kernel;
         Ok(match task.want {
+            // A search probes some distances first, which then stay off the calling thread too.
             Want::Scores => {
-                validation
-                    .scores(kernel, self.loss, alphas, betas, control)?
+                control
+                    .install(|| validation.scores(kernel, self.loss, alphas, betas, control))?
                     .into_raw_vec_and_offset()
                     .0
             }

@@ -125,6 +125,17 @@ class LandmarkRidge(RegressorMixin, BaseEstimator):
         self.scale = scale
 
     def fit(self, X: Table, y: ArrayLike, sample_weight: Floats | None = None) -> Self:
+        """Draws the landmarks and fits the ridge.
+
+        Parameters
+        ----------
+        X, y : matrix and vector
+        sample_weight : vector, optional
+
+        Returns
+        -------
+        self
+        """
         from sklearn.kernel_approximation import Nystroem
         from sklearn.linear_model import RidgeCV
 
@@ -144,4 +155,14 @@ class LandmarkRidge(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, X: Table) -> Floats:
+        """The ridge's prediction.
+
+        Parameters
+        ----------
+        X : matrix
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         return np.asarray(self.pipeline_.predict(np.asarray(X, dtype=np.float64)))

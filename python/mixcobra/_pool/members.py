@@ -141,6 +141,17 @@ class PoolParams(BaseEstimator):
         return read_members(items, self.estimators_params)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The estimator's parameters.
+
+        Parameters
+        ----------
+        deep : bool
+            Include those of the base models, as in `ridge__alpha`.
+
+        Returns
+        -------
+        dict
+        """
         params: dict[str, Any] = super().get_params(deep)
         if not deep:
             return params
@@ -157,6 +168,17 @@ class PoolParams(BaseEstimator):
         return params
 
     def set_params(self, **params: Any) -> Self:
+        """Sets parameters.
+
+        Parameters
+        ----------
+        **params
+            The estimator's own, a base model's as `label__name`, or a whole model as `label`.
+
+        Returns
+        -------
+        self
+        """
         own = super().get_params(deep=False)
         super().set_params(
             **{key: value for key, value in params.items() if key.split("__")[0] in own}
@@ -166,7 +188,12 @@ class PoolParams(BaseEstimator):
         return self
 
     def get_metadata_routing(self) -> Any:
-        """Requests, besides its own, what the user has requested for the base models."""
+        """Requests, besides its own, what the user has requested for the base models.
+
+        Returns
+        -------
+        MetadataRequest
+        """
         routing = super().get_metadata_routing()
         for member in self._members():
             for name in () if isinstance(member.source, str) else requested(member.source):
