@@ -10,11 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
-from report import duration, main, rounded, seconds
+from report import duration, main, rounded
 from sklearn.datasets import make_friedman1
 from workloads import GRID, QUIET, Problem, dense_seconds, search
 
-from mixcobra import LocalStackingRegressor, MixCOBRARegressor
+from mixcobra import MixCOBRARegressor
 
 
 def large_problem(rows: int) -> Problem:
@@ -49,12 +49,6 @@ def predict(problem: Problem) -> Callable[[], str]:
     return lambda: f"its output is {predicted.nbytes / 2**20:.0f} MiB"
 
 
-def local_stacking(problem: Problem) -> Callable[[], str]:
-    model = LocalStackingRegressor(random_state=0).fit(problem.X, problem.y)
-    queries = problem.X[:200]
-    return lambda: f"{duration(seconds(lambda: model.predict(queries)) / len(queries))} a query"
-
-
 def measure(
     job: Callable[[Problem], Callable[[], str]], rows: int
 ) -> tuple[float, float, float, str]:
@@ -72,10 +66,8 @@ def large_tables() -> Iterator[Sequence[str]]:
     jobs: list[tuple[str, Any, int]] = [
         ("Adaptive search", adaptive, 100_000),
         ("Adaptive search", adaptive, 1_000_000),
-        ("Exact 300 x 300 search", exact, 10_000),
         ("Exact 300 x 300 search", exact, 100_000),
         ("Predict, on 3,000 voters", predict, 1_000_000),
-        ("LocalStacking, with its base models", local_stacking, 100_000),
     ]
     for name, job, rows in jobs:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:

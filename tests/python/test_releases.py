@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import outputs, scores
+from helpers import ESTIMATORS, all_answers, outputs, scores, untidy_frame
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
@@ -14,7 +14,9 @@ import mixcobra
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # Their base models come from one version of scikit-learn, which another may warn about.
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "ignore::sklearn.exceptions.InconsistentVersionWarning"
+)
 
 
 @pytest.fixture(scope="module")
@@ -97,3 +99,33 @@ def test_model_files_of_format_1_open_whole():
             predict(table[:, :3], table[:, 3:6]).reshape(5, -1), table[:, 6:], rtol=1e-12
         )
     assert list(model.classes_) == ["high", "low"]
+
+
+@pytest.fixture(scope="module")
+def release_2():
+    """Written by make.py."""
+    return pickle.loads(lzma.decompress((FIXTURES / "release_v2.pkl.xz").read_bytes()))
+
+
+def test_default_base_models_of_format_2_read_a_frame_as_they_did(release_2):
+    pytest.importorskip("sklearn", minversion="1.8")
+    assert len(release_2["pools"]) == 3
+    for record in release_2["pools"]:
+        found = pickle.loads(record["pickle"]).transform(untidy_frame()[75:])
+        assert_allclose(found, record["transformed"], rtol=1e-6, atol=1e-9)
+
+
+def test_pickles_and_files_of_format_2_answer_as_they_did_and_go_on_learning(release_2):
+    records, X = release_2["combiners"], untidy_frame()[75:]
+    assert {type(pickle.loads(record["pickle"])) for record in records} == set(ESTIMATORS)
+    for record in records:
+        models = pickle.loads(record["pickle"]), mixcobra.StoredModel(record["file"])
+        for model in models:
+            found = all_answers(model, X, record["P"])
+            for name, expected in record["answers"].items():
+                if expected.dtype.kind == "f":
+                    assert_allclose(found[name], expected, rtol=1e-9, atol=1e-12, err_msg=name)
+                else:
+                    assert_array_equal(found[name], expected, err_msg=name)
+            model.partial_fit(X, record["y"], record["P"])
+        assert_array_equal(*(model.predict(X, record["P"]) for model in models))

@@ -115,7 +115,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         weights = as_weights(sample_weight, len(inputs))
         encoder = Encoder.fit(columns, inputs, weights)
         check_features(self, X, reset=True)
-        self.encoder_, self.level_means_ = encoder, []
+        self.encoder_, self.level_means_, self._nameless = encoder, [], False
         encoded = encoder.encode(inputs)
         self.scaling_ = encoder.standardization(encoded, weights) if self.standardize else None
         means = [
@@ -137,7 +137,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         X = as_table(X, "X", False)
-        check_features(self, X, reset=False)
+        check_features(self, np.empty((1, X.shape[1])) if self._nameless else X, reset=False)
         inputs, means = read_columns(X, self.encoder_.columns), []
         for source, levels, by_level in self.level_means_:
             places = np.searchsorted(levels, inputs[:, source]).clip(max=len(levels) - 1)
@@ -222,7 +222,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if "means_" in state:
             encoder = _of_format_1(state["categories_"], state["means_"])
             state = {"encoder_": encoder, "n_features_in_": len(state["means_"])}
-            state |= {"scaling_": None, "level_means_": []}
+            state |= {"scaling_": None, "level_means_": [], "_nameless": True}
         elif "encoder_" in state:
             state = state | {"encoder_": Encoder(state["encoder_"])}
         self.__dict__ = vars(TableEncoder()) | state
