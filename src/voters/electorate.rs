@@ -11,7 +11,10 @@ use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec};
 use crate::runtime::simd::Level;
 
-/// Each thread holds a copy. With this many columns it is twice the least batch of distances.
+/// Queries that share a pass over the copy. It is narrow, so the distances of more would cost
+/// more in cache than they save.
+pub(super) const BATCH: usize = 4;
+/// Each thread holds a copy, so its size is capped: at twice that of eight queries' distances.
 const MAX_COLUMNS: usize = 32;
 
 pub(super) struct Electorate {

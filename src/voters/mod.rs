@@ -356,8 +356,9 @@ impl Walk {
         mut work: impl FnMut(usize, &mut Self) -> Result<()>,
     ) -> Result<()> {
         self.stride = voters.len();
-        for first in (0..queries.len()).step_by(voters.batch()) {
-            let batch = first..(first + voters.batch()).min(queries.len());
+        let size = if self.electorate.is_some() { electorate::BATCH } else { voters.batch() };
+        for first in (0..queries.len()).step_by(size) {
+            let batch = first..(first + size).min(queries.len());
             let queries = queries.slice(batch.clone());
             match &mut self.electorate {
                 Some(electorate) => electorate.measure(control.level, queries)?,
