@@ -74,7 +74,7 @@ _LOAD = _cyclic(48, "Demand", "WorkDay", "Temperature")
 SERIES = [
     Series("fpp2", "elecdemand", "half-hourly load", _LOAD, (48, 336), 48),
     Series("modeldata", "Chicago", "daily ridership", _daily("ridership", "temp"), (7, 14), 7),
-    # These were chosen before the recipe, and had no part in it.
+    # These were chosen before the recipe. Only the calls had a part in it.
     Series("fpp2", "calls", "calls in five minutes", _cyclic(169, "x"), (169, 845), 169),
     Series("mosaicData", "Births", "daily births", _daily("births"), (7, 364), 7),
     Series("nycflights13", "weather", "hourly temperature", _kennedy, (1, 24), 1),
