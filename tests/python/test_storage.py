@@ -25,6 +25,8 @@ from helpers import (
     untidy_frame,
 )
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from sklearn.ensemble import VotingRegressor
+from sklearn.linear_model import Lasso, Ridge
 from sklearn.preprocessing import StandardScaler
 
 import mixcobra
@@ -140,6 +142,14 @@ def test_skops_round_trips_a_model_of_a_frame(kind):
     assert_array_equal(outputs(twin, frame), outputs(model, frame))
     assert_array_equal(twin.explain(frame).index, model.explain(frame).index)
     pd.testing.assert_frame_equal(twin.X_l_, model.X_l_)
+
+
+def test_skops_round_trips_a_model_whose_weights_were_routed():
+    nested = VotingRegressor([("ridge", Ridge()), ("lasso", Lasso(0.1))])
+    model = quick(estimators=[nested]).fit(X, Y, sample_weight=1.0 + np.arange(len(Y)) % 3)
+    contents = skops.io.dumps(model)
+    twin = skops.io.loads(contents, trusted=skops.io.get_untrusted_types(data=contents))
+    assert_array_equal(twin.predict(X), model.predict(X))
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links and modes")

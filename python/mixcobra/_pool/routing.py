@@ -94,16 +94,33 @@ def fit_routed(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
             try:
                 if names := _consumed(model, params):
                     model.fit(X, y, **{name: params[name] for name in names})
+                    _forget_requests(model)
                     return model
             except UnsetMetadataPassedError:
                 pass  # Raised before any work, by a part whose requests are out of reach.
     with config_context(enable_metadata_routing=False):
         model.fit(X, y, **direct)
+    _forget_requests(model)
     return model
 
 
+def _forget_requests(model: Any) -> None:
+    """A request refers back to its owner, and skops cannot store that cycle."""
+    waiting, seen = [model], set()
+    while waiting:
+        own = waiting.pop()
+        if id(own) in seen or isinstance(own, (FrozenEstimator, type)):
+            continue
+        seen.add(id(own))
+        if isinstance(own, (list, tuple, dict)):
+            waiting += own.values() if isinstance(own, dict) else own
+        elif hasattr(own, "get_metadata_routing"):
+            vars(own).pop("_metadata_request", None)
+            waiting += vars(own).values()
+
+
 def _is_simple(model: Any, params: dict[str, Any]) -> bool:
-    """Whether keywords are enough. That spares the fitted model requests, which skops refuses."""
+    """Whether keywords are enough."""
     if _consumed(model, {"groups"} & params.keys()):
         return False
     if isinstance(model, Pipeline):
