@@ -6,7 +6,7 @@ import numpy as np
 
 from .._data.arrays import Labels
 from .._data.settings import require_integer
-from .._data.tables import Table, require_aligned
+from .._data.tables import Table, column_names, require_aligned
 from .base import number
 
 
@@ -25,7 +25,8 @@ def bands_by(X: Table, by: Any, n_bins: int) -> Bands:
     if isinstance(by, str | int | np.integer):
         table = np.asarray(X, dtype=object) if isinstance(X, list) else X
         try:
-            values = _safe_indexing(table, by, axis=1)
+            place = column_names(X).index(by) if isinstance(by, str) else by
+            values = _safe_indexing(table, place, axis=1)
         except (ValueError, IndexError, KeyError) as error:
             raise ValueError(f"by={by!r} is not a column of X") from error
         title = getattr(values, "name", by if isinstance(by, str) else f"column {by}")

@@ -164,11 +164,12 @@ fn a_held_out_mean_does_not_give_its_residual_away() {
 }
 
 #[test]
-fn a_constant_target_has_no_width() {
+fn a_constant_target_has_only_the_width_of_rounding() {
     for value in [0.0, 5.0, -1e100] {
         let problem = Problem::new(100, 2, 0, even).in_units(|_| value);
         let fitted = problem.fit();
-        assert!(problem.intervals(&fitted, 0.9).iter().all(|&end| end == value));
+        let ends = problem.intervals(&fitted, 0.9);
+        assert!(ends.iter().all(|&end| (end - value).abs() <= 2e-14 * value.abs()));
     }
 }
 
