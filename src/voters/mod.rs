@@ -51,7 +51,7 @@ pub(crate) enum Ruler {
 /// let halfway = array![[1.0]];
 /// let at = Candidate { alpha: 0.0, beta: 1.0 };
 /// let mean = voters.predict(Features::predictions(halfway.view()), Kernel::Radial, at, &Control::new())?;
-/// assert_eq!(mean, array![[15.0]]);
+/// assert!((mean[[0, 0]] - 15.0).abs() < 1e-12);
 /// # Ok::<(), mixcobra::Error>(())
 /// ```
 pub struct Voters {

@@ -3,6 +3,7 @@
 import _thread
 import copy
 import pickle
+import signal
 import threading
 
 import numpy as np
@@ -411,6 +412,8 @@ def test_an_interrupted_replay_changes_nothing():
     X, y, P = values(300_000)
     model = fitted(LocalStackingRegressor, "auto", X, y, P)
     before = pickle.dumps(model)
+    # A process that a shell starts in the background ignores SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.2, _thread.interrupt_main).start()
     with pytest.raises(KeyboardInterrupt):
         model.replay(X, y, P)
