@@ -4,7 +4,7 @@
 //! *masses* `m`, which are sample weights and sample weights times targets. Each *candidate*
 //! `(alpha, beta)` needs the sums of `m K(alpha u + beta v)`, one for each *channel* (the weight and
 //! the target, or each class). A method computes them, and a *sink* turns them into losses or
-//! predictions while they are in cache. `docs/search.md` explains the methods and their errors.
+//! predictions while they are in cache. `docs/search-method.md` explains the methods and their errors.
 //!
 //! | Step | Modules |
 //! | --- | --- |
