@@ -10,7 +10,7 @@ from ._data import Layout, Table, as_table, read_columns
 from ._data.arrays import Floats, Labels
 from ._data.columns import are_numbers
 from ._data.tables import require_columns
-from ._estimators.answers import ClassAnswers, Queries, Served, ValueAnswers
+from ._estimators.answers import ClassAnswers, Queries, Served, ValueAnswers, by_output
 from ._estimators.base import Combiner
 from ._estimators.stream import ClassLearning
 
@@ -108,16 +108,11 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         -------
         ndarray of values or labels
         """
-        served, plain = self._state, alpha is beta is bandwidth is None and not overrides
-        # Reading takes longer than a whole answer, and the crate checks plain floats itself.
-        found = served.model.evaluate_floats(X, pred_X) if plain and self._takes_floats else None
-        if found is None:
-            changes = served.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth, **overrides)
-            found = served.model.evaluate(*self._queries(X, pred_X), changes)
+        found = self._values_or_shares(X, pred_X, alpha, beta, bandwidth, **overrides)
         if self.classes_ is not None:
             labels: Labels = self.classes_[found.argmax(axis=1)]
             return labels
-        return found[:, 0] if found.shape[1] == 1 else found
+        return by_output(found)
 
     def predict_proba(
         self,
@@ -140,12 +135,24 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         """
         if self.classes_ is None:
             raise ValueError("a regression model has no class probabilities")
-        served, plain = self._state, alpha is beta is bandwidth is None
+        return self._values_or_shares(X, pred_X, alpha, beta, bandwidth)
+
+    def _values_or_shares(
+        self,
+        X: Table | None,
+        pred_X: Any,
+        alpha: float | None,
+        beta: float | None,
+        bandwidth: float | None,
+        **overrides: Any,
+    ) -> Floats:
+        served, plain = self._state, alpha is beta is bandwidth is None and not overrides
+        # Reading takes longer than a whole answer, and the crate checks plain floats itself.
         found = served.model.evaluate_floats(X, pred_X) if plain and self._takes_floats else None
-        if found is None:
-            changes = served.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth)
-            return served.model.evaluate(*self._queries(X, pred_X), changes)
-        return found
+        if found is not None:
+            return found
+        changes = served.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth, **overrides)
+        return served.model.evaluate(*self._queries(X, pred_X), changes)
 
 
 def save_model(estimator: Combiner | StoredModel, path: Path) -> None:
