@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import polars as pl
-from report import duration, main, seconds
+from report import duration, main, peak_mebibytes, seconds
 from sklearn.base import is_classifier
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import make_friedman1
@@ -91,9 +91,7 @@ def reading() -> Rows:
 
 
 def large_fit(name: str) -> None:
-    """Prints the fit's seconds, its peak memory in KiB and its score. Forests get one core."""
-    import resource
-
+    """Prints the fit's seconds, its peak memory in MiB and its score. Forests get one core."""
     X, y = make_friedman1(LARGE + 2000, noise=1, random_state=0)
     forests = {kind.__name__: kind for kind in (RandomForestRegressor, RandomForestClassifier)}
     model = forests[name](10) if name in forests else getattr(mixcobra, name)()
@@ -101,7 +99,7 @@ def large_fit(name: str) -> None:
     start = time.perf_counter()
     with threadpool_limits(1 if name in forests else None):
         model.set_params(random_state=0).fit(X[:LARGE], y[:LARGE])
-    elapsed, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    elapsed, peak = time.perf_counter() - start, peak_mebibytes()
     print(elapsed, peak, model.score(X[LARGE:], y[LARGE:]))
 
 
@@ -120,7 +118,7 @@ def large_fits() -> Rows:
             f"`{name}`",
             duration(elapsed),
             f"{ratio:.1f}",
-            f"{peak / 1024:,.0f} MiB",
+            f"{peak:,.0f} MiB",
             f"{score:.3f}",
         )
 

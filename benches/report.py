@@ -3,6 +3,7 @@
 import argparse
 import math
 import re
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,14 @@ def seconds(work: Callable[[], object], budget: float = 1.0) -> float:
         work()
         best = min(best, time.perf_counter() - start)
     return best
+
+
+def peak_mebibytes() -> float:
+    """This process's peak memory, on Linux or macOS."""
+    import resource
+
+    unit = 2**20 if sys.platform == "darwin" else 2**10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit
 
 
 def duration(value: float) -> str:

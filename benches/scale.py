@@ -1,8 +1,6 @@
 """Time and peak memory on large tables. Each job runs in a fresh process (Linux or macOS)."""
 
 import multiprocessing
-import resource
-import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
-from report import duration, main, rounded
+from report import duration, main, peak_mebibytes, rounded
 from sklearn.datasets import make_friedman1
 from workloads import GRID, QUIET, Problem, dense_seconds, search
 
@@ -25,12 +23,6 @@ def large_problem(rows: int) -> Problem:
     for model in range(6):
         P[:, model] = signal + random.normal(0, 1 + model / 2, rows)
     return Problem(X, signal + random.normal(size=rows), P)
-
-
-def peak_mebibytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        2**20 if sys.platform == "darwin" else 2**10
-    )
 
 
 def exact(problem: Problem) -> Callable[[], str]:

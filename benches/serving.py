@@ -1,9 +1,7 @@
 """How long local stacks take to fit and to predict, beside deskit and histogram boosting."""
 
 import itertools
-import resource
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -85,11 +83,10 @@ def predict() -> Lines:
 
 
 def measure(rows: int) -> tuple[float, float, float, float]:
-    """The fit's seconds, the process's peak bytes, and the seconds of a query."""
+    """The fit's seconds, the process's peak MiB, and the seconds of a query."""
     data, models = problem(rows), []
     fitting = seconds(lambda: models.append(fit(data)), 0)
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = report.peak_mebibytes()
     return fitting, peak, *query_times(models[0].predict, problem(BATCH, seed=1))
 
 
@@ -101,7 +98,7 @@ def rows() -> Lines:
             fitting, peak, *queries = process.submit(measure, count).result()
         X, y, _ = problem(count)
         boosting = seconds(partial(HistGradientBoostingRegressor(early_stopping=False).fit, X, y))
-        figures = duration(fitting), rounded(fitting / boosting), f"{peak / 2**20:,.0f} MiB"
+        figures = duration(fitting), rounded(fitting / boosting), f"{peak:,.0f} MiB"
         yield f"{count:,}", *figures, *map(duration, queries)
 
 
