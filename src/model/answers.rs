@@ -100,16 +100,7 @@ impl Model {
                     },
                 );
             }
-            let residuals = head.residuals(control)?;
-            let centers = head.center(query, Overrides::default(), control)?;
-            let centers = centers.iter().map(|&center| bounds.clamp(center)).try_vec()?;
-            let quantiles = residuals.quantiles(
-                head.reader.standardise(&query.read)?.view(),
-                &centers,
-                levels,
-                control,
-            )?;
-            Ok(quantiles.mapv_into(|quantile| bounds.clamp(quantile)))
+            head.quantiles(query, levels, control)
         })?;
         let shape = (queries.len(), self.outputs(), levels.len());
         Ok(quantiles.into_shape_with_order(shape).expect("it was sized from this shape"))

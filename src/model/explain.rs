@@ -90,9 +90,7 @@ impl Model {
             weights: copied_matrix(found.slice(s![.., kept..2 * kept]))?,
             effective_neighbors: found.column(2 * kept).iter().copied().try_vec()?,
             fallback: found.column(2 * kept + 1).iter().map(|&flag| flag > 0.0).try_vec()?,
-            novelty: head
-                .novelty(control)?
-                .of(head.reader.standardise(&query.read)?.view(), control)?,
+            novelty: head.novelty_of(&query, control)?,
             model_weights: None,
             terms: Vec::new(),
         };

@@ -10,11 +10,11 @@ use super::params::Bounds;
 use super::reader::Reader;
 use super::vote::{Overrides, Vote};
 use crate::data::features::Table;
-use crate::data::sample::{HeldOut, Sample, Subsample};
+use crate::data::sample::{HeldOut, Sample};
 use crate::data::weights::relative_weights;
 use crate::formula::criterion::{Criterion, OwnLoss};
 use crate::runtime::error::{Error, Result, require, require_finite, require_size};
-use crate::runtime::memory::{TryVec, zero_matrix};
+use crate::runtime::memory::TryVec;
 use crate::runtime::stored::{self, Lazy};
 use crate::stack::Stack;
 use crate::tune::objective::{Objective, Scored};
@@ -235,12 +235,9 @@ impl Head {
                 },
             );
         }
-        let (mut out, read) = (self.rule_predicts(query, overrides, control)?, &query.read);
+        let mut out = self.rule_predicts(query, overrides, control)?;
         if let Some(level) = self.settings.quantile {
-            let (rows, centers) = (self.reader.standardise(read)?, out.iter().copied().try_vec()?);
-            let quantiles =
-                self.residuals(control)?.estimate(rows.view(), &centers, level, control)?;
-            out.iter_mut().zip(quantiles).for_each(|(slot, quantile)| *slot = quantile);
+            self.move_to_quantile(query, level, &mut out, control)?;
         }
         if self.settings.bounds != Bounds::default() {
             out.mapv_inplace(|value| self.settings.bounds.clamp(value));
@@ -286,66 +283,6 @@ impl Head {
         }
     }
 
-    /// The held-out rows and their predictions. Repeated folds score a row twice; it counts once.
-    fn calibration(&self, control: &Control) -> Result<(Subsample, Array2<f64>)> {
-        let Trial { scored, predicted } = self.trial(control)?;
-        let mut places = (0..scored.rows.len()).try_vec()?;
-        places.sort_unstable_by_key(|&place| (scored.rows[place], place));
-        places.dedup_by_key(|place| scored.rows[*place]);
-        if places.len() > HELD_OUT_ROWS {
-            crate::data::folds::shuffle(&mut places, self.settings.seed);
-            places.truncate(HELD_OUT_ROWS);
-        }
-        let mut kept = zero_matrix(places.len(), predicted.ncols())?;
-        kept.outer_iter_mut()
-            .zip(&places)
-            .for_each(|(mut out, &place)| out.assign(&predicted.row(place)));
-        Ok((
-            self.sample().select(&places.iter().map(|&place| scored.rows[place]).try_vec()?)?,
-            kept,
-        ))
-    }
-
-    pub(crate) fn residuals(&self, control: &Control) -> Result<&Residuals> {
-        if self.classes().is_some() {
-            return Err(Error::Unsupported(
-                "a classifier has no intervals or quantiles: ask for a prediction set".into(),
-            ));
-        }
-        self.derived.residuals.get_or(|| {
-            let (rows, predicted) = self.calibration(control)?;
-            control.install(|| Residuals::fit(rows.view(), predicted.view(), control))
-        })
-    }
-
-    pub(crate) fn sets(&self, control: &Control) -> Result<&Sets> {
-        if self.classes().is_none() {
-            return Err(Error::Unsupported(
-                "a regression model has no prediction sets: ask for an interval".into(),
-            ));
-        }
-        self.derived.sets.get_or(|| {
-            let (rows, predicted) = self.calibration(control)?;
-            Sets::fit(rows.view(), predicted.view())
-        })
-    }
-
-    pub(crate) fn novelty(&self, control: &Control) -> Result<&Novelty> {
-        self.derived.novelty.get_or(|| Novelty::fit(self.sample(), control))
-    }
-
-    /// Computes all that a model file holds.
-    pub(crate) fn derive(&self, control: &Control) -> Result<()> {
-        self.novelty(control)?;
-        if self.is_ordered() {
-            Ok(())
-        } else if self.classes().is_some() {
-            self.sets(control).map(drop)
-        } else {
-            self.residuals(control).map(drop)
-        }
-    }
-
     /// Refuses parts that do not belong together, so that no answer can panic.
     pub(crate) fn check(&self) -> Result<()> {
         let Training { rows, targets, weights, groups } = &*self.training;
@@ -376,8 +313,7 @@ impl Head {
             Rule::Stack(stack) => stack.check(inputs, columns, classes)?,
         }
 
-        let Derived { trial, residuals, sets, novelty, .. } = &*self.derived;
-        if let Some(Trial { scored, predicted }) = trial.get() {
+        if let Some(Trial { scored, predicted }) = self.derived.trial.get() {
             scored.check(count)?;
             let lightest =
                 scored.rows.iter().map(|&row| weights[row]).fold(f64::INFINITY, f64::min);
@@ -386,8 +322,6 @@ impl Head {
             require_size("held-out outputs", targets.outputs(), predicted.ncols())?;
             require_finite(predicted, "held-out predictions")?;
         }
-        residuals.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))?;
-        sets.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))?;
-        novelty.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))
+        self.check_calibration()
     }
 }

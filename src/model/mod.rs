@@ -4,6 +4,7 @@
 //! turns rows into numbers and whose `Rule`, a vote or a local stack, turns those into answers.
 
 mod answers;
+mod calibration;
 pub(crate) mod explain;
 mod fit;
 pub(crate) mod growth;
