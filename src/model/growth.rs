@@ -14,7 +14,6 @@ use super::head::{Derived, HELD_OUT_ROWS, Head, Rule, Training, Trial};
 use crate::data::features::Table;
 use crate::data::folds::with_new_groups;
 use crate::data::sample::HeldOut;
-use crate::data::screen::screen;
 use crate::data::weights::{check_weights, relative_weights};
 use crate::runtime::error::{
     Result, require, require_all, require_finite, require_positive, require_size,
@@ -201,16 +200,10 @@ impl Head {
 
     /// Keeps every row. Returns a stack's new trial.
     fn absorb(&mut self, control: &Control) -> Result<Option<Trial>> {
-        let mut all = self.rows_from(0)?;
+        let all = self.rows_from(0)?;
         self.folds = Arc::new(self.folds.extended(self.training.targets.len(), self.len())?);
         let mut trial = None;
         if let Rule::Stack(stack) = &mut self.rule {
-            let rows = all.rows.inputs.as_ref().unwrap_or(&all.rows.predictions).view();
-            // As ordered rows they are screened for wild targets only: a repeated row counts twice.
-            let targets = std::slice::from_ref(&all.targets);
-            for row in screen(rows, targets, Some(&all.weights), None, true)?.wild {
-                all.weights[row] = 0.0;
-            }
             let (sample, criterion) =
                 (all.sample(&self.reader, &self.settings), self.settings.criterion()?);
             let (fitted, tuning) =

@@ -2,6 +2,7 @@
 
 mod components;
 mod convert;
+mod copies;
 mod describe;
 mod fit;
 mod folds;
@@ -25,13 +26,15 @@ mod extension {
         loss_of_values,
     };
     #[pymodule_export]
+    use super::copies::screen;
+    #[pymodule_export]
     use super::folds::{PyFolds, deal_folds};
     #[pymodule_export]
     use super::pool::{set_thread_limit, thread_count};
     #[pymodule_export]
     use super::stream::{partial_fit, replay};
     #[pymodule_export]
-    use super::table::{PyColumn, PyEncoder, parse_numbers, screen};
+    use super::table::{PyColumn, PyEncoder, parse_numbers};
     #[pymodule_export]
     use super::tune::{PyLandscape, choose, descend, grid_axis, search_adaptively, step};
     #[pymodule_export]

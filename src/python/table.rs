@@ -1,4 +1,4 @@
-//! Columns, the encoder and the screen, for Python.
+//! Columns and the encoder, for Python.
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::PyValueError;
@@ -7,11 +7,10 @@ use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
 use crate::data::columns::parse_number;
 use crate::runtime::memory::{Grow, TryVec};
-use crate::{Column, Encoder, Error, Kind, Levels, Normalizer, Result, Targets, Value};
+use crate::{Column, Encoder, Error, Kind, Levels, Normalizer, Result, Value};
 
-type Floats<'py> = Bound<'py, PyArray1<f64>>;
-type Indices<'py> = Bound<'py, PyArray1<isize>>;
-type Weights<'py> = Option<PyReadonlyArray1<'py, f64>>;
+pub(super) type Floats<'py> = Bound<'py, PyArray1<f64>>;
+pub(super) type Weights<'py> = Option<PyReadonlyArray1<'py, f64>>;
 
 /// How one column of a table is read.
 ///
@@ -186,50 +185,6 @@ fn damaged(error: postcard::Error) -> PyErr {
     PyValueError::new_err(format!("not a valid encoder: {error}"))
 }
 
-#[derive(IntoPyObject)]
-pub(super) struct Screened<'py> {
-    weights: Option<Floats<'py>>,
-    groups: Option<Indices<'py>>,
-    copies: Indices<'py>,
-    wild: Indices<'py>,
-}
-
-/// `targets` has a column for each output, or class numbers if there are `classes`.
-#[pyfunction]
-pub(super) fn screen<'py>(
-    inputs: PyReadonlyArray2<'py, f64>,
-    targets: PyReadonlyArray2<f64>,
-    classes: Option<usize>,
-    weights: Weights,
-    groups: Option<PyReadonlyArray1<isize>>,
-    ordered: bool,
-) -> Result<Screened<'py>> {
-    let py = inputs.py();
-    let mut outputs = Vec::new();
-    for column in targets.as_array().columns() {
-        let values = column.iter().copied();
-        outputs.try_push(match classes {
-            Some(count) => {
-                Targets::Classes { codes: values.map(|code| code as usize).try_vec()?, count }
-            }
-            None => Targets::Values(values.try_vec()?),
-        })?;
-    }
-    let groups = groups.map(|all| all.as_array().iter().map(|&group| group as usize).try_vec());
-    let (weights, groups) = (floats(weights)?, groups.transpose()?);
-    let found =
-        crate::screen(inputs.as_array(), &outputs, weights.as_deref(), groups.as_deref(), ordered)?;
-    let indices = |rows: Vec<usize>| -> Result<_> {
-        Ok(rows.into_iter().map(|row| row as isize).try_vec()?.into_pyarray(py))
-    };
-    Ok(Screened {
-        weights: found.weights.map(|weights| weights.into_pyarray(py)),
-        groups: found.groups.map(indices).transpose()?,
-        copies: indices(found.copies)?,
-        wild: indices(found.wild)?,
-    })
-}
-
-fn floats(weights: Weights) -> Result<Option<Vec<f64>>> {
+pub(super) fn floats(weights: Weights) -> Result<Option<Vec<f64>>> {
     weights.map(|weights| weights.as_array().iter().copied().try_vec()).transpose()
 }

@@ -231,7 +231,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             voters.y,
             layout.decode(np.asarray(voters.predictions)),
         )
-        self.cv_, self.set_aside_ = pooled.splitter, pooled.set_aside
+        self.cv_ = pooled.splitter
         parts = setup.components
         self.distance_, self.kernel_, self.aggregator_, self.loss_ = (
             parts.distance,
