@@ -1,12 +1,14 @@
-//! The model file: a header, then a payload in the postcard encoding. `docs/storage.md` gives the
-//! layout.
-//!
-//! The payload of version 2 is the model's own types. Before one of them changes, copy them all
-//! into a frozen module, as `v1` is, and raise [`VERSION`].
+//! The model file: a header with a checksum, then [`sections`] in MessagePack. `docs/storage.md`
+//! gives the layout. The readers of the older formats, [`v1`] and [`v2`], only convert.
 
+#[cfg_attr(not(feature = "python"), allow(dead_code))]
+mod encoder;
+mod positional;
+mod sections;
 pub(crate) mod v1;
+mod v2;
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
@@ -14,11 +16,11 @@ use atomic_write_file::AtomicWriteFile;
 use crate::formula::own::Own;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::Grow;
-use crate::runtime::stored;
 use crate::{Control, Model};
 
 const MAGIC: &[u8; 8] = b"MIXCOBRA";
-const VERSION: u32 = 2;
+/// The version of the container. Each section has its own.
+const VERSION: u32 = 3;
 /// The magic, the version, the payload's length and its checksum.
 const HEADER: usize = 24;
 
@@ -30,7 +32,8 @@ struct Header {
 
 impl Model {
     /// Writes the model atomically: `path` holds either its old contents or the whole model. A
-    /// symbolic link is followed, and a file that is replaced keeps its mode.
+    /// symbolic link is followed, and a file that is replaced keeps its mode. Anything at `path`
+    /// that is not a regular file, such as a pipe, is an error.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         write(path.as_ref(), &self.to_bytes()?)
     }
@@ -62,7 +65,7 @@ impl Model {
         for head in &self.heads {
             match head.derive(control) {
                 // A model that has no row to calibrate on still predicts.
-                Err(Error::Unsupported(_)) | Ok(()) => {}
+                Err(Error::NoValidationRows(_) | Error::Unsupported(_)) | Ok(()) => {}
                 Err(error) => return Err(error),
             }
         }
@@ -76,8 +79,7 @@ impl Model {
 
     /// The file's bytes for the model as it stands, without the caller's own formulas.
     pub(crate) fn encode(&self) -> Result<Vec<u8>> {
-        // These are the fields of `Contents`.
-        let mut bytes = stored::encode(&(&self.heads, &self.names), HEADER)?;
+        let mut bytes = sections::write(self, HEADER)?;
         let (header, body) = bytes.split_at_mut(HEADER);
         let (length, checksum) = (body.len() as u64, crc32fast::hash(body));
         header.copy_from_slice(
@@ -96,12 +98,17 @@ impl Model {
         if crc32fast::hash(body) != checksum {
             return Err(corrupt("its checksum does not match, so it was altered"));
         }
-        let contents = if version == 1 { v1::read(body) } else { stored::decode(body) };
-        contents.and_then(Self::checked).and_then(|model| model.attach(own)).map_err(|error| {
-            match error {
-                Error::OutOfMemory(_) | Error::CorruptFile(_) => error,
-                _ => corrupt(error),
-            }
+        let model = match version {
+            1 => v1::read(body).and_then(Self::checked).and_then(|model| model.attach(own)),
+            2 => v2::convert(body).and_then(|body| sections::read(&body, own)),
+            _ => sections::read(body, own),
+        };
+        model.map_err(|error| match error {
+            Error::OutOfMemory(_)
+            | Error::CorruptFile(_)
+            | Error::NewerSection { .. }
+            | Error::Callback(_) => error,
+            _ => corrupt(error),
         })
     }
 }
@@ -114,8 +121,17 @@ pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
         Some(link.parent()?.join(link.read_link().ok()?))
     });
     let target = links.take(MOST_LINKS).last().unwrap_or_default();
-    if target.is_symlink() {
-        target.metadata()?;
+    // Renaming onto a pipe or a device would replace it. This asks about `path`, since the
+    // system's own links, such as /dev/stdout, may lead to a pipe that has no name.
+    match path.metadata() {
+        Ok(found) if !found.is_file() => {
+            let kind =
+                if found.is_dir() { ErrorKind::IsADirectory } else { ErrorKind::InvalidInput };
+            let reason = format!("cannot save to {}: it is not a regular file", path.display());
+            return Err(std::io::Error::new(kind, reason).into());
+        }
+        Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
+        _ => {}
     }
     let mut file = AtomicWriteFile::open(target)?;
     file.write_all(bytes)?;

@@ -67,7 +67,7 @@ enum Label {
 }
 
 pub(super) fn read(body: &[u8]) -> Result<Contents> {
-    let payload: Payload = stored::decode(body)?;
+    let payload: Payload = postcard::from_bytes(body).map_err(stored::failure)?;
     let targets = match payload.targets {
         Targets::Values(Floats(values)) => crate::Targets::Values(values),
         Targets::Classes(codes, count) => crate::Targets::Classes { codes, count },

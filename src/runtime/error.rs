@@ -57,6 +57,21 @@ pub enum Error {
         /// The latest version that this release reads.
         supported: u32,
     },
+    /// A section of the model file that predictions need comes from a later release.
+    #[error(
+        "the model file's {section} section has version {found}, newer than {supported}: upgrade mixcobra"
+    )]
+    NewerSection {
+        /// The section's name.
+        section: &'static str,
+        /// Its version in the file.
+        found: u32,
+        /// The latest version that this release reads.
+        supported: u32,
+    },
+    /// The folds leave no held-out row that can be scored, for the reason given.
+    #[error("{0}")]
+    NoValidationRows(&'static str),
     /// Reading or writing a file failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),

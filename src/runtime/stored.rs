@@ -1,4 +1,4 @@
-//! Lists and matrices in a model file, decoded without trusting the file or the allocator.
+//! Values in MessagePack with named fields, decoded without trusting the file or the allocator.
 //!
 //! serde's own `Vec` aborts when memory runs out. Every stored `Vec` and `Array2` therefore names
 //! one of these modules, as in `#[serde(with = "stored::floats")]`.
@@ -8,14 +8,18 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 use ndarray::Array2;
+use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::error::Error;
-use super::memory::{Grow, TryVec, granted};
+use super::memory::{Grow, TryVec, granted, zeros};
+
+/// How deep lists and maps may nest. A model needs about 12; the limit guards the call stack.
+const MAX_DEPTH: usize = 64;
 
 thread_local! {
-    /// postcard drops the cause of a custom error, so it waits here.
+    /// serde's custom errors hold only a text, so the typed cause waits here.
     static CAUSE: Cell<Option<Error>> = const { Cell::new(None) };
 }
 
@@ -65,22 +69,59 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Lazy<T> {
     }
 }
 
-/// `value` in the postcard encoding, after `header` bytes of zeros.
+/// A buffer that reports a failed allocation through [`remember`].
+pub(crate) struct Output(pub(crate) Vec<u8>);
+
+impl std::io::Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> std::io::Result<()> {
+        if bytes.len() > self.0.capacity() - self.0.len() {
+            self.grow(bytes.len())?;
+        }
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Output {
+    #[cold]
+    fn grow(&mut self, more: usize) -> std::io::Result<()> {
+        let needed = self.0.len() + more;
+        self.0
+            .make_room(needed + needed / 2)
+            .map_err(|cause| std::io::Error::other(remember(cause)))
+    }
+
+    pub(crate) fn put(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), Error> {
+        value.serialize(&mut rmp_serde::Serializer::new(self).with_struct_map()).map_err(failure)
+    }
+}
+
+/// `value` in MessagePack, after `header` bytes of zeros.
 pub(crate) fn encode(value: &impl Serialize, header: usize) -> Result<Vec<u8>, Error> {
-    let length = postcard::serialize_with_flavor(value, postcard::ser_flavors::Size::default());
-    let mut bytes = super::memory::zeros(header + length.map_err(failure)?)?;
-    postcard::to_slice(value, &mut bytes[header..]).map_err(failure)?;
-    Ok(bytes)
+    let mut output = Output(zeros(header)?);
+    output.put(value).map(|()| output.0)
 }
 
 pub(crate) fn decode<'de, T: Deserialize<'de>>(bytes: &'de [u8]) -> Result<T, Error> {
-    postcard::from_bytes(bytes).map_err(failure)
+    let mut deserializer = rmp_serde::Deserializer::from_read_ref(bytes);
+    deserializer.set_max_depth(MAX_DEPTH);
+    T::deserialize(&mut deserializer).map_err(failure)
 }
 
-fn failure(error: postcard::Error) -> Error {
-    CAUSE
-        .take()
-        .unwrap_or_else(|| Error::CorruptFile(format!("its parts cannot be read ({error})")))
+/// The cause that was [remembered](remember), or else the encoding's own complaint.
+pub(crate) fn failure(error: impl std::fmt::Display) -> Error {
+    // A complaint may quote a whole string of the file.
+    let complaint = || format!("its parts cannot be read ({:.200})", error.to_string());
+    CAUSE.take().unwrap_or_else(|| Error::CorruptFile(complaint()))
 }
 
 /// A `String`, whose length the file chooses.
@@ -162,7 +203,8 @@ pub(crate) mod list {
     }
 }
 
-/// A `Vec<f64>`, as one run of little-endian bytes.
+/// A `Vec<f64>`, as one string of little-endian bytes. A list of numbers is read too, and is written
+/// where the string would pass MessagePack's limit of 4 GiB.
 pub(crate) mod floats {
     use super::*;
 
@@ -170,6 +212,9 @@ pub(crate) mod floats {
         values: &[f64],
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
+        if u32::try_from(size_of_val(values)).is_err() {
+            return list::serialize(values, serializer);
+        }
         if cfg!(target_endian = "little") {
             return serializer.serialize_bytes(bytemuck::cast_slice(values));
         }
@@ -181,28 +226,51 @@ pub(crate) mod floats {
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Vec<f64>, D::Error> {
-        let (values, []) = <&[u8]>::deserialize(deserializer)?.as_chunks() else {
-            return Err(de::Error::custom("a list of floats ends within one"));
-        };
-        let values = values.iter().copied().map(f64::from_le_bytes).try_vec();
-        values.map_err(|cause| de::Error::custom(remember(cause)))
+        deserializer.deserialize_bytes(Floats)
+    }
+
+    struct Floats;
+
+    impl<'de> Visitor<'de> for Floats {
+        type Value = Vec<f64>;
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("an array of floats")
+        }
+
+        fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Vec<f64>, E> {
+            let (values, []) = bytes.as_chunks() else {
+                return Err(E::custom("an array of floats ends within one"));
+            };
+            let values = values.iter().copied().map(f64::from_le_bytes).try_vec();
+            values.map_err(|cause| E::custom(remember(cause)))
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, elements: A) -> Result<Vec<f64>, A::Error> {
+            list::deserialize(SeqAccessDeserializer::new(elements))
+        }
     }
 }
 
-/// An `Array2<f64>`: its rows, its columns, and its [`floats`] row by row.
+/// An `Array2<f64>`: its shape, and its [`floats`] row by row.
 pub(crate) mod matrix {
     use super::*;
 
-    struct Flat<'a>(&'a [f64]);
-
-    impl Serialize for Flat<'_> {
-        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-            floats::serialize(self.0, serializer)
-        }
+    #[derive(Serialize)]
+    struct Lent<'a> {
+        rows: usize,
+        columns: usize,
+        #[serde(with = "floats")]
+        values: &'a [f64],
     }
 
     #[derive(Deserialize)]
-    struct Parts(u32, u32, #[serde(with = "floats")] Vec<f64>);
+    struct Owned {
+        rows: u32,
+        columns: u32,
+        #[serde(with = "floats")]
+        values: Vec<f64>,
+    }
 
     pub(crate) fn serialize<S: Serializer>(
         matrix: &Array2<f64>,
@@ -210,13 +278,13 @@ pub(crate) mod matrix {
     ) -> Result<S::Ok, S::Error> {
         let values = matrix.as_standard_layout();
         let values = values.as_slice().expect("the layout is standard");
-        (matrix.nrows(), matrix.ncols(), Flat(values)).serialize(serializer)
+        Lent { rows: matrix.nrows(), columns: matrix.ncols(), values }.serialize(serializer)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Array2<f64>, D::Error> {
-        let Parts(rows, columns, values) = Parts::deserialize(deserializer)?;
+        let Owned { rows, columns, values } = Owned::deserialize(deserializer)?;
         Array2::from_shape_vec((rows as usize, columns as usize), values).map_err(de::Error::custom)
     }
 }

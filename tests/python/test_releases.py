@@ -5,10 +5,12 @@ import pickle
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import ESTIMATORS, all_answers, outputs, scores, untidy_frame
+from helpers import ESTIMATORS, STACKS, all_answers, outputs, scores, untidy_frame
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.metrics import mean_pinball_loss
 
 import mixcobra
 
@@ -101,31 +103,124 @@ def test_model_files_of_format_1_open_whole():
     assert list(model.classes_) == ["high", "low"]
 
 
+def written(part):
+    """What make.py wrote with each format from 2 on."""
+    paths = sorted(FIXTURES.glob(f"{part}_v[2-9].pkl.xz"))
+    assert paths
+    return [pickle.loads(lzma.decompress(path.read_bytes())) for path in paths]
+
+
+def named(part):
+    """The records of `written`, as a test's parameters."""
+    return [
+        pytest.param(record, id=f"{name}, format {version}")
+        for version, records in enumerate(written(part), 2)
+        for name, record in records.items()
+    ]
+
+
+def opened(record):
+    """The estimator, and its file where the record has one."""
+    files = [mixcobra.StoredModel(record["file"])] if record["file"] else []
+    return [pickle.loads(record["pickle"]), *files]
+
+
 @pytest.fixture(scope="module")
-def release_2():
-    """Written by make.py."""
-    return pickle.loads(lzma.decompress((FIXTURES / "release_v2.pkl.xz").read_bytes()))
+def releases():
+    return written("release")
 
 
-def test_default_base_models_of_format_2_read_a_frame_as_they_did(release_2):
+def test_default_base_models_read_a_frame_as_they_did(releases):
     pytest.importorskip("sklearn", minversion="1.8")
-    assert len(release_2["pools"]) == 3
-    for record in release_2["pools"]:
-        found = pickle.loads(record["pickle"]).transform(untidy_frame()[75:])
-        assert_allclose(found, record["transformed"], rtol=1e-6, atol=1e-9)
+    for release in releases:
+        assert len(release["pools"]) == 3
+        for record in release["pools"]:
+            first = pickle.loads(record["pickle"])
+            for model in (first, pickle.loads(pickle.dumps(first))):
+                found = model.transform(untidy_frame()[75:])
+                assert_allclose(found, record["transformed"], rtol=1e-6, atol=1e-9)
 
 
-def test_pickles_and_files_of_format_2_answer_as_they_did_and_go_on_learning(release_2):
-    records, X = release_2["combiners"], untidy_frame()[75:]
+def test_pickles_and_files_answer_as_they_did(releases):
+    """The calibrator and the online state are rebuilt, so what rests on them may move."""
+    X, exact = untidy_frame()[75:], 0
+    records = [record for release in releases for record in release["combiners"]]
     assert {type(pickle.loads(record["pickle"])) for record in records} == set(ESTIMATORS)
     for record in records:
-        models = pickle.loads(record["pickle"]), mixcobra.StoredModel(record["file"])
-        for model in models:
+        estimator, stored = opened(record)
+        grown_stack = type(estimator) in STACKS and estimator.n_samples_seen_ > 72
+        online = grown_stack or getattr(estimator, "half_life", None) is not None
+        exact += not online
+        for model in (estimator, stored):
             found = all_answers(model, X, record["P"])
-            for name, expected in record["answers"].items():
+            for name in ("interval", "set", "novelty", "predict", "proba"):
+                if name in record["answers"]:
+                    assert found[name].shape == record["answers"][name].shape
+                    assert found[name].dtype.kind != "f" or np.isfinite(found[name]).all()
+            for name in () if online else record["answers"].keys() - {"interval", "set", "novelty"}:
+                expected = record["answers"][name]
                 if expected.dtype.kind == "f":
                     assert_allclose(found[name], expected, rtol=1e-9, atol=1e-12, err_msg=name)
                 else:
                     assert_array_equal(found[name], expected, err_msg=name)
-            model.partial_fit(X, record["y"], record["P"])
-        assert_array_equal(*(model.predict(X, record["P"]) for model in models))
+    assert exact == 18 * len(releases)
+
+
+def test_a_stack_of_format_1_that_was_stored_again_predicts_as_it_first_did():
+    records = [record for records in written("converted") for record in records]
+    assert records
+    for record in records:
+        found = pickle.loads(record["model"]).predict(*record["queries"])
+        assert_allclose(found, record["outputs"], rtol=1e-9, atol=1e-12)
+
+
+def forecasts(model, X, P):
+    return (model.predict if getattr(model, "classes_", None) is None else model.predict_proba)(
+        X, P
+    )
+
+
+def replayed(model, record):
+    """What the model says of each later row of its record, before it learns that row."""
+    rows = pd.DataFrame(record["X"]), record["y"], record["P"]
+    replay = model.replay(*rows, sample_weight=record["weights"])
+    assert model.n_samples_seen_ == record["seen"] + len(record["y"])
+    return replay.predictions if replay.probabilities is None else replay.probabilities
+
+
+@pytest.mark.parametrize("record", named("variants"))
+def test_every_kind_of_part_predicts_as_it_did_and_a_vote_learns_as_it_did(record):
+    models = opened(record)
+    learns_by_appending = type(models[0]) not in STACKS
+    for model in models:
+        found = forecasts(model, pd.DataFrame(record["X"]), record["P"])
+        assert_allclose(found, record["answers"], rtol=1e-9, atol=1e-12)
+        if learns_by_appending:
+            assert_allclose(replayed(model, record), record["replayed"], rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("record", named("streams"))
+def test_a_stream_opens_whole_forecasts_about_as_well_and_goes_on_learning(record):
+    estimator, stored = opened(record)
+    X, y, P = pd.DataFrame(record["X"]), record["y"], record["P"]
+    assert estimator.get_params().items() >= record["settings"].items()
+    assert stored.input_names_ == list(estimator.feature_names_in_) == list(X)
+    assert stored.model_names_ == list(estimator.held_out_errors_.index.unique(-1)[:3])
+
+    def error(answers):
+        if y.dtype.kind == "U":
+            return np.linalg.norm(answers - (y[:, None] == estimator.classes_))
+        tau = record["settings"].get("loss_params", {}).get("tau")
+        return (
+            np.linalg.norm(y - answers) if tau is None else mean_pinball_loss(y, answers, alpha=tau)
+        )
+
+    for model in (estimator, stored):
+        assert model.n_samples_seen_ == record["seen"]
+        before = forecasts(model, X, P)
+        assert error(before) <= 1.1 * error(record["answers"])
+        twin = pickle.loads(pickle.dumps(model))
+        learned = replayed(model, record)
+        assert error(learned) <= 1.1 * error(record["replayed"])
+        assert not np.allclose(learned, before)
+        assert_array_equal(replayed(twin, record), learned)

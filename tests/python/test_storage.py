@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import os
 import pickle
 import pickletools
 import sys
@@ -166,6 +167,18 @@ def test_saving_onto_a_link_replaces_its_target_and_keeps_the_mode(exists, tmp_p
     assert not exists or target.stat().st_mode & 0o777 == 0o640
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs pipes and symbolic links")
+@pytest.mark.parametrize("name", ["pipe", "folder", "link"])
+def test_saving_onto_anything_but_a_regular_file_is_refused(name, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "link").symlink_to("pipe")
+    with pytest.raises(OSError, match="not a regular file"):
+        mixcobra.save_model(fitted(MIX), tmp_path / name)
+    assert (tmp_path / "link").is_fifo()
+    assert len(list(tmp_path.rglob("*"))) == 3
+
+
 @pytest.mark.parametrize("names", [("no", "sí"), (False, True), (-4, 9), (1.0, 3.0)])
 def test_a_model_file_keeps_labels_and_column_names(names, tmp_path):
     labels, frame = np.array(names)[1 * (Y > 0)], pd.DataFrame(X, columns=list("abc"))
@@ -203,7 +216,7 @@ def test_bad_files_get_clear_errors(tmp_path):
         whole[:-1]: "truncated",
         b"a,b\n1,2\n": "magic",
         whole[:-9] + b"?" + whole[-8:]: "altered",
-        whole[:8] + b"\3" + whole[9:]: "upgrade",
+        whole[:8] + b"\4" + whole[9:]: "upgrade",
     }
     for contents, message in cases.items():
         path.write_bytes(contents)

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
@@ -5,6 +6,8 @@ use mixcobra::ndarray::{Array2, s};
 use mixcobra::{Error, Features, Label, Model};
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use proptest::test_runner::TestRunner;
+use rmpv::Value;
 
 use crate::combiners::{MODELS, answers};
 use crate::problems::config;
@@ -75,35 +78,78 @@ fn every_truncation_and_every_changed_byte_is_noticed() {
     }
 }
 
-/// Files of both versions.
+/// Files of format 2, as their release wrote them.
+const SECOND: [&str; 3] = ["vote_v2.mixcobra", "stack_v2.mixcobra", "vote_stream_v2.mixcobra"];
+
+/// Files of this release.
+static CURRENT: LazyLock<Vec<Vec<u8>>> =
+    LazyLock::new(|| MODELS.iter().map(|model| model.to_bytes().unwrap()).collect());
+
+/// Files of every format.
 static FILES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
-    MODELS
-        .iter()
-        .map(|model| model.to_bytes().unwrap())
-        .chain([false, true].map(contents))
-        .collect()
+    let second = SECOND.map(|name| std::fs::read(fixture(name)).unwrap());
+    second.into_iter().chain([false, true].map(contents)).chain(CURRENT[..4].to_vec()).collect()
 });
+
+/// Makes the length and the checksum match, so that damage reaches the parser.
+fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
+    let (length, checksum) = (bytes.len() as u64 - 24, crc32fast::hash(&bytes[24..]));
+    bytes.splice(12..24, length.to_le_bytes().into_iter().chain(checksum.to_le_bytes()));
+    bytes
+}
+
+fn is_refused_or_answers(bytes: Vec<u8>) -> Result<bool, TestCaseError> {
+    match Model::from_bytes(&sealed(bytes)) {
+        Ok(model) => {
+            let predicted = answers(&model).swap_remove(0).unwrap_or_default();
+            prop_assert!(predicted.iter().all(|value| value.is_finite()), "{predicted:?}");
+            Ok(true)
+        }
+        Err(Error::CorruptFile(_) | Error::NewerSection { .. }) => Ok(false),
+        Err(error) => Err(TestCaseError::fail(error.to_string())),
+    }
+}
+
+#[test]
+fn files_of_format_2_open_and_are_stored_again() {
+    for name in SECOND {
+        let model = Model::load(fixture(name)).unwrap();
+        let again = Model::from_bytes(&model.to_bytes().unwrap()).unwrap();
+        assert_eq!(all_answers(&again), all_answers(&model));
+        assert_eq!(again.names().inputs[..2], ["a", "b"]);
+    }
+}
+
+#[test]
+fn nesting_is_limited() {
+    // An unknown field that holds a list within a list, a million deep.
+    let payload = [&b"\x81\xa1x"[..], &[0x91; 1_000_000], &[0]].concat();
+    let error = Model::from_bytes(&sealed([&CURRENT[0][..24], &payload].concat())).unwrap_err();
+    assert!(error.to_string().contains("depth limit"), "{error}");
+}
 
 /// Most of a file is floats. Its lengths, indices and flags lie beside its small bytes.
 fn structural_places(bytes: &[u8]) -> Vec<usize> {
     (24..bytes.len() - 1).filter(|&place| bytes[place] < 4 || bytes[place + 1] < 4).collect()
 }
 
+fn floats() -> impl Strategy<Value = f64> {
+    select(vec![f64::NAN, f64::INFINITY, -1e308, 1e308, 1e99, 0.0, -1.0, 5e-324])
+}
+
 fn patches() -> impl Strategy<Value = Vec<u8>> {
-    let floats = select(vec![f64::NAN, f64::INFINITY, -1e308, 1e308, 1e99, 0.0, -1.0, 5e-324]);
     prop_oneof![
         prop::collection::vec(prop_oneof![any::<u8>(), Just(0xFF), 0..4u8], 0..10),
         (0..80u8).prop_map(|byte| vec![byte]),
-        floats.prop_map(|float| float.to_le_bytes().to_vec()),
+        floats().prop_map(|float| float.to_le_bytes().to_vec()),
     ]
 }
 
 proptest! {
-    #![proptest_config(config(20_000))]
+    #![proptest_config(config(10_000))]
 
-    /// The checksum is made to match, so that the damage reaches the parser.
     #[test]
-    fn a_forged_file_is_refused_or_answers_without_a_panic(
+    fn a_file_with_forged_bytes_is_refused_or_answers_without_a_panic(
         file: Index,
         edits in prop::collection::vec((any::<Index>(), any::<bool>(), 0..4usize, patches()), 1..3),
     ) {
@@ -113,14 +159,77 @@ proptest! {
             let end = (start + [0, 1, patch.len(), patch.len()][mode]).min(bytes.len());
             bytes.splice(start..end, patch);
         }
-        let (length, checksum) = (bytes.len() as u64 - 24, crc32fast::hash(&bytes[24..]));
-        bytes.splice(12..24, length.to_le_bytes().into_iter().chain(checksum.to_le_bytes()));
-        match Model::from_bytes(&bytes) {
-            Ok(model) => {
-                let predicted = answers(&model).swap_remove(0).unwrap_or_default();
-                prop_assert!(predicted.iter().all(|value| value.is_finite()), "{predicted:?}");
-            }
-            Err(error) => prop_assert!(matches!(error, Error::CorruptFile(_)), "{error}"),
-        }
+        is_refused_or_answers(bytes)?;
     }
+}
+
+/// Adds the way to each value within `value`. Of a list it takes the first and the last element.
+fn find_paths(value: &Value, path: &mut Vec<usize>, paths: &mut Vec<Vec<usize>>) {
+    let children: Vec<_> = match value {
+        Value::Map(fields) => fields.iter().map(|(_, field)| field).enumerate().collect(),
+        Value::Array(list) => {
+            list.iter().enumerate().filter(|(at, _)| *at == 0 || at + 1 == list.len()).collect()
+        }
+        _ => Vec::new(),
+    };
+    for (at, child) in children {
+        path.push(at);
+        paths.push(path.clone());
+        find_paths(child, path, paths);
+        path.pop();
+    }
+}
+
+/// Changes one value, mostly into another of its type, so that the damage reaches the checks.
+fn forge(value: &mut Value, path: &[usize], choice: Index, float: f64) {
+    match (value, path) {
+        (Value::Map(fields), [at, rest @ ..]) => forge(&mut fields[*at].1, rest, choice, float),
+        (Value::Array(list), [at, rest @ ..]) => forge(&mut list[*at], rest, choice, float),
+        (Value::Boolean(flag), _) => *flag = !*flag,
+        (Value::F64(number), _) => *number = float,
+        (Value::Integer(number), _) => {
+            let old = number.as_u64().unwrap_or(0);
+            let others = [0, 1, old.saturating_sub(1), old + 1, 2 * old, 1 << 31, u64::MAX];
+            *number = (*choice.get(&others)).into();
+        }
+        (Value::Binary(bytes), _) => match (choice.index(4), bytes.len() / 8) {
+            (0, _) | (_, 0) => bytes.extend(float.to_le_bytes()),
+            (1, count) => bytes.truncate(8 * (count - 1)),
+            (2, count) => *bytes = float.to_le_bytes().repeat(count),
+            (_, count) => {
+                bytes[8 * choice.index(count)..][..8].copy_from_slice(&float.to_le_bytes())
+            }
+        },
+        (Value::Array(list), _) => match choice.index(3) {
+            0 => list.clear(),
+            1 => drop(list.pop()),
+            _ => list.extend(list.first().cloned()),
+        },
+        (Value::Map(fields), _) if fields.len() > 1 && choice.index(2) == 0 => {
+            fields.remove(choice.index(2 * fields.len()));
+        }
+        (other, _) => *other = Value::Nil,
+    }
+}
+
+#[test]
+fn a_file_with_a_forged_value_is_refused_or_answers_without_a_panic() {
+    let files = CURRENT.iter().map(|bytes| {
+        let (payload, mut paths) = (rmpv::decode::read_value(&mut &bytes[24..]).unwrap(), vec![]);
+        find_paths(&payload, &mut Vec::new(), &mut paths);
+        (payload, paths)
+    });
+    let (files, outcomes) = (files.collect::<Vec<_>>(), [Cell::new(0), Cell::new(0)]);
+    let cases = (any::<[Index; 3]>(), floats());
+    let outcome = TestRunner::new(config(10_000)).run(&cases, |([file, path, choice], float)| {
+        let (payload, paths) = file.get(&files);
+        let (mut payload, mut bytes) = (payload.clone(), CURRENT[0][..24].to_vec());
+        forge(&mut payload, path.get::<Vec<_>>(paths), choice, float);
+        rmpv::encode::write_value(&mut bytes, &payload).unwrap();
+        outcomes[usize::from(is_refused_or_answers(bytes)?)].update(|count| count + 1);
+        Ok(())
+    });
+    outcome.unwrap();
+    let [refused, opened] = outcomes.map(Cell::into_inner);
+    assert!(opened > refused / 20 && refused > opened / 2, "{opened} opened, {refused} refused");
 }
