@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from helpers import CLASSIFIERS, ESTIMATORS, REGRESSORS, outputs, problem, quick, target_for
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
@@ -87,3 +88,32 @@ def test_out_of_fold_predictions_are_labelled_by_row_and_model(kind):
     assert_array_equal(table.index, frame.index)
     assert_array_equal(table, model.pred_l_)
     assert model.held_out_predictions_.size == outputs(model, frame).size
+
+
+DAYS = pd.date_range("2020-01-01", periods=200)
+TYPED = {
+    "naive": lambda: DAYS,
+    "zoned": lambda: DAYS.tz_localize("Asia/Tokyo"),
+    "objects": lambda: DAYS.astype(object),
+    "periods": lambda: DAYS.to_period("D"),
+    "durations": lambda: DAYS - DAYS[0],
+    "bins": lambda: pd.cut(X[:, 0], 3),
+    "arrow timestamps": lambda: pd.array(DAYS, "timestamp[us][pyarrow]"),
+    "arrow durations": lambda: pd.array(DAYS - DAYS[0], "duration[s][pyarrow]"),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [(kind, "naive") for kind in ESTIMATORS[1:]] + [(ESTIMATORS[0], name) for name in TYPED],
+)
+def test_skops_round_trips_any_column_and_index(kind, name):
+    if name.startswith("arrow"):
+        pytest.importorskip("pyarrow")
+    values, model = TYPED[name](), quick(kind)
+    frame = FRAME.assign(d=values).set_axis(pd.MultiIndex.from_arrays([values, range(200)]))
+    contents = skops.io.dumps(model.fit(frame, target_for(model, Y)))
+    twin = skops.io.loads(contents, trusted=skops.io.get_untrusted_types(data=contents))
+    assert_array_equal(outputs(twin, frame), outputs(model, frame))
+    assert twin.explain(frame[:3]).index.tolist() == model.explain(frame[:3]).index.tolist()
+    pd.testing.assert_frame_equal(twin.X_l_, model.X_l_, check_freq=False)
