@@ -142,3 +142,14 @@ def test_the_displays_name_what_is_wrong(friedman):
         CoverageDisplay.from_estimator(model, pd.DataFrame(X), pd.Series(y)[::-1])
     with pytest.raises(ValueError, match="weighs rows, not models"):
         TrustDisplay.from_estimator(model, X)
+
+
+@pytest.mark.parametrize("index_name", ["$x_$", AWKWARD, ("day", "$_$")])
+def test_a_replay_shows_names_as_text(index_name, ax):
+    _, y, P = problem(260)
+    names = [AWKWARD, r"\$_$", "_private"]
+    given = pd.DataFrame(P, columns=names).rename_axis([index_name])
+    model = STACKS[0](half_life="auto").fit(given[:200], y[:200], as_predictions=True)
+    panel = mixcobra.ReplayDisplay.from_estimator(model, given[200:], y[200:], ax=ax).loss_ax_
+    assert panel.get_xlabel() == str(index_name)
+    assert [text.get_text() for text in panel.get_legend().get_texts()] == [*names, "ensemble"]

@@ -89,7 +89,7 @@ class ReplayDisplay(Display):
             weights[[self.output]].droplevel(0, axis=1) if weights.columns.nlevels > 1 else weights
         )
         index = losses.index
-        times = np.asarray(index if index.dtype.kind in "ifM" else range(len(index)))
+        times = np.asarray(index if index.dtype.kind in "iufM" else range(len(index)))
         heaviest = weights.abs().mean().nlargest(_MOST_LINES).index
         members = [name for name in weights if name in heaviest]
         models = losses.columns[:-1]
@@ -117,10 +117,15 @@ class ReplayDisplay(Display):
         measure = "squared error" if self.replay.sets is None else "Brier score"
         upper.set(ylabel="weight")
         upper.tick_params(labelbottom=False)
-        lower.set(ylabel=f"cumulative\n{measure}", xlabel=index.name or "row")
+        lower.set(ylabel=f"cumulative\n{measure}")
+        lower.set_xlabel("row" if index.name is None else str(index.name), parse_math=False)
         for panel in (upper, lower):
             panel.spines[["top", "right"]].set_visible(False)
             if panel.lines:
                 lines = list(panel.lines)
-                labels = [str(line.get_label()).replace("$", r"\$") for line in lines]
-                panel.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+                labels = [str(line.get_label()) for line in lines]
+                legend = panel.legend(
+                    lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+                )
+                for text in legend.get_texts():
+                    text.set_parse_math(False)
