@@ -68,7 +68,7 @@ class Voting(Combiner):
             as_aggregator(
                 own["aggregator"], own["aggregator_params"], training.classes is not None
             ),
-            as_loss(own["loss"], own["loss_params"]),
+            as_loss(own["loss"], own["loss_params"], training.classes),
             resolve("normalizer", own["normalizer"], None, NormalizerFactory, "transform")
             if "normalizer" in own
             else None,

@@ -64,11 +64,7 @@ class ScorerLoss(BaseLoss):
 
     @property
     def takes_weights(self) -> bool:
-        return (
-            isinstance(self.scorer, str)
-            or "sample_weight" in inspect.signature(self.scorer).parameters
-            or hasattr(self.scorer, "get_metadata_routing")
-        )
+        return scorer_takes(self.scorer, "sample_weight")
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike) -> float:
         return self.of_classes(
@@ -82,15 +78,42 @@ class ScorerLoss(BaseLoss):
         from sklearn import config_context
         from sklearn.metrics import get_scorer
 
+        scorer = get_scorer(self.scorer)
         model: Any = _Values()
         if classes is not None:
-            # A named scorer takes the class 1 as the positive one, whatever the labels are.
             model = _Probabilities()
-            model.classes_ = np.arange(len(classes)) if isinstance(self.scorer, str) else classes
+            model.classes_ = (
+                _labels_for(scorer, classes) if isinstance(self.scorer, str) else classes
+            )
             y_true = model.predict(y_true)
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         with config_context(enable_metadata_routing=False, skip_parameter_validation=True):
-            return -float(get_scorer(self.scorer)(model, y_pred, y_true, **weights))
+            return -float(scorer(model, y_pred, y_true, **weights))
+
+
+def _metric(scorer: Any) -> Any:
+    """The function inside a scorer of `make_scorer`; any other scorer itself."""
+    return getattr(scorer, "_score_func", scorer)
+
+
+def scorer_takes(scorer: Any, parameter: str) -> bool:
+    """Whether the metric of a scorer, or of the scorer of that name, has the parameter."""
+    from sklearn.metrics import get_scorer
+
+    return parameter in inspect.signature(_metric(get_scorer(scorer))).parameters
+
+
+def _labels_for(scorer: Any, classes: Labels) -> Labels:
+    """The labels that a named scorer sees: y's own, or their positions where it would refuse them.
+
+    So "f1" takes the label 1 as the positive class, and the second class if there is no such label.
+    """
+    usable = classes.dtype.kind in "iufb" and (1 in classes or _measures_values(scorer))
+    return 1 * classes if usable else np.arange(len(classes))
+
+
+def _measures_values(scorer: Any) -> bool:
+    return bool(_metric(scorer).__module__ == "sklearn.metrics._regression")
 
 
 class _Values(RegressorMixin, BaseEstimator):
@@ -108,25 +131,33 @@ class _Probabilities(ClassifierMixin, BaseEstimator):
         return X
 
 
-#: Scorers that rank as a built-in loss does, which is far quicker.
-_SCORER_TWINS = {
-    "neg_mean_squared_error": "mse",
-    "neg_mean_absolute_error": "mae",
-    "neg_log_loss": "log_loss",
-    "accuracy": "zero_one",
-}
+#: Scorers that equal a built-in loss up to a constant, which is far quicker.
+_VALUE_SCORERS = {"neg_mean_squared_error": "mse", "neg_mean_absolute_error": "mae"}
+_CLASS_SCORERS = {"neg_log_loss": "log_loss", "accuracy": "zero_one"}
 
 
-def as_loss(choice: Any, params: Mapping[str, Any] | None) -> BaseLoss:
+def as_loss(
+    choice: Any, params: Mapping[str, Any] | None, classes: Labels | None = None
+) -> BaseLoss:
     """From a registry name, a loss, a function, a scorer or a scorer's name."""
     if isinstance(choice, str) and not LossFactory.contains(choice):
-        from sklearn.metrics import get_scorer_names
+        from sklearn.metrics import get_scorer, get_scorer_names
 
         name = choice.strip().lower()
         if name in get_scorer_names():
-            choice = _SCORER_TWINS.get(name, ScorerLoss(name))
-    elif callable(choice) and list(inspect.signature(choice).parameters)[:1] == ["estimator"]:
-        choice = ScorerLoss(choice)
+            numeric = classes is None or classes.dtype.kind in "iufb"
+            if not numeric and _measures_values(get_scorer(name)):
+                raise ValueError(
+                    f"the loss {name!r} does not suit y: it subtracts labels, and these are not "
+                    "numbers. For the squared error of the probabilities, pass loss='mse'"
+                )
+            built_in = _VALUE_SCORERS if classes is None else _CLASS_SCORERS
+            choice = built_in.get(name, ScorerLoss(name))
+    elif callable(choice):
+        # A scorer is called as (estimator, X, y), and a loss as (y_true, y_pred).
+        names = list(inspect.signature(choice).parameters)
+        if names[:1] == ["estimator"] or names[1:3] == ["X", "y"]:
+            choice = ScorerLoss(choice)
     return resolve("loss", choice, params, LossFactory, "__call__", FunctionLoss)
 
 
