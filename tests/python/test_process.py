@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import joblib
 import pytest
 from helpers import problem, quick, scores
 from numpy.testing import assert_array_equal
@@ -47,6 +48,35 @@ def test_a_forked_child_fits_the_same_numbers():
             os._exit(0 if (fit() == expected).all() else 1)
         print(os.wait()[1])
     """) == ["0"]
+
+
+@linux_only
+def test_a_forked_child_runs_boosters_that_choose_their_own_threads():
+    pytest.importorskip("lightgbm")
+    assert run("""
+        from lightgbm import LGBMRegressor
+        X, y, _ = problem(2100)
+        booster = LGBMRegressor(n_estimators=3, n_jobs=2, verbose=-1)
+        model = quick(estimators=[booster], max_iter=2).fit(X, y)
+        expected = model.predict(X)
+        if os.fork() == 0:
+            signal.alarm(60)
+            found = model.predict(X), model.predict(X[:50]), model.fit(X, y).predict(X)
+            os._exit(0 if all(np.allclose(own, expected[: len(own)]) for own in found) else 1)
+        print(os.wait()[1])
+    """) == ["0"]
+
+
+@pytest.mark.parametrize(
+    "config", [{"prefer": "processes"}, {"require": "sharedmem"}, {"backend": "multiprocessing"}]
+)
+@pytest.mark.parametrize("n_jobs", [None, 2])
+def test_joblibs_configuration_changes_nothing(config, n_jobs):
+    X, y, _ = problem(2100)
+    model = quick(n_jobs=n_jobs, max_iter=2)
+    expected = model.fit(X, y).predict(X)
+    with joblib.parallel_config(**config):
+        assert_array_equal(model.fit(X, y).predict(X), expected)
 
 
 @linux_only

@@ -1,10 +1,13 @@
 """What a scikit-learn user expects."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
 import sklearn
+from cases import small_defaults
 from helpers import CLASSIFIERS, ESTIMATORS, MIX, outputs, problem, quick, target_for
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -12,10 +15,13 @@ from sklearn.base import clone
 from sklearn.ensemble import RandomForestRegressor, StackingRegressor, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import mixcobra
@@ -30,7 +36,7 @@ RANDOM_SPLIT = dict.fromkeys(
 )
 
 
-def checked(kind):
+def named(kind):
     """Base models that take sparse input, and are quick on the checks' tiny tables."""
     classifying = kind in CLASSIFIERS
     return quick(
@@ -41,11 +47,39 @@ def checked(kind):
     )
 
 
+def built(kind):
+    """An estimator object that refuses NaN, and for classes sparse input too."""
+    return quick(kind, estimators=[GaussianNB() if kind in CLASSIFIERS else Ridge()])
+
+
 @parametrize_with_checks(
-    [checked(kind) for kind in ESTIMATORS], expected_failed_checks=lambda _: RANDOM_SPLIT
+    [make(kind) for make in (named, built) for kind in ESTIMATORS]
+    + [small_defaults(kind) for kind in (MIX, mixcobra.CombinedClassifier)],
+    expected_failed_checks=lambda _: RANDOM_SPLIT,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    ("models", "nan", "takes_sparse"),
+    [
+        (None, True, True),
+        (["ridge", "gaussian_process_regressor"], True, False),
+        (["ridge", Ridge()], False, True),
+        ([("dropped", "drop"), RandomForestRegressor(2)], True, True),
+        ([make_pipeline(StandardScaler(), Ridge())], False, False),
+        ([make_pipeline(SimpleImputer(), Ridge())], True, True),
+        ([GridSearchCV(make_pipeline(SimpleImputer(), Ridge()), {}, cv=2)], True, True),
+    ],
+)
+def test_the_tags_say_what_the_base_models_take(models, nan, takes_sparse):
+    model = quick(mixcobra.GradientCOBRA, estimators=models)
+    tags, (X, y, _) = get_tags(model).input_tags, problem(30)
+    assert (tags.allow_nan, tags.sparse) == (nan, takes_sparse)
+    for table, taken in [(np.where(X > 1, np.nan, X), nan), (sparse.csr_array(X), takes_sparse)]:
+        with nullcontext() if taken else pytest.raises((TypeError, ValueError), match="base model"):
+            model.fit(table, y)
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)

@@ -2,7 +2,7 @@
 
 from . import defaults
 from .defaults import LandmarkRidge
-from .fitting import Pool, Pooled, fit_pool, fork_safe
+from .fitting import Pool, Pooled, fit_pool
 from .folds import Folds
 from .members import PoolParams
 from .partition import Plan
@@ -16,5 +16,4 @@ __all__ = [
     "Pooled",
     "defaults",
     "fit_pool",
-    "fork_safe",
 ]

@@ -2,13 +2,11 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import threadpoolctl
 from joblib.parallel import get_active_backend
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
@@ -17,25 +15,28 @@ from .._data import Layout, Sample, Table, Training
 from .._data.arrays import Floats, Labels, as_floats, code_labels, one_hot
 from ..core.wrappers import CodedClassifier
 from .folds import Pair
+from .fork import fork_safe
 from .leaks import memorised
-from .members import Member, build, is_frozen
+from .members import Member, build, is_frozen, require_type
 from .partition import Partition, Plan
 from .routing import counted_rows, fit_routed, parts
 
 #: Fewer queries than this are not worth a thread for each model.
 _PARALLEL_QUERIES = 2000
-_IMPORTING_PROCESS = os.getpid()
-_libraries = functools.cache(threadpoolctl.ThreadpoolController)
 
 
 @contextlib.contextmanager
-def fork_safe() -> Iterator[None]:
-    """GNU OpenMP, which some base models use, hangs in a forked child unless held to one thread."""
-    if os.getpid() == _IMPORTING_PROCESS:
+def _naming(label: str, action: str) -> Iterator[None]:
+    """Puts the model's label in any error that it raises. The error keeps its type."""
+    try:
         yield
-    else:
-        with _libraries().limit(limits=1, user_api="openmp"):
-            yield
+    except Exception as error:
+        context = f"the base model {label} failed {action}"
+        if len(error.args) <= 1:
+            error.args = (": ".join([context, *map(str, error.args)]),)
+        if context not in str(error):
+            error.add_note(context)
+        raise
 
 
 @dataclass(frozen=True)
@@ -46,34 +47,36 @@ class Pool:
     layout: Layout
     classes: Labels | None
 
-    @fork_safe()
+    @fork_safe
     def predict(self, X: Table, n_jobs: int | None) -> Floats:
         """The models' predictions, as `layout` describes them."""
         if X.shape[0] < _PARALLEL_QUERIES:
             return np.hstack([self.read(label, model, X) for label, model in self.models.items()])
         jobs = (delayed(self.read)(label, model, X) for label, model in self.models.items())
-        return np.hstack(Parallel(n_jobs, require="sharedmem")(jobs))
+        return np.hstack(Parallel(n_jobs, prefer="threads", require="sharedmem")(jobs))
 
     def read(self, label: str, model: Any, X: Table) -> Floats:
         """One fitted model's columns."""
         rows, classes = X.shape[0], self.classes
+        soft = self.layout.kind == "probabilities" and hasattr(model, "predict_proba")
+        with _naming(label, "to predict"):
+            answer = model.predict_proba(X) if soft else model.predict(X)
         if classes is None:
-            outputs = self.layout.width // len(self.layout.names)
-            return _checked(label, model.predict(X), rows, outputs)
+            return _checked(label, answer, rows, self.layout.width // len(self.layout.names))
         if self.layout.kind == "labels":
             vocabulary = np.fromiter(self.layout.vocabulary, object)
-            return _checked(label, _codes(label, model, model.predict(X), vocabulary), rows, 1)
-        if hasattr(model, "predict_proba"):
+            return _checked(label, _codes(label, model, answer, vocabulary), rows, 1)
+        if soft:
             own = getattr(model, "classes_", classes)
-            given = _checked(label, model.predict_proba(X), rows, len(own))
+            given = _checked(label, answer, rows, len(own))
             places = _codes(label, model, own, classes)
             shares = np.zeros((rows, len(classes)))
             shares[:, places[places >= 0]] = given[:, places >= 0]
         else:
-            places = _codes(label, model, model.predict(X), classes)
+            places = _codes(label, model, answer, classes)
             shares = _checked(label, one_hot(places, len(classes)), rows, len(classes))
         if (places < 0).any():
-            # Given that the class is one of y's. A model that rules out all has no opinion.
+            # Condition on y's classes. A row that gives them all zero becomes uniform.
             shares += 1e-300
             shares /= shares.sum(axis=1, keepdims=True)
         return shares
@@ -86,7 +89,6 @@ class Pooled(Partition):
     pool: Pool
 
 
-@fork_safe()
 def fit_pool(
     members: list[Member],
     training: Training,
@@ -123,6 +125,7 @@ def _layout(templates: dict[str, Any], training: Training) -> Layout:
     return Layout(names, kind, len(names), list(dict.fromkeys(known)))
 
 
+@fork_safe
 def _require_unseen(pool: Pool, label: str, model: Any, voters: Sample) -> None:
     classes, truth = pool.classes, voters.y.reshape(len(voters), -1)
     if classes is not None:
@@ -175,15 +178,19 @@ def _fit_all(
     return pool, sums / counts[:, None]
 
 
+@fork_safe
 def _fit(pool: Pool, label: str, template: Any, sample: Sample, fold: Pair | None) -> Any:
     """The model fitted on all of `sample`, or its predictions for a fold's held-out rows."""
     model = template
     if not is_frozen(template):
         rows = counted_rows(template, sample if fold is None else sample.take(fold[0]))
-        if pool.classes is None:
-            model = fit_routed(clone(template, safe=False), rows.X, rows.y, rows.params)
-        else:
-            model = _fit_classifier(template, rows)
+        with _naming(label, "to fit" if fold is None else "to fit a fold of cross_fit"):
+            if pool.classes is None:
+                model = fit_routed(clone(template, safe=False), rows.X, rows.y, rows.params)
+            else:
+                model = _fit_classifier(template, rows)
+        # A model without tags may show that it is a classifier only once it is fitted.
+        require_type(label, model, pool.classes is not None)
     return model if fold is None else pool.read(label, model, sample.take(fold[1]).X)
 
 

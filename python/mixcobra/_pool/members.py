@@ -1,5 +1,6 @@
 """From the user's list of base models to fresh, seeded ones, and their nested parameters."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -9,13 +10,14 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
-from sklearn.utils import get_tags
+from sklearn.utils import Tags
 
 from .._data import TableEncoder, Training
 from .._data.columns import has_only_numbers, learn_and_read
 from .._data.training import require_no_infinity
 from ..core.estimators import EstimatorFactory, snake_case
 from .routing import STANDARDIZED, parts, requested, takes
+from .tags import allows_nan, estimator_type, tags_of
 
 #: Large, so that the second forest of one seed is not the first forest of the next.
 _SEED_STEP = 1_000_003
@@ -83,14 +85,14 @@ def build(members: list[Member], training: Training, seed: int) -> dict[str, Any
     models, seen = {}, Counter[type]()
     for label, source, params in members:
         model = instantiate(source, params)
-        tags = get_tags(model) if isinstance(model, BaseEstimator) else get_tags(BaseEstimator())
-        if tags.estimator_type == ("regressor" if classifying else "classifier"):
-            raise ValueError(f"{label} is a {tags.estimator_type}, unlike this ensemble")
+        require_type(label, model, classifying)
+        tags = tags_of(model)
         _seed(model, seed, seen)
         if isinstance(model, STANDARDIZED) and mixed and model.columns is None:
             model.columns = columns
         if isinstance(source, str) and (mixed or (gaps and not tags.input_tags.allow_nan)):
             encoder = TableEncoder(columns, target="classes" if classifying else "values")
+            encoder.set_output(transform="default")
             model = Pipeline([("encode", encoder), ("model", model)])
         if sample.y.ndim == 2 and not (tags.target_tags.multi_output or is_frozen(model)):
             from sklearn.multioutput import MultiOutputRegressor
@@ -101,6 +103,12 @@ def build(members: list[Member], training: Training, seed: int) -> dict[str, Any
         if not any(takes(model, name) for model in models.values()):
             raise TypeError(f"fit got the parameter {name!r}, which no base model takes")
     return models
+
+
+def require_type(label: str, model: Any, classifying: bool) -> None:
+    wrong = "regressor" if classifying else "classifier"
+    if estimator_type(model) == wrong:
+        raise ValueError(f"{label} is a {wrong}, unlike this ensemble")
 
 
 def is_frozen(model: Any) -> bool:
@@ -200,6 +208,27 @@ class PoolParams(BaseEstimator):
                 if routing.fit.requests.get(name) is None:
                     routing.fit.add_request(param=name, alias=True)
         return routing
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        inputs, targets = tags.input_tags, tags.target_tags
+        inputs.allow_nan = inputs.sparse = True
+        if self.estimators is None:
+            return tags
+        # As in scikit-learn, bad settings are only reported by fit.
+        with contextlib.suppress(ValueError, TypeError, AttributeError, KeyError):
+            for _, source, params in self._members():
+                if source == "drop":
+                    continue
+                named = isinstance(source, str)
+                model = instantiate(source, params) if named or params else source
+                own = tags_of(model)
+                # `build` fills the gaps for a model that is given by name.
+                inputs.allow_nan &= named or allows_nan(model)
+                inputs.sparse &= own.input_tags.sparse
+                inputs.positive_only |= own.input_tags.positive_only
+                targets.positive_only |= own.target_tags.positive_only
+        return tags
 
     def _set_member(self, key: str, value: Any) -> None:
         label, _, name = key.partition("__")

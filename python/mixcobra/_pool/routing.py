@@ -1,15 +1,16 @@
 """Brings weights, groups and other fit parameters to the models that take them, nested or not.
 
 scikit-learn's metadata routing does the work, whether or not the user has turned it on: on our
-own clone of a model, each request that the user left open is settled first.
+own clone of a model, each request that the user left unset is set first.
 """
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from sklearn import config_context
+from sklearn.base import is_classifier
 from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer
@@ -18,27 +19,45 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from .._data import Sample, TableEncoder
 from .._data.arrays import Floats
+from ..core.losses import scorer_takes
 from ..core.wrappers import StandardizedClassifier, StandardizedRegressor
+from .proxies import CandidateProxy, Proxy, ScorerProxy, unwrapped
 
 STANDARDIZED = StandardizedClassifier, StandardizedRegressor
 #: Rows below this share of the mean weight are left out: a tree would give each a leaf of its own.
 _NEGLIGIBLE = 1e-4
-#: The same, for a model that would count them in full. Together they hold less than this share.
+#: The same, for a model that takes no weights. Such rows hold under this share of all the weight.
 _LIGHT = 0.03
 #: Rows are not left out for being light if fewer than this would remain.
 _LEAST_ROWS = 20
+_GRIDS = "param_grid", "param_distributions"
 
 
 def parts(model: Any) -> list[Any]:
-    """The model and the unfrozen estimators nested in it."""
+    """The model and the unfrozen estimators nested in it, or in the grid of a search in it."""
     nested = [model, *model.get_params().values()] if hasattr(model, "get_params") else [model]
     frozen = [own for own in nested if isinstance(own, FrozenEstimator)]
     spared = {id(own) for part in frozen for own in (part, part.estimator)}
-    return [
-        own
-        for own in nested
-        if hasattr(own, "fit") and not isinstance(own, type) and id(own) not in spared
-    ]
+    found = [own for own in nested if _is_estimator(own) and id(own) not in spared]
+    grids = [getattr(own, name, None) for own in found if _is_search(own) for name in _GRIDS]
+    return found + [own for candidate in _estimators_in(grids) for own in parts(candidate)]
+
+
+def _is_estimator(value: Any) -> bool:
+    # SciPy's distributions have a `fit` too.
+    return hasattr(value, "fit") and not (isinstance(value, type) or hasattr(value, "rvs"))
+
+
+def _is_search(part: Any) -> bool:
+    return hasattr(part, "error_score") and hasattr(part, "estimator")
+
+
+def _estimators_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple | Mapping):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _estimators_in(item)
+    elif _is_estimator(value):
+        yield value
 
 
 def requested(model: Any) -> set[str]:
@@ -63,11 +82,11 @@ def counted_rows(model: Any, sample: Sample) -> Sample:
     if not sample.weights.any():
         raise ValueError("sample_weight is zero on all the rows that train the base models")
     weights = _relative(sample.weights)
-    deaf = any(
+    unweighted = any(
         hasattr(part, "predict") and not {"sample_weight", "**"} & _parameters(part.fit)
         for part in parts(model)
     )
-    rows = np.flatnonzero(weights > (_LIGHT if deaf else _NEGLIGIBLE))
+    rows = np.flatnonzero(weights > (_LIGHT if unweighted else _NEGLIGIBLE))
     sample = sample.take(rows if len(rows) >= _LEAST_ROWS else np.flatnonzero(weights))
     if np.ptp(weights[weights > 0] if len(rows) < _LEAST_ROWS else weights[rows]) > 0:
         sample.params["sample_weight"] = _relative(np.asarray(sample.weights))
@@ -75,7 +94,7 @@ def counted_rows(model: Any, sample: Sample) -> Sample:
 
 
 def _relative(weights: Floats) -> Floats:
-    # Rounding keeps the last digits, and so the scale, from breaking ties between splits.
+    # The last bits depend on the weights' scale, and would break ties between a tree's splits.
     fractions, exponents = np.frexp(weights / weights.max())
     rounded: Floats = np.ldexp(np.round(fractions * 2.0**36), exponents - 36)
     return rounded / float(rounded[rounded > 0].mean())
@@ -87,49 +106,70 @@ def fit_routed(model: Any, X: Any, y: Any, params: dict[str, Any]) -> Any:
         model.fit(X, y)
         return model
     direct = {key: params[name] for name in params for key in _keywords(model, name)}
-    if not _is_simple(model, params):
-        with config_context(enable_metadata_routing=True):
-            for part in parts(model):
-                _settle_requests(part, params)
-            try:
-                if names := _consumed(model, params):
-                    model.fit(X, y, **{name: params[name] for name in names})
-                    _forget_requests(model)
-                    return model
-            except UnsetMetadataPassedError:
-                pass  # Raised before any work, by a part whose requests are out of reach.
-    with config_context(enable_metadata_routing=False):
-        model.fit(X, y, **direct)
-    _forget_requests(model)
+    if _takes_keywords(model, params) or not _fit_by_requests(model, X, y, params):
+        with config_context(enable_metadata_routing=False):
+            model.fit(X, y, **direct)
+    _remove_routing(model)
     return model
 
 
-def _forget_requests(model: Any) -> None:
-    """A request refers back to its owner, and skops cannot store that cycle."""
+def _fit_by_requests(model: Any, X: Any, y: Any, params: dict[str, Any]) -> bool:
+    """Fits through metadata routing. False if that can deliver nothing to this model."""
+    with config_context(enable_metadata_routing=True):
+        for part in parts(model):
+            _set_requests(part, params)
+        try:
+            if names := _consumed(model, params):
+                model.fit(X, y, **{name: params[name] for name in names})
+        except UnsetMetadataPassedError:
+            return False  # Raised before any work, for a part that `get_params` does not show.
+    return bool(names)
+
+
+def _remove_routing(model: Any) -> None:
+    """Removes the proxies, and the requests: each refers to its owner, which skops cannot store."""
     waiting, seen = [model], set()
     while waiting:
         own = waiting.pop()
         if id(own) in seen or isinstance(own, (FrozenEstimator, type)):
             continue
         seen.add(id(own))
-        if isinstance(own, (list, tuple, dict)):
-            waiting += own.values() if isinstance(own, dict) else own
+        if isinstance(own, (list, tuple)):
+            waiting += own
+        elif isinstance(own, dict):
+            own |= {key: unwrapped(item) for key, item in own.items() if isinstance(item, Proxy)}
+            waiting += own.values()
         elif hasattr(own, "get_metadata_routing"):
             vars(own).pop("_metadata_request", None)
-            waiting += vars(own).values()
+            waiting.append(vars(own))
 
 
-def _is_simple(model: Any, params: dict[str, Any]) -> bool:
-    """Whether keywords are enough."""
-    if _consumed(model, {"groups"} & params.keys()):
+def _takes_keywords(model: Any, params: dict[str, Any]) -> bool:
+    """Whether plain keywords bring every parameter where it belongs, with no routing."""
+    nested = parts(model)
+    if "groups" in params and (_consumed(model, ["groups"]) or any(map(_has_own_splitter, nested))):
         return False
     if isinstance(model, Pipeline):
         usual = params.keys() <= {"sample_weight", "groups"} and not requested(model)
-        return usual and _is_simple(model[-1], params)
-    return len(parts(model)) == 1 or isinstance(model, STANDARDIZED)
+        return usual and _takes_keywords(model[-1], params)
+    return len(nested) == 1 or isinstance(model, STANDARDIZED)
 
 
-def _settle_requests(part: Any, names: Collection[str]) -> None:
+def _has_own_splitter(part: Any) -> bool:
+    """Whether `cv` is a user's splitter that takes groups, but does not request them."""
+    splitter = getattr(part, "cv", None)
+    return (
+        hasattr(splitter, "split")
+        and not isinstance(splitter, str)
+        and not type(splitter).__module__.startswith("sklearn.")
+        and "groups" in _parameters(splitter.split)  # type: ignore[union-attr]
+        and _requests(splitter, "split").get("groups") is None
+    )
+
+
+def _set_requests(part: Any, names: Collection[str]) -> None:
+    if isinstance(part, Proxy):
+        return
     # A transformer stays as the user knows it: unweighted.
     wanted = isinstance(part, TableEncoder) or hasattr(part, "predict")
     for method in ("fit", "score"):
@@ -137,9 +177,38 @@ def _settle_requests(part: Any, names: Collection[str]) -> None:
             setter, known = getattr(part, f"set_{method}_request"), _requests(part, method)
             unset = [name for name in _parameters(setter) & {*names} if known.get(name) is None]
             setter(**{name: wanted or name != "sample_weight" for name in unset})
-    searches = hasattr(part, "cv") and isinstance(getattr(part, "scoring", None), str)
-    if searches and "sample_weight" in names:
-        part.scoring = get_scorer(part.scoring).set_score_request(sample_weight=True)
+    if "groups" in names and _has_own_splitter(part):
+        part.cv = Proxy(part.cv, {"split": ["groups"]})
+    if _is_search(part) and not isinstance(part.estimator, Proxy):
+        part.estimator = CandidateProxy(part.estimator, names, fit_routed)
+    if hasattr(part, "cv") and hasattr(part, "scoring"):
+        from sklearn.feature_selection import RFECV
+        from sklearn.linear_model import LogisticRegressionCV
+
+        weighted = "sample_weight" in names
+        # These two make their default scorer anew at each call, so it holds no request.
+        remakes = isinstance(part, LogisticRegressionCV | RFECV)
+        if weighted and remakes and part.scoring in (None, "warn"):
+            part.scoring = "accuracy" if is_classifier(part) else "r2"
+        part.scoring = _with_request(part.scoring, weighted)
+
+
+def _with_request(scoring: Any, weighted: bool) -> Any:
+    """`scoring` in any of its forms, where each scorer requests weights if it takes them."""
+    if isinstance(scoring, list | tuple | set):
+        scoring = {name: name for name in scoring}
+    if isinstance(scoring, dict):
+        return {name: _with_request(own, weighted) for name, own in scoring.items()}
+    if scoring is None or isinstance(scoring, Proxy) or not (weighted or callable(scoring)):
+        return scoring
+    scorer = get_scorer(scoring)
+    wanted = weighted and scorer_takes(scorer, "sample_weight")
+    if not hasattr(scorer, "set_score_request"):
+        return ScorerProxy(scorer, {"score": ["sample_weight"] if wanted else []})
+    requests = _requests(scorer, "score")
+    if wanted and requests.get("sample_weight") is None:
+        scorer.set_score_request(**requests | {"sample_weight": True})
+    return scorer
 
 
 def _keywords(model: Any, name: str) -> list[str]:
@@ -154,11 +223,13 @@ def _keywords(model: Any, name: str) -> list[str]:
         return aliased
     if name in taken:
         return [name] if requests.get(name) in (None, True) else []
-    if name == "groups":
-        return [name] if hasattr(model, "refit") and "**" in taken else []
-    inner = getattr(model, "regressor", getattr(model, "estimator", None))
     if "**" not in taken:
         return []
+    if _is_search(model):
+        return [name]  # Its `CandidateProxy` takes any.
+    if name == "groups":
+        return []
+    inner = getattr(model, "regressor", getattr(model, "estimator", None))
     if inner is not None:
         return _keywords(inner, name)
     return [name] if name == "sample_weight" and hasattr(model, "named_estimators") else []

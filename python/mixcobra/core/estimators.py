@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import sklearn.base
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from .._data.arrays import Floats, Labels, as_floats
@@ -110,6 +111,10 @@ class SklearnEstimator(BaseEstimator):
     @available_if(lambda self: hasattr(self.estimator, "predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, x: Any) -> Floats:
         return np.asarray(self.estimator.predict_proba(x))
+
+    def __sklearn_tags__(self) -> Tags:
+        tagged = hasattr(self.estimator, "__sklearn_tags__")
+        return get_tags(self.estimator) if tagged else super().__sklearn_tags__()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         return dict(self.estimator.get_params(deep))

@@ -9,6 +9,7 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.preprocessing import MaxAbsScaler
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
@@ -60,11 +61,20 @@ class _Standardized(BaseEstimator):
         self.by_relevance = by_relevance
 
     def __sklearn_clone__(self) -> Self:
-        # scikit-learn's own reads signatures, which takes as long as a small model's fit.
-        estimator = copy.deepcopy(self.estimator)
-        return type(self)(
-            estimator, self.max_rows, self.columns, self.random_state, self.by_relevance
-        )
+        # scikit-learn's clone reads signatures, which takes as long as a small model's fit.
+        twin = object.__new__(type(self))
+        # A fit's attributes end in "_". The rest are parameters and metadata requests.
+        settings = {name: own for name, own in vars(self).items() if not name.endswith("_")}
+        columns = {"columns": settings.pop("columns")}
+        twin.__dict__ = copy.deepcopy(settings, {id(self): twin}) | columns
+        return twin
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        if isinstance(self.estimator, BaseEstimator):
+            tags.input_tags.sparse = get_tags(self.estimator).input_tags.sparse
+        return tags
 
     def set_params(self, **params: Any) -> Self:
         """Sets parameters. Those of `estimator` need no prefix."""
@@ -98,10 +108,13 @@ class _Standardized(BaseEstimator):
             self.estimator_.fit(inputs, y, **weighted if takes_weights else {})
         return self
 
-    def _inputs(self, X: Table) -> Any:
+    def _call(self, method: str, X: Table) -> Labels:
         check_is_fitted(self, "estimator_")
-        inputs = self.encoder_.transform(X)
-        return inputs if sparse.issparse(inputs) else _rounded(np.asarray(inputs) * self.stretch_)
+        with config_context(transform_output="default"):
+            inputs = self.encoder_.transform(X)
+            if not sparse.issparse(inputs):
+                inputs = _rounded(np.asarray(inputs) * self.stretch_)
+            return np.asarray(getattr(self.estimator_, method)(inputs))
 
 
 def _relevance(inputs: Floats, y: Labels) -> Floats:
@@ -173,8 +186,8 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
         return self._fit(X, _rounded((values - self.center_) / self.spread_), sample_weight)
 
     def predict(self, X: Table) -> Floats:
-        inputs = self._inputs(X)
-        return np.asarray(self.center_ + self.spread_ * self.estimator_.predict(inputs))
+        standardized = self._call("predict", X)
+        return np.asarray(self.center_ + self.spread_ * standardized)
 
 
 class StandardizedClassifier(ClassifierMixin, _Standardized):
@@ -197,13 +210,11 @@ class StandardizedClassifier(ClassifierMixin, _Standardized):
         return self
 
     def predict(self, X: Table) -> Labels:
-        inputs = self._inputs(X)
-        return np.asarray(self.estimator_.predict(inputs))
+        return self._call("predict", X)
 
     @_inner_has("predict_proba")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Table) -> Floats:
-        inputs = self._inputs(X)
-        return np.asarray(self.estimator_.predict_proba(inputs))
+        return self._call("predict_proba", X)
 
 
 class CodedClassifier(ClassifierMixin, BaseEstimator):
