@@ -12,6 +12,10 @@ use crate::runtime::stored::{Output, failure};
 pub(super) enum Shape {
     /// No bytes at all: the contents of a plain variant.
     Unit,
+    /// No bytes either: a number that the format left to its release's code.
+    Implied(f64),
+    /// The same for a whole number.
+    ImpliedCount(u64),
     Bool,
     Byte,
     SignedByte,
@@ -71,6 +75,8 @@ impl<'a> Converter<'a> {
     fn convert(&mut self, shape: &Shape) -> Result<()> {
         match shape {
             Shape::Unit => self.output.put(&()),
+            Shape::Implied(value) => self.output.put(value),
+            Shape::ImpliedCount(value) => self.output.put(value),
             Shape::Bool => self.copy::<bool>(),
             Shape::Byte => self.copy::<u8>(),
             Shape::SignedByte => self.copy::<i8>(),

@@ -28,6 +28,7 @@ const PAYLOAD: Shape = record! { outputs: List(&OUTPUT), names: Section(1, &NAME
 const OUTPUT: Shape = record! {
     predictor: Section(1, &record! {
         settings: SETTINGS, reader: READER, rule: choice! { Vote: VOTE, Stack: STACK },
+        limits: record! { standardised: Implied(1e10), value: Implied(1e100) },
     }),
     training: Section(1, &record! { data: TRAINING, folds: FOLDS, held_out: Optional(&HELD_OUT) }),
     calibrator: Section(1, &CALIBRATOR),
@@ -131,6 +132,7 @@ const STACK: Shape = record! {
         mixture: List(&record! { member: Count, share: Float }),
         terms: List(&choice! { Value: Count, Log: Count, LogMixture: Unit, Disagreement: Unit }),
         weights: Floats, offsets: Floats,
+        member_floor: Implied(0.01), mixture_floor: Implied(0.0005),
     },
     local: LOCAL,
     plain: record! { weights: Floats, offset: Float },
@@ -139,13 +141,16 @@ const METRIC: Shape = record! {
     axes: record! {
         columns: COUNTS, centers: Floats, spreads: Floats, bends: Floats, stretches: Floats,
     },
-    shear: MATRIX, knots: MATRIX, ranks: MATRIX,
+    shear: MATRIX, knots: MATRIX, ranks: MATRIX, half_outside: Implied(0.5),
 };
 const EXPERT: Shape = record! {
     response: choice! { Classes: Count, Values: record! { low: Float, range: Float, warp: Float } },
-    covariance: record! { amplitudes: Array(4, &Float), noise: Float },
+    covariance: record! {
+        amplitudes: Array(4, &Float), noise: Float, softening: Implied(1e-8), far_rate: Implied(0.04),
+    },
     walls: MATRIX,
     cells: List(&record! { points: MATRIX, coefficients: MATRIX, means: Floats, votes: MATRIX }),
+    vote_kernel: record! { core: Implied(0.01), power: ImpliedCount(8) }, margin: Implied(0.25),
 };
 const LOCAL: Shape = record! {
     frame: record! {
@@ -153,7 +158,7 @@ const LOCAL: Shape = record! {
     },
     mix: record! { kernels: List(&CANDIDATE), penalties: Floats, weights: Floats },
     solutions: choice! {
-        AtAnchors: record! { points: MATRIX, planes: MATRIX },
+        AtAnchors: record! { points: MATRIX, planes: MATRIX, core: Implied(0.05) },
         AtQuery: record! {
             places: TABLE, design: MATRIX, residuals: Floats, weights: Floats, unit: Float,
         },
