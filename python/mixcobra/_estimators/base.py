@@ -353,7 +353,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse, tags.input_tags.allow_nan = not self._task.inputs, True
+        tags.input_tags.sparse &= not self._task.inputs
         tags.target_tags.multi_output = self._task.predictions == "values"
         return tags
 

@@ -30,7 +30,8 @@ class _LocalStacking(Combiner):
     loss_params: Mapping[str, Any] | None
 
     def _settle(self, training: Training) -> Setup:
-        loss, classes = as_loss(self.loss, self.loss_params), training.classes
+        classes = training.classes
+        loss = as_loss(self.loss, self.loss_params, classes)
         aggregator = WeightedMeanAggregator() if classes is None else WeightedVoteAggregator()
         parts = Components(EuclideanDistance(), RadialKernel(), aggregator, loss, None, classes)
         return Setup(
@@ -111,7 +112,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
     ----------
     weights_ : Series
         The global weight of each base model, and of the expert.
-    coef_, intercept_ : Series and float
+    linear_weights_, intercept_ : Series and float
         The plain linear stack of the base models alone.
     column_weights_ : ndarray
         How much each column of X counts in the learned distance; `columns_` labels them.
@@ -188,8 +189,8 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         return by_output(self._evaluate(X, pred_X))
 
     @property
-    def coef_(self) -> "pd.Series[float] | pd.DataFrame":
-        """The weights of the plain stack. Their labels keep tools from taking them for X's."""
+    def linear_weights_(self) -> "pd.Series[float] | pd.DataFrame":
+        """Each base model's weight in the plain linear stack."""
         return self._by_model("weights", self._served().layout.names)
 
     @property
@@ -210,7 +211,7 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
     class_weight : dict or "balanced", optional
         Multiplies the weight of each class's rows in the blend.
     estimators_params, loss_params, half_life, delay, cross_fit, cv, n_jobs, random_state
-        As in `LocalStackingRegressor`, whose attributes it shares but for `coef_` and `intercept_`.
+        As in `LocalStackingRegressor`, whose attributes it shares but for the plain linear stack.
 
     Examples
     --------
