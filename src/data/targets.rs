@@ -11,7 +11,7 @@ use crate::runtime::stored;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Targets {
     /// Numbers, for regression.
-    Values(#[serde(with = "stored::list")] Vec<f64>),
+    Values(#[serde(with = "stored::floats")] Vec<f64>),
     /// Classes, numbered from 0.
     Classes {
         /// The class of each row.

@@ -71,8 +71,8 @@ impl<'a> Validation<'a> {
             items.extend(rows.map(|&row| Item { fold, row, share: voters.weights[row] / total }));
         }
         if items.is_empty() {
-            return Err(Error::Unsupported(
-                "no held-out row can be scored: each has zero weight, or a base model saw it or its group".into(),
+            return Err(Error::NoValidationRows(
+                "no held-out row can be scored: each has zero weight, or a base model saw it or its group",
             ));
         }
         Ok(Self { voters, folds, items: settle(items, folds).into() })
@@ -139,8 +139,8 @@ impl<'a> Validation<'a> {
             rows.retain(|&row| Some(groups[row]) != group);
         }
         if rows.is_empty() {
-            return Err(Error::Unsupported(
-                "a fold leaves no row that may vote: the others have zero weight or share the scored row's group".into(),
+            return Err(Error::NoValidationRows(
+                "a fold leaves no row that may vote: the others have zero weight or share the scored row's group",
             ));
         }
         Ok(())

@@ -336,8 +336,19 @@ impl Bench {
 struct Parts {
     table: Table,
     targets: Targets,
-    #[serde(with = "stored::list")]
+    #[serde(with = "stored::floats")]
     weights: Vec<f64>,
+    distance: Distance,
+    kernel: Kernel,
+}
+
+/// [`Parts`], borrowed.
+#[derive(Serialize)]
+struct LentParts<'a> {
+    table: &'a Table,
+    targets: &'a Targets,
+    #[serde(with = "stored::floats")]
+    weights: &'a [f64],
     distance: Distance,
     kernel: Kernel,
 }
@@ -345,7 +356,8 @@ struct Parts {
 impl Serialize for Jury {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let Voters { table, targets, weights, .. } = &*self.voters;
-        (table, targets, weights, self.distance, self.kernel).serialize(serializer)
+        LentParts { table, targets, weights, distance: self.distance, kernel: self.kernel }
+            .serialize(serializer)
     }
 }
 
