@@ -15,12 +15,12 @@ mod uncertainty;
 mod voters;
 
 pub use data::columns::{Column, Kind, Levels, Value};
+pub use data::copies::group_copies;
 pub use data::encoder::Encoder;
 pub use data::features::Features;
 pub use data::folds::{Fold, Folds};
 pub use data::predictions::Coding;
 pub use data::scaling::{Normalizer, Scaling};
-pub use data::screen::{Screened, screen};
 pub use data::targets::Targets;
 pub use formula::distance::Distance;
 pub use formula::kernel::Kernel;

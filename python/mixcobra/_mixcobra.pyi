@@ -34,6 +34,8 @@ __all__ = [
     "distance_matrix",
     "fit",
     "grid_axis",
+    "gross_errors",
+    "group_copies",
     "kernel_weights",
     "loss_of_rows",
     "loss_of_values",
@@ -41,7 +43,6 @@ __all__ = [
     "parse_numbers",
     "partial_fit",
     "replay",
-    "screen",
     "search_adaptively",
     "set_thread_limit",
     "step",
@@ -99,14 +100,14 @@ def replay(
     model: Model, arrivals: Arrivals, batch: int, coverage: float, progress: _Progress
 ) -> _Fields: ...
 def parse_numbers(texts: list[str]) -> Floats: ...
-def screen(
+def group_copies(
     inputs: Floats,
     targets: Floats,
     classes: int | None,
     weights: Floats | None,
     groups: Indices | None,
-    ordered: bool,
-) -> dict[str, Any]: ...
+) -> Indices | None: ...
+def gross_errors(inputs: Floats, targets: Floats, weights: Floats | None) -> NDArray[np.bool_]: ...
 
 @final
 class Params:

@@ -2,12 +2,13 @@
 
 pub(crate) mod blend;
 pub(crate) mod columns;
+pub(crate) mod copies;
 pub(crate) mod encoder;
 pub(crate) mod features;
 pub(crate) mod folds;
+pub(crate) mod outliers;
 pub(crate) mod predictions;
 pub(crate) mod sample;
 pub(crate) mod scaling;
-pub(crate) mod screen;
 pub(crate) mod targets;
 pub(crate) mod weights;

@@ -4,6 +4,7 @@
 use ndarray::{Array2, ArrayView1, ArrayView2, s};
 use serde::{Deserialize, Serialize};
 
+use super::outliers::Fences;
 use super::scaling::Scaling;
 use super::targets::Targets;
 use crate::runtime::error::{Error, Result, require, require_all, require_finite, require_size};
@@ -92,15 +93,36 @@ struct Agreement {
 }
 
 impl Agreement {
-    /// `weights` are at most 1.
-    fn of(column: ArrayView1<f64>, truth: impl Fn(usize) -> f64, weights: &[f64]) -> Self {
+    /// On all rows, or on the bulk of both sides if the correlation is stronger there. So one far
+    /// value neither hides an agreement, nor is lost where the model foresaw it.
+    fn robust(column: ArrayView1<f64>, truth: impl Fn(usize) -> f64, weights: &[f64]) -> Self {
+        let counted = |row: usize, value: f64| if weights[row] > 0.0 { value } else { f64::NAN };
+        let own = Fences::of_scale((0..column.len()).map(|row| counted(row, column[row])));
+        let theirs = Fences::of_scale((0..column.len()).map(|row| counted(row, truth(row))));
+        let in_bulk = |row: usize| own.contain(column[row]) && theirs.contain(truth(row));
+        let all = Self::of(column, &truth, |row| weights[row]);
+        if (0..column.len()).all(in_bulk) {
+            return all;
+        }
+        let bulk = Self::of(column, &truth, |row| weights[row] * f64::from(in_bulk(row)));
+        if bulk.correlation.abs() > all.correlation.abs() { bulk } else { all }
+    }
+
+    /// The size of the truth's slope on the predictions.
+    fn slope(&self) -> f64 {
+        self.correlation.abs() * self.truth_deviation / self.deviation
+    }
+
+    /// A `weight` is at most 1.
+    fn of(
+        column: ArrayView1<f64>,
+        truth: impl Fn(usize) -> f64,
+        weight: impl Fn(usize) -> f64,
+    ) -> Self {
         let pairs = || {
-            let known = column
-                .iter()
-                .zip(weights)
-                .enumerate()
-                .filter(|(_, (x, weight))| !x.is_nan() && **weight > 0.0);
-            known.map(|(row, (x, &weight))| (x.clamp(-MAX_VALUE, MAX_VALUE), truth(row), weight))
+            let known =
+                column.iter().enumerate().filter(|(row, x)| !x.is_nan() && weight(*row) > 0.0);
+            known.map(|(row, x)| (x.clamp(-MAX_VALUE, MAX_VALUE), truth(row), weight(row)))
         };
         let add = |sums: [f64; 3], terms: [f64; 3], weight: f64| {
             [0, 1, 2].map(|k| sums[k] + weight * terms[k])
@@ -140,8 +162,8 @@ pub(crate) fn turn_down_poor_models(
     /// A correlation of two standard errors counts half.
     const CHANCE: f64 = 4.0;
     for (spread, column) in scaling.spread.iter_mut().zip(predictions.columns()) {
-        let found = Agreement::of(column, |row| targets[row], weights);
-        let slope = found.correlation.abs() * found.truth_deviation / found.deviation;
+        let found = Agreement::robust(column, |row| targets[row], weights);
+        let slope = found.slope();
         // A constant model has no noise, only rounding.
         if slope < 0.5
             && found.deviation > 1e-9 * found.truth_deviation.max(1e-3 * found.mean.abs())
@@ -190,7 +212,8 @@ impl Gaps {
         let (width, outputs) = (predictions.ncols(), targets.outputs());
         let stride = if width.is_multiple_of(outputs) { outputs } else { width };
         let factor = |(index, column)| {
-            let found = Agreement::of(column, |row| targets.truth(row, index % outputs), weights);
+            let found =
+                Agreement::robust(column, |row| targets.truth(row, index % outputs), weights);
             let loading = found.correlation * found.deviation;
             let pull = found.correlation
                 / found.deviation

@@ -4,6 +4,7 @@ use ndarray::{Array2, ArrayView2, Axis, Zip};
 use serde::{Deserialize, Serialize};
 
 use crate::data::blend::blend_weights;
+use crate::data::outliers::Fences;
 use crate::data::targets::Targets;
 use crate::data::weights::relative_weights;
 use crate::runtime::error::{
@@ -29,7 +30,8 @@ const EVEN_SHARE: f64 = 0.25;
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Normalizer {
     /// Each input column by its mean and standard deviation, and the predictions by those of the
-    /// targets. Units and offsets do not matter, and constant columns are ignored.
+    /// targets. Units and offsets do not matter, and constant columns are ignored. A value beyond
+    /// the 2% or 98% quantile by over five times the distance between them has no part in either.
     #[default]
     Standard,
     /// As `Standard`, by the minimum and the range.
@@ -44,10 +46,10 @@ pub enum Normalizer {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scaling {
     /// What is subtracted from each column.
-    #[serde(with = "stored::list")]
+    #[serde(with = "stored::floats")]
     pub center: Vec<f64>,
     /// What each column is divided by. A column whose spread is 0 becomes 0.
-    #[serde(with = "stored::list")]
+    #[serde(with = "stored::floats")]
     pub spread: Vec<f64>,
     /// What all columns are then multiplied by.
     pub factor: f64,
@@ -70,11 +72,21 @@ impl Normalizer {
         let weights = relative_weights(weights, rows.nrows())?;
         let width = rows.ncols();
         let counted = || rows.outer_iter().zip(&weights).filter(|(_, weight)| **weight > 0.0);
+        let positive = (0..weights.len()).filter(|&row| weights[row] > 0.0).try_vec()?;
+        let fences = rows.columns().into_iter().map(|column| match self {
+            Self::Standard | Self::MinMax => {
+                Fences::of_scale(positive.iter().map(|&row| column[row]))
+            }
+            Self::MaxAbs | Self::Identity => Fences::OPEN,
+        });
+        let fences = fences.try_vec()?;
         let mut ranges = filled((f64::INFINITY, f64::NEG_INFINITY), width)?;
         for (row, _) in counted() {
-            Zip::from(&mut ranges)
-                .and(row)
-                .for_each(|range, &x| *range = (range.0.min(x), range.1.max(x)));
+            Zip::from(&mut ranges).and(row).and(&fences).for_each(|range, &x, fences| {
+                if fences.contain(x) {
+                    *range = (range.0.min(x), range.1.max(x));
+                }
+            });
         }
         let sizes = ranges.iter().map(|&(low, high)| high.max(-low)).try_vec()?;
         // A range of a few units in the last place is rounding noise on a constant.
@@ -94,16 +106,18 @@ impl Normalizer {
             Self::MinMax => (lows, spans),
             Self::Standard => {
                 // Moments of the min-max scaled column neither overflow nor lose a large offset.
-                let total: f64 = weights.iter().sum();
                 let mean_of = |term: &dyn Fn(f64, usize) -> f64| {
-                    let mut sums = zeros::<f64>(width)?;
+                    let mut sums = filled((0.0, 0.0), width)?;
                     for (row, weight) in counted() {
                         for (column, &x) in row.iter().enumerate() {
-                            sums[column] +=
-                                weight * term(rescale(x, lows[column], spans[column]), column);
+                            if fences[column].contain(x) {
+                                let z = rescale(x, lows[column], spans[column]);
+                                sums[column].0 += weight * term(z, column);
+                                sums[column].1 += weight;
+                            }
                         }
                     }
-                    sums.into_iter().map(|sum| sum / total).try_vec()
+                    sums.into_iter().map(|(sum, total)| sum / total).try_vec()
                 };
                 let means = mean_of(&|z, _| z)?;
                 let variances = mean_of(&|z, column| (z - means[column]).powi(2))?;

@@ -1,4 +1,4 @@
-//! The one fit: rows are screened, read and folded, and each output gets a tuned rule.
+//! The one fit: rows are read and folded, and each output gets a tuned rule.
 
 use std::sync::Arc;
 
@@ -9,10 +9,11 @@ use super::params::{FitOptions, Method, Params, Plugins};
 use super::reader::{Format, Inputs, Reader};
 use super::spaces::Basis;
 use super::vote::Vote;
+use crate::data::copies::group_copies;
 use crate::data::encoder::Encoder;
 use crate::data::features::Table;
+use crate::data::outliers::without_gross_errors;
 use crate::data::predictions::are_probabilities;
-use crate::data::screen::screen;
 use crate::data::weights::relative_weights;
 use crate::formula::own::Own;
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
@@ -52,24 +53,16 @@ impl Params {
             (options.control.unwrap_or(&no_control), options.plugins.unwrap_or(&no_plugins));
         self.check_rows(rows, &targets, &options)?;
         let ordered = self.half_life != HalfLife::None;
-        let screened = (!options.screened)
-            .then(|| {
-                screen(
-                    rows.inputs.unwrap_or(rows.predictions),
-                    &targets,
-                    options.weights,
-                    options.groups,
-                    ordered,
-                )
-            })
-            .transpose()?;
-        let (weights, groups) =
-            screened.as_ref().map_or((options.weights, options.groups), |found| {
-                (found.weights.as_deref(), found.groups.as_deref())
-            });
+        let merged = if ordered || options.copies_grouped {
+            None
+        } else {
+            let compared = rows.inputs.unwrap_or(rows.predictions);
+            group_copies(compared, &targets, options.weights, options.groups)?
+        };
+        let groups = merged.as_deref().or(options.groups);
 
         let settings = self.settings(&plugins.own);
-        let weights = settings.weigh(&targets[0], weights)?;
+        let weights = settings.weigh(&targets[0], options.weights)?;
         let relative = relative_weights(Some(&weights), rows.len())?;
         let folds = Arc::new(self.folds_for(&targets[0], options.folds, groups)?);
         let format = self.format(rows, &targets, &relative, &options, &plugins.own)?;
@@ -81,11 +74,16 @@ impl Params {
                 format.require_answers(rows.predictions, output)?;
             }
             let (reader, read) = Reader::fit(format.clone(), output, rows, &targets, &relative)?;
+            // A vote is a mean, which one gross error would move as far as it likes.
+            let robust = matches!(self.loss, Loss::Absolute | Loss::Huber { .. });
+            let votes = (robust && self.method != Method::Stack)
+                .then(|| without_gross_errors(read.view(), &targets, &relative))
+                .transpose()?;
             let basis = Basis {
                 reader: &reader,
                 rows: read.view(),
                 targets: &targets,
-                weights: &relative,
+                weights: votes.as_ref().unwrap_or(&relative),
                 reference: options.reference,
             };
             let vote = (self.method != Method::Stack)

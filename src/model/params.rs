@@ -208,8 +208,8 @@ pub struct FitOptions<'a> {
     pub coding: Coding,
     /// Lets the predictions serve as the inputs too, for a MixCOBRA without inputs.
     pub predictions_as_inputs: bool,
-    /// Says that copies of rows and wild targets have been set aside already.
-    pub screened: bool,
+    /// Says that `groups` already holds the copies of each row, by [`group_copies`](crate::group_copies).
+    pub copies_grouped: bool,
     /// The rows whose size [`Normalizer::MaxAbs`] divides by, if they are more than the voters.
     pub reference: Option<Reference<'a>>,
     /// The caller's own code.

@@ -1,33 +1,24 @@
-//! The search for copies of rows, for Python.
+//! Copies of rows and gross errors in targets, for Python.
 
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::table::{Floats, Weights, floats};
+use super::table::{Weights, floats};
+use crate::data::outliers;
+use crate::data::weights::relative_weights;
+use crate::runtime::error::require_size;
 use crate::runtime::memory::{Grow, TryVec};
 use crate::{Result, Targets};
 
-type Indices<'py> = Bound<'py, PyArray1<isize>>;
-
-#[derive(IntoPyObject)]
-pub(super) struct Screened<'py> {
-    weights: Option<Floats<'py>>,
-    groups: Option<Indices<'py>>,
-    copies: Indices<'py>,
-    wild: Indices<'py>,
-}
-
 /// `targets` has a column for each output, or class numbers if there are `classes`.
 #[pyfunction]
-pub(super) fn screen<'py>(
+pub(super) fn group_copies<'py>(
     inputs: PyReadonlyArray2<'py, f64>,
     targets: PyReadonlyArray2<f64>,
     classes: Option<usize>,
     weights: Weights,
     groups: Option<PyReadonlyArray1<isize>>,
-    ordered: bool,
-) -> Result<Screened<'py>> {
-    let py = inputs.py();
+) -> Result<Option<Bound<'py, PyArray1<isize>>>> {
     let mut outputs = Vec::new();
     for column in targets.as_array().columns() {
         let values = column.iter().copied();
@@ -40,15 +31,23 @@ pub(super) fn screen<'py>(
     }
     let groups = groups.map(|all| all.as_array().iter().map(|&group| group as usize).try_vec());
     let (weights, groups) = (floats(weights)?, groups.transpose()?);
-    let found =
-        crate::screen(inputs.as_array(), &outputs, weights.as_deref(), groups.as_deref(), ordered)?;
-    let indices = |rows: Vec<usize>| -> Result<_> {
-        Ok(rows.into_iter().map(|row| row as isize).try_vec()?.into_pyarray(py))
-    };
-    Ok(Screened {
-        weights: found.weights.map(|weights| weights.into_pyarray(py)),
-        groups: found.groups.map(indices).transpose()?,
-        copies: indices(found.copies)?,
-        wild: indices(found.wild)?,
-    })
+    let merged =
+        crate::group_copies(inputs.as_array(), &outputs, weights.as_deref(), groups.as_deref())?;
+    let merged = merged.map(|all| all.into_iter().map(|group| group as isize).try_vec());
+    Ok(merged.transpose()?.map(|all| all.into_pyarray(inputs.py())))
+}
+
+/// Whether each target is a gross error.
+#[pyfunction]
+pub(super) fn gross_errors<'py>(
+    inputs: PyReadonlyArray2<'py, f64>,
+    targets: PyReadonlyArray1<f64>,
+    weights: Weights,
+) -> Result<Bound<'py, PyArray1<bool>>> {
+    let (table, targets) = (inputs.as_array(), targets.as_array().iter().copied().try_vec()?);
+    require_size("rows of inputs", targets.len(), table.nrows())?;
+    let weights = relative_weights(floats(weights)?.as_deref(), targets.len())?;
+    let rows = (0..targets.len()).filter(|&row| weights[row] > 0.0).try_vec()?;
+    let gross = outliers::gross_errors(table.columns().into_iter(), &targets, &rows)?;
+    Ok(gross.into_pyarray(inputs.py()))
 }

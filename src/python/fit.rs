@@ -13,7 +13,7 @@ use super::tune::{Record, record};
 use crate::runtime::memory::TryVec;
 use crate::{Coding, FitOptions, Reference, Result};
 
-/// Python's `Training`: screened rows, and what their columns hold.
+/// Python's `Training`: rows whose copies share a group, and what their columns hold.
 #[derive(FromPyObject)]
 pub(super) struct Training<'py> {
     pub(super) inputs: Option<Matrix<'py>>,
@@ -85,7 +85,7 @@ pub(super) fn fit<'py>(
         columns: columns.as_deref(),
         coding: training.coding(),
         predictions_as_inputs: training.predictions_as_inputs,
-        screened: true,
+        copies_grouped: true,
         reference: all_rows.as_ref().map(|(targets, weights)| Reference {
             inputs: all_inputs.as_deref(),
             targets,

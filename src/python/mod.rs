@@ -26,7 +26,7 @@ mod extension {
         loss_of_values,
     };
     #[pymodule_export]
-    use super::copies::screen;
+    use super::copies::{gross_errors, group_copies};
     #[pymodule_export]
     use super::folds::{PyFolds, deal_folds};
     #[pymodule_export]

@@ -1,42 +1,84 @@
-"""Copies, weights, groups, rare classes, wild targets and the order of rows."""
+"""Copies, weights, groups, rare classes, rare large values and the order of rows."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
 from cases import STACK, Untouchable, answers, friedman_frame, rmse, small_defaults
-from helpers import CLASSIFIERS, ESTIMATORS, MIX, REGRESSORS, outputs, problem, quick, target_for
+from helpers import CLASSIFIERS, ESTIMATORS, MIX, REGRESSORS, STACKS, problem, quick, target_for
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import AdaBoostRegressor, BaggingRegressor, StackingRegressor, VotingRegressor
 from sklearn.linear_model import LassoCV, LinearRegression, Ridge, RidgeCV
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_validate
+from sklearn.model_selection import (
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    PredefinedSplit,
+    TimeSeriesSplit,
+    cross_validate,
+)
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import mixcobra
-from mixcobra.core import SklearnEstimator, StandardizedClassifier
+from mixcobra.core import EstimatorFactory, SklearnEstimator, StandardizedClassifier
 
 ALL, TARGETS = friedman_frame(700)
 F, Y, NEW, Y_NEW = ALL[:300], TARGETS[:300], ALL[300:], TARGETS[300:]
 ROWS = np.arange(300)
 
 
+def entered_again(way):
+    """Which row each entry is, and the entries' inputs and targets."""
+    random, rows = np.random.default_rng(1), np.tile(ROWS, 2 if way.endswith("id") else 3)
+    X, y = F.iloc[rows].reset_index(drop=True), Y[rows]
+    if "noise" in way:
+        size = 3e-3 if "more" in way else 1e-4
+        X, y = X + size * random.normal(size=X.shape), y + size * random.normal(size=y.shape)
+    if "id" in way:
+        X["id"] = random.permutation(len(X))
+    if "time" in way:
+        X["entered"] = pd.to_datetime(random.uniform(1e9, 2e9, len(X)), unit="s")
+    return rows, X, y
+
+
+def with_columns_of(X, new):
+    return new.assign(**{name: X[name].iloc[: len(new)].to_numpy() for name in X.columns[5:]})
+
+
 @pytest.mark.parametrize("kind", ESTIMATORS)
-@pytest.mark.parametrize("copies", [np.repeat(ROWS, 4), np.tile(ROWS, 4)])
-def test_copies_give_what_each_row_once_gives(kind, copies):
-    model = quick(kind)
-    y = target_for(model, Y)
-    expected = outputs(model.fit(F, y), NEW)
-    found = outputs(model.fit(F.iloc[copies], y[copies]), NEW)
-    assert len(model.set_aside_["copies"]) == 900
-    assert rmse(found, expected) < 0.1 * expected.std()
-    if kind in REGRESSORS:
-        low, high = model.predict_interval(NEW).T
-        assert np.mean((low <= Y_NEW) & (high >= Y_NEW)) > 0.84
+@pytest.mark.parametrize("way", ["plain", "id", "time", "noise", "more noise", "noise and id"])
+def test_copies_and_near_copies_share_a_fold(kind, way):
+    rows, X, y = entered_again(way)
+    trees = ["decision_tree_classifier" if kind in CLASSIFIERS else "decision_tree_regressor"]
+    model = quick(kind, estimators=trees)
+    if "time" in way:
+        model.set_params(
+            estimators=[make_pipeline(mixcobra.TableEncoder(), EstimatorFactory.create(*trees))]
+        )
+    truth = target_for(model, TARGETS)
+    model.fit(X, truth[rows] if kind in CLASSIFIERS else y)
+    new = with_columns_of(X, NEW)
+    if kind in CLASSIFIERS:
+        covered = model.predict_set(new)[np.arange(400), truth[300:]]
+    else:
+        low, high = model.predict_interval(new).T
+        covered = (low <= Y_NEW) & (high >= Y_NEW)
+    assert covered.mean() > 0.82
+    if kind not in STACKS:
+        assert not set(rows[model.X_k_.index]) & set(rows[model.X_l_.index])
+
+
+def test_each_copy_keeps_its_own_weight():
+    rows = np.r_[ROWS, ROWS[:100]]
+    X, P = F.iloc[rows].reset_index(drop=True), Y[rows, None] + 1
+    found = quick().fit(X, Y[rows], pred_features=P).explain(X[:1], 2, P[:1])
+    assert sorted(found.index[0]) == [0, 300]
+    assert found.weights[0, 0] == pytest.approx(found.weights[0, 1])
 
 
 @pytest.mark.parametrize("settings", [{}, {"cross_fit": KFold(3), "cv": KFold(3)}])
@@ -48,66 +90,102 @@ def test_copies_never_train_for_each_other_whatever_their_identifiers(settings):
     assert model.optimization_outputs_["score"] > 0.8 * noise.var()
 
 
-def test_a_voter_that_copies_a_training_row_is_not_trained_on():
+def test_a_voter_that_copies_a_training_row_is_not_scored():
     X, y = pd.concat([NEW, F[:100]]), np.r_[Y_NEW, Y[:100]]
     model = quick(estimators=["decision_tree_regressor"]).fit(X, y, X_l=F, y_l=Y)
-    assert not np.isclose(model.pred_l_[:, 0], Y).any()
+    assert sorted(np.concatenate([fold.eval_idx for fold in model.cv_folds_])) == list(ROWS[100:])
+
+
+def copies_in(X, y):
+    X, y = np.asarray(X, float), np.asarray(y, float)[:, None]
+    groups = mixcobra._mixcobra.group_copies(X, y, None, None, None)
+    return 0 if groups is None else len(y) - len(set(groups))
 
 
 @pytest.mark.parametrize("noise", [0, 1])
 @pytest.mark.parametrize(("levels", "columns"), [(3, 2), (2, 8), (10, 3), (40, 1)])
-def test_rows_that_repeat_by_nature_stay(noise, levels, columns):
+def test_rows_that_repeat_by_nature_are_no_copies(noise, levels, columns):
     random = np.random.default_rng(0)
     X = random.integers(0, levels, (2000, columns))
+    y = X.sum(axis=1) + noise * random.integers(0, 2, 2000)
     # Columns that follow from others do not make a repeat any less natural.
-    X, y = (
-        np.c_[X, X**2][:, : columns + 2 * noise],
-        X.sum(axis=1) + noise * random.integers(0, 2, 2000),
-    )
-    model = quick(alpha_list=[1], beta_list=[1], max_iter=300).fit(
-        X, y, pred_features=y[:, None] + 0.5
-    )
-    assert len(model.set_aside_["copies"]) == 0
+    assert copies_in(np.c_[X, X**2][:, : columns + 2 * noise], y) == 0
+
+
+@pytest.mark.parametrize("rows", [30, 100, 3000])
+def test_close_neighbours_on_a_curve_are_no_copies(rows):
+    for seed in range(10):
+        x = np.random.default_rng(seed).lognormal(0, seed / 4 + 0.1, rows)
+        assert copies_in(np.c_[x, x**2], np.sin(x)) == 0
 
 
 def test_copies_in_a_discrete_table_show_by_their_targets():
-    X, copies = (F > 0.5).to_numpy(), np.tile(ROWS, 3)
-    assert len(quick().fit(X[copies], Y[copies]).set_aside_["copies"]) == 600
+    copies = np.tile(ROWS, 3)
+    assert copies_in((F > 0.5).to_numpy()[copies], Y[copies]) == 600
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)
-@pytest.mark.parametrize("wild", [1e4, -1e3])
-def test_one_wild_target_does_no_harm(kind, wild):
-    model = quick(kind)
+def test_rare_large_claims_count_in_the_mean(kind):
+    def share_of_the_mean(seed):
+        random = np.random.default_rng(seed)
+        X, y = random.normal(size=(1500, 4)), np.zeros(1000)
+        y[random.choice(1000, 100, replace=False)] = random.gamma(2, 500, 100)
+        y[random.choice(1000, 2, replace=False)] = random.uniform(5e4, 15e4, 2)
+        model = small_defaults(kind, cross_fit=3).fit(X[:1000], y)
+        return model.predict(X[1000:]).mean() / y.mean()
+
+    assert np.mean([share_of_the_mean(seed) for seed in range(4)]) == pytest.approx(1, abs=0.2)
+
+
+# Classical COBRA answers with the overall mean wherever no voter lies within its epsilon.
+@pytest.mark.parametrize("kind", [MIX, mixcobra.GradientCOBRA, STACK])
+@pytest.mark.parametrize("loss", ["mse", "mae"])
+def test_a_rare_level_keeps_its_large_targets(kind, loss):
+    rare = np.isin(ROWS, [11, 93, 170, 254])
+    X = F.assign(plan=np.where(rare, "enterprise", np.where(ROWS % 2, "basic", "plus")))
+    model = small_defaults(kind, loss=loss, cross_fit=5).fit(X, 100 + Y + 4900 * rare)
+    assert_allclose(model.predict(NEW[:20].assign(plan="enterprise")), 5014, rtol=0.1)
+    assert_allclose(model.predict(NEW[:20].assign(plan="plus")), 114, rtol=0.2)
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_five_frauds_with_large_amounts_are_learned(kind):
+    random, fraud = np.random.default_rng(0), np.arange(1000) % 200 == 7
+    X = np.c_[np.where(fraud, 7000, 20) * random.lognormal(0, 0.2, 1000), random.normal(size=1000)]
+    shares = small_defaults(kind).fit(X, fraud).predict_proba([[7000, 0], [20, 0]])[:, 1]
+    assert shares[0] > 0.7
+    assert shares[1] < 0.02
+
+
+@pytest.mark.parametrize("kind", REGRESSORS)
+@pytest.mark.parametrize("loss", ["mae", "huber"])
+def test_a_robust_loss_holds_against_slips_with_the_default_models(kind, loss):
+    model = small_defaults(kind, loss=loss)
     clean = rmse(model.fit(F, Y).predict(NEW), Y_NEW)
-    for row in (3, 4):
-        model.fit(F, np.where(row == ROWS, wild, Y))
-        assert list(model.set_aside_["wild"]) == [row]
-        assert rmse(model.predict(NEW), Y_NEW) < 1.1 * clean
+    model.fit(F, np.where(ROWS % 37 == 3, 1000 * Y, Y))
+    assert rmse(model.predict(NEW), Y_NEW) < 1.15 * clean
 
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
-def test_one_wild_input_does_not_squash_its_column(kind):
-    model, spoiled = small_defaults(kind), F.assign(d=F["d"].mask(ROWS == 3, 99999))
+@pytest.mark.parametrize("row", [3, 4, 5])
+def test_one_far_input_does_not_squash_its_column(kind, row):
+    model, spoiled = small_defaults(kind), F.assign(d=F["d"].mask(row == ROWS, 99999))
     y = target_for(model, TARGETS)
-    clean = model.fit(F, y[:300], sample_weight=ROWS != 3).score(NEW, y[300:])
-    assert model.fit(spoiled, y[:300]).score(NEW, y[300:]) == pytest.approx(clean)
+    clean = model.fit(F, y[:300]).score(NEW, y[300:])
+    assert model.fit(spoiled, y[:300]).score(NEW, y[300:]) > clean - 0.05
 
 
-def test_real_tails_stay():
-    X, _, P = problem(1000)
-    model = quick(mixcobra.GradientCOBRA, max_iter=1)
-    for seed in range(10):
-        random = np.random.default_rng(seed)
-        claims = np.where(random.uniform(size=1000) < 0.02, 1000, 0)
-        tails = random.lognormal(0, 2, 1000), random.pareto(1.2, 1000), random.standard_t(2, 1000)
-        for y in (*tails, claims, claims + X[:, 0], 1000 * (np.arange(1000) == seed)):
-            assert len(model.fit(X, y, pred_features=P).set_aside_["wild"]) == 0
-    flag = np.arange(1000) < 3
-    assert (
-        len(model.fit(np.c_[X, flag], X[:, 0] + 1e4 * flag, pred_features=P).set_aside_["wild"])
-        == 0
-    )
+@pytest.mark.parametrize("kind", [MIX, STACK])
+@pytest.mark.parametrize("form", [list, PredefinedSplit])
+def test_the_rows_that_cv_names_are_scored(kind, form):
+    named = np.where((ROWS >= 180) & (ROWS < 240), 0, -1)
+    cv = [(ROWS[:180], ROWS[180:240])] if form is list else form(named)
+    model = quick(kind, cv=cv, cross_fit=5).fit(F, Y)
+    assert sorted(model.held_out_predictions_.index) == list(range(180, 240))
+    # In time order the first rows get no prediction, and the others keep their numbers.
+    if form is list:
+        model.set_params(cross_fit=TimeSeriesSplit(5)).fit(F, Y)
+        assert sorted(model.held_out_predictions_.index) == list(range(180, 240))
 
 
 NESTED = [

@@ -1,9 +1,9 @@
-//! Columns, the encoder and the screen.
+//! Columns, the encoder and the search for copies.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use mixcobra::ndarray::{Array2, Axis, array};
-use mixcobra::{Column, Encoder, Kind, Levels, Normalizer, Screened, Targets, Value, screen};
+use mixcobra::{Column, Encoder, Kind, Levels, Normalizer, Targets, Value, group_copies};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -60,21 +60,22 @@ fn infinity_and_a_wrong_width_are_refused() {
 }
 
 #[test]
-fn the_screen_leaves_clean_and_ordered_rows_and_finds_a_wild_target_among_copies() {
+fn copies_share_a_group_and_join_the_groups_of_the_caller() {
     let once = spread(100, 3);
-    let mut values = once.sum_axis(Axis(1)).to_vec();
-    let found = screen(once.view(), &[Targets::Values(values.clone())], None, None, false);
-    assert_eq!(found.unwrap(), Screened::default());
+    let values = once.sum_axis(Axis(1)).to_vec();
+    let targets = [Targets::Values(values.clone())];
+    assert_eq!(group_copies(once.view(), &targets, None, None).unwrap(), None);
 
-    values[9] = 1e3;
-    let twice = once.select(Axis(0), &(0..200).map(|row| row % 100).collect::<Vec<_>>());
+    let firsts: Vec<usize> = (0..200).map(|row| row % 100).collect();
     let targets = [Targets::Values(values.repeat(2))];
-    assert!(screen(twice.view(), &targets, None, None, true).unwrap().copies.is_empty());
-    let found = screen(twice.view(), &targets, None, None, false).unwrap();
-    assert_eq!((found.copies, found.wild), ((100..200).collect(), vec![9]));
-    let weights = (0..200).map(|row| if row < 100 && row != 9 { 2.0 } else { 0.0 });
-    assert_eq!(found.weights, Some(weights.collect()));
-    assert_eq!(found.groups, Some((0..200).map(|row| row % 100).collect()));
+    for noise in [0.0, 1e-9, 1e-4] {
+        let twice = once.select(Axis(0), &firsts) + noise * spread(200, 3);
+        let found = group_copies(twice.view(), &targets, None, None).unwrap();
+        assert_eq!(found.as_ref(), Some(&firsts));
+        let pairs: Vec<usize> = (0..200).map(|row| row / 2).collect();
+        let found = group_copies(twice.view(), &targets, None, Some(&pairs)).unwrap();
+        assert_eq!(found, Some(firsts.iter().map(|row| row / 2 * 2).collect()));
+    }
 }
 
 proptest! {
@@ -108,12 +109,12 @@ proptest! {
     }
 
     #[test]
-    fn the_screen_never_panics_or_leaves_no_row(
+    fn a_row_is_grouped_with_an_earlier_one_whatever_the_cells(
         values in prop::collection::vec(prop::sample::select(&[0.0, 1.0, 2.5, -1e100, 1e-300, 7e3][..]), 1..90),
         cell in prop::sample::select(&[f64::NAN, f64::INFINITY, -0.0, 1e308][..]),
     ) {
         let inputs = spread(values.len(), 2).mapv(|x| if x < 0.5 { cell } else { x });
-        let found = screen(inputs.view(), &[Targets::Values(values)], None, None, false)?;
-        prop_assert!(found.weights.is_none_or(|weights| weights.iter().sum::<f64>() > 0.0));
+        let found = group_copies(inputs.view(), &[Targets::Values(values)], None, None)?;
+        prop_assert!(found.iter().flatten().enumerate().all(|(row, &first)| first <= row));
     }
 }

@@ -4,15 +4,19 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from .._data import Table
+from .. import _mixcobra
+from .._data import Table, TableEncoder, as_table, take
 from .._data.arrays import Floats
 from .._data.settings import RandomSource, as_seed
+from ..core._component import Named
 from ..core.estimators import EstimatorFactory
 from ..core.wrappers import StandardizedClassifier, StandardizedRegressor, sample_rows
+from .members import Member
 
 #: A support vector machine's time grows with the square of its rows.
 _SVM_ROWS = 5000
@@ -74,6 +78,18 @@ def stacking_classifiers() -> Pool:
     ]
 
 
+def following(loss: Named | None, members: list[Member]) -> list[Member]:
+    """The default `members`, made as robust to gross errors in y as the loss is."""
+    if loss is None or loss.name not in ("mae", "huber"):
+        return members
+    return [
+        member._replace(source=RobustRegressor(**member.source.get_params(deep=False)))
+        if type(member.source) is StandardizedRegressor
+        else member
+        for member in members
+    ]
+
+
 def _nonlinear_regressors() -> Pool:
     svr = EstimatorFactory.create("svr", C=3.0)
     return [
@@ -90,6 +106,26 @@ def _model(
     regressor = EstimatorFactory.supports(name, "regressor")
     wrapper = StandardizedRegressor if regressor else StandardizedClassifier
     return label or name, wrapper(EstimatorFactory.create(name, **params), max_rows)
+
+
+class RobustRegressor(StandardizedRegressor):
+    """A `StandardizedRegressor` that skips gross errors: far targets that no input explains."""
+
+    def fit(self, X: Table, y: Any, sample_weight: Floats | None = None) -> Self:
+        X, y = as_table(X, "X", True), np.asarray(y, np.float64)
+        # Reading X costs more than the search, and only matters where some target is far.
+        if _mixcobra.gross_errors(np.empty((len(y), 0)), y, sample_weight).any():
+            rows = np.flatnonzero(~_mixcobra.gross_errors(_explaining(X), y, sample_weight))
+            X, y = take(X, rows), y[rows]
+            sample_weight = None if sample_weight is None else sample_weight[rows]
+        return super().fit(X, y, sample_weight)
+
+
+def _explaining(X: Table) -> Floats:
+    """The columns that may explain a far target, with an indicator for each level."""
+    if sparse.issparse(X):
+        return np.empty((X.shape[0], 0))
+    return np.asarray(TableEncoder().fit_transform(X))
 
 
 class LandmarkRidge(RegressorMixin, BaseEstimator):

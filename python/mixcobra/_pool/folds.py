@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.model_selection import LeaveOneOut, PredefinedSplit
+from sklearn.model_selection import LeaveOneOut, PredefinedSplit, TimeSeriesSplit
 
 from .. import _mixcobra
 from .._data import Sample
@@ -110,6 +110,24 @@ def pairs(splitter: Any, sample: Sample, name: str) -> Iterator[Pair]:
             splits = splitter.split(sample.X, sample.y, **accepted(splitter.split, offered))
     for train, held_out in splits:
         yield _row_numbers(train, len(sample), name), _row_numbers(held_out, len(sample), name)
+
+
+def among(splitter: Any, voters: Indices, rows: int) -> Any:
+    """Folds that name rows of X, renumbered for the rising `voters` among those `rows`."""
+    if len(voters) == rows or not isinstance(splitter, list | PredefinedSplit):
+        return splitter
+    folds = []
+    for fold in splitter if isinstance(splitter, list) else splitter.split():
+        train, held_out = (_row_numbers(side, rows, "cv") for side in fold)
+        if len(missing := np.setdiff1d(held_out, voters)):
+            raise ValueError(f"cv scores row {missing[0]}, which no fold of cross_fit holds out")
+        train = train[np.isin(train, voters)]
+        folds.append((np.searchsorted(voters, train), np.searchsorted(voters, held_out)))
+    return folds
+
+
+def declares_time_order(splitter: Any) -> bool:
+    return isinstance(splitter, TimeSeriesSplit | TimeSeriesCV)
 
 
 def keeps_time_order(splitter: Any, sample: Sample) -> bool:

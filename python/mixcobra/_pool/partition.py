@@ -1,4 +1,4 @@
-"""Which rows count, which train the base models, which vote, and which are scored."""
+"""Which rows train the base models, which vote, and which are scored."""
 
 import numbers
 from dataclasses import dataclass, replace
@@ -12,7 +12,16 @@ from .._data.arrays import Labels, code_labels, or_ones
 from .._data.columns import fingerprints, has_only_numbers
 from ..core.cv import KFoldCV, TimeSeriesCV
 from ..core.splitters import OverlapSplitter
-from .folds import Folds, Pair, as_splitter, keeps_time_order, make_folds, pairs
+from .folds import (
+    Folds,
+    Pair,
+    among,
+    as_splitter,
+    declares_time_order,
+    keeps_time_order,
+    make_folds,
+    pairs,
+)
 
 
 @dataclass(frozen=True)
@@ -25,9 +34,8 @@ class Partition:
     folds: Folds
     #: With cross-fitting, the folds of `train` that give the voters' predictions.
     crossing: list[Pair]
-    #: The rows of X after the screen, and the labels of those that it set aside, by reason.
+    #: The rows of X, with each row's copies in its group.
     sample: Sample
-    set_aside: dict[str, Labels]
 
 
 @dataclass(frozen=True)
@@ -50,7 +58,8 @@ class Plan:
         given, stratify = training.layout is not None, training.classes is not None
         crossed = self.cross_fit is not None and not given and explicit is None
         splitter, crosser, ordered = self._splitters(explicit or sample, stratify, crossed)
-        sample, explicit, set_aside = _screened(training, ordered)
+        if not ordered:
+            sample, explicit = _with_copies_grouped(training)
         train, crossing, share = None, [], 1.0
         unseen: Any = np.True_
         if given:
@@ -64,6 +73,7 @@ class Plan:
                 raise ValueError("cross_fit gave no folds")
             held_out = np.unique(np.concatenate([rows for _, rows in crossing]))
             train, voters = sample.copy(), sample.take(held_out)
+            splitter = among(splitter, held_out, len(sample))
         else:
             ratio, overlap = self.split_ratio, self.overlap
             cutter = OverlapSplitter(ratio, overlap, not ordered, self.seed, stratify)
@@ -83,10 +93,10 @@ class Plan:
         if voters.weights is not None and not voters.weights.any():
             raise ValueError("sample_weight is zero on all the aggregation rows")
         folds = make_folds(splitter, voters, None if unseen.all() else np.asarray(unseen))
-        return Partition(train, voters, splitter, folds, crossing, sample, set_aside)
+        return Partition(train, voters, splitter, folds, crossing, sample)
 
     def _splitters(self, sample: Sample, stratify: bool, crossed: bool) -> tuple[Any, Any, bool]:
-        """The splitters of `cv` and `cross_fit`, and whether they keep time order."""
+        """The splitters of `cv` and `cross_fit`, and whether time order is declared."""
         choices = {"cv": self.cv} | ({"cross_fit": self.cross_fit} if crossed else {})
         # A count follows the other settings; a splitter has an order of its own.
         splitters = {
@@ -94,15 +104,14 @@ class Plan:
             for name, choice in choices.items()
             if not (choice is None or isinstance(choice, numbers.Integral))
         }
-        orders = {name: keeps_time_order(own, sample) for name, own in splitters.items()}
-        ordered = self.ordered or any(orders.values())
-        if ordered and not all(orders.values()):
-            name = next(name for name, keeps in orders.items() if not keeps)
-            raise ValueError(
-                f"half_life puts the rows in time order, which {name} must keep"
-                if self.ordered
-                else "cv and cross_fit must both keep time order, or neither"
-            )
+        ordered = self.ordered or any(map(declares_time_order, splitters.values()))
+        for name, splitter in splitters.items():
+            if ordered and not keeps_time_order(splitter, sample):
+                raise ValueError(
+                    f"half_life puts the rows in time order, which {name} must keep"
+                    if self.ordered
+                    else "cv and cross_fit must both keep time order, or neither"
+                )
         if self.cv is None and not ordered:
             choices["cv"] = self.default_cv
         for name in choices.keys() - splitters.keys():
@@ -112,52 +121,40 @@ class Plan:
         return splitters["cv"], splitters.get("cross_fit"), ordered
 
 
-def _screened(training: Training, ordered: bool) -> tuple[Sample, Sample | None, dict[str, Labels]]:
-    """X's and X_l's rows, without the weight of copies and of wild values."""
-    sample, explicit = training.sample, training.explicit
+def _with_copies_grouped(training: Training) -> tuple[Sample, Sample | None]:
+    """X's and X_l's rows, with the copies and near-copies of each row in its group."""
+    sample, explicit, classes = training.sample, training.explicit, training.classes
     if explicit is None:
-        (sample,), set_aside = _screen([sample], training.classes, ordered)
-        return sample, None, set_aside
-    # Of copies on both sides, the one that votes is kept.
+        return _group_copies([sample], classes)[0], None
     if sample.inputs is not None or has_only_numbers(sample.X):
-        (voters, train), set_aside = _screen([explicit, sample], training.classes, ordered)
-        if np.count_nonzero(or_ones(train.weights, len(train))) > len(train) / 2:
-            return train, voters, set_aside
+        train, voters = _group_copies([sample, explicit], classes)
+        if train is sample or np.isin(*map(np.asarray, (voters.groups, train.groups))).mean() < 0.5:
+            return train, voters
     # The user has asked to train on voters, or the two tables' numbers cannot be compared.
-    ((train,), first), ((voters,), second) = (
-        _screen([own], training.classes, ordered) for own in (sample, explicit)
-    )
-    set_aside = {reason: np.concatenate([first[reason], second[reason]]) for reason in first}
-    return replace(train, groups=sample.groups), voters, set_aside
+    return sample, explicit if sample.groups is not None else _group_copies([explicit], classes)[0]
 
 
-def _screen(
-    samples: list[Sample], classes: Labels | None, ordered: bool
-) -> tuple[list[Sample], dict[str, Labels]]:
+def _group_copies(samples: list[Sample], classes: Labels | None) -> list[Sample]:
     def joined(arrays: list[Any]) -> Any:
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
     y = joined([own.y for own in samples])
     targets = y if classes is None else code_labels(y, classes).astype(np.float64)
     ungrouped = samples[0].groups is None
-    found = _mixcobra.screen(
+    groups = _mixcobra.group_copies(
         joined([fingerprints(own.X) if own.inputs is None else own.inputs for own in samples]),
         targets.reshape(len(y), -1),
         None if classes is None else len(classes),
         joined([or_ones(own.weights, len(own)) for own in samples]),
         None if ungrouped else joined([own.groups for own in samples]),
-        ordered,
     )
-    index = joined([own.index for own in samples])
-    set_aside = {reason: index[found[reason]] for reason in ("copies", "wild")}
-    if not any(map(len, set_aside.values())):
-        return samples, set_aside
-    screened, start, groups = [], 0, found["groups"]
-    for own in samples:
-        part, start = slice(start, start + len(own)), start + len(own)
-        grouping = {} if groups is None else {"groups": groups[part], "copied": ungrouped}
-        screened.append(replace(own, weights=found["weights"][part], **grouping))
-    return screened, set_aside
+    if groups is None:
+        return samples
+    parts = np.split(groups, np.cumsum([len(own) for own in samples[:-1]], dtype=np.intp))
+    return [
+        replace(own, groups=part, copied=ungrouped)
+        for own, part in zip(samples, parts, strict=True)
+    ]
 
 
 def _require_rows(splitter: Any, rows: int, purpose: str, share: float) -> None:

@@ -1,0 +1,302 @@
+//! Groups the copies and near-copies of a row, so that they share a fold.
+//!
+//! A copy on the far side of a split makes a model that memorises look perfect. Rows that repeat
+//! by nature, as in a table of a few discrete columns, are no copies: new rows will repeat them too.
+
+use ndarray::{Array2, ArrayView1, ArrayView2, Axis, aview1};
+
+use super::encoder::{level_of, scramble};
+use super::scaling::Normalizer;
+use super::targets::Targets;
+use super::weights::relative_weights;
+use crate::runtime::error::{Result, require_size};
+use crate::runtime::memory::{Grow, TryVec, filled, zero_matrix, zeros};
+
+/// Fewer copies than this share of the rows move no score, and leave the split as it is.
+const LEAST_COPIES: f64 = 0.02;
+/// Equal inputs are no accident where chance would give a row fewer twins than this.
+const CHANCE_TWINS: f64 = 0.05;
+/// Fewer distinct rows than this, each met over `MANY_REPEATS` times, list all that can occur.
+const FEW_ROWS: usize = 100;
+const MANY_REPEATS: usize = 10;
+/// Fewer distinct rows than this could not be split, with every fold getting some.
+const LEAST_ROWS: usize = 20;
+
+/// The `groups`, merged so that each row shares one with its copies and near-copies. Without
+/// `groups`, each row starts in a group of its own. `None` if there is nothing to merge.
+///
+/// `inputs` may hold NaN, and `targets` has one entry for each output. Rows of zero weight are
+/// nobody's copies. Columns that only number the rows are ignored.
+pub fn group_copies(
+    inputs: ArrayView2<f64>,
+    targets: &[Targets],
+    weights: Option<&[f64]>,
+    groups: Option<&[usize]>,
+) -> Result<Option<Vec<usize>>> {
+    let count = inputs.nrows();
+    require_size("groups", count, groups.map_or(count, <[_]>::len))?;
+    let Some(mut sets) = copies(inputs, targets, weights)? else { return Ok(None) };
+    if let Some(groups) = groups {
+        let mut by_group = groups.iter().zip(0..count).try_vec()?;
+        by_group.sort_unstable();
+        for group in by_group.chunk_by(|a, b| a.0 == b.0) {
+            group.iter().for_each(|member| sets.join(group[0].1, member.1));
+        }
+    }
+    let merged = sets.into_firsts();
+    // Rows that recur across most of the caller's groups would leave nothing to validate on.
+    let mut sizes = zeros::<usize>(count)?;
+    merged.iter().for_each(|&first| sizes[first] += 1);
+    Ok(sizes.iter().all(|&size| 2 * size <= count).then_some(merged))
+}
+
+fn copies(
+    inputs: ArrayView2<f64>,
+    targets: &[Targets],
+    weights: Option<&[f64]>,
+) -> Result<Option<DisjointSets>> {
+    let weights = relative_weights(weights, inputs.nrows())?;
+    for output in targets {
+        output.check()?;
+        require_size("targets", inputs.nrows(), output.len())?;
+    }
+    let rows = (0..weights.len()).filter(|&row| weights[row] > 0.0).try_vec()?;
+    if rows.len() <= LEAST_ROWS {
+        return Ok(None);
+    }
+    // Exact copies cannot agree in a column without ties, nor near-copies in a serial number.
+    let (mut tied, mut measured, mut sorted) = (Vec::new(), Vec::new(), Vec::new());
+    for column in inputs.columns() {
+        sorted.refill(rows.iter().map(|&row| level_of(column[row])))?;
+        let rising = sorted.is_sorted();
+        sorted.sort_unstable_by(f64::total_cmp);
+        let distinct = sorted.windows(2).all(|pair| pair[0] < pair[1]);
+        if !distinct {
+            tied.try_push(column)?;
+        }
+        if !(distinct && (rising || is_lattice(&sorted))) {
+            measured.try_push(column)?;
+        }
+    }
+    // Identifiers are few: where most columns look like one, they are the data.
+    let mut sets = DisjointSets((0..weights.len()).try_vec()?);
+    if 2 * tied.len() >= inputs.ncols() {
+        join_equal_rows(&tied, targets, &rows, &mut sets)?;
+    }
+    if 2 * measured.len() < inputs.ncols() {
+        measured.refill(inputs.columns().into_iter())?;
+    }
+    measured.extend(targets.iter().filter_map(Targets::values).map(aview1));
+    if !measured.is_empty() {
+        join_near_rows(&standardised(&measured, &rows)?, &rows, &mut sets)?;
+    }
+    let distinct = rows.iter().filter(|&&row| sets.0[row] == row).count();
+    Ok(are_copies(rows.len(), distinct).then_some(sets))
+}
+
+/// Whether the repeats among so many `rows` are enough to matter, and not all that can occur.
+fn are_copies(rows: usize, distinct: usize) -> bool {
+    let lists_all = distinct < FEW_ROWS && rows > MANY_REPEATS * distinct;
+    (rows - distinct) as f64 >= LEAST_COPIES * rows as f64 && distinct >= LEAST_ROWS && !lists_all
+}
+
+/// Whether rising values are whole numbers, or whole multiples of one step apart.
+fn is_lattice(sorted: &[f64]) -> bool {
+    let gaps = || sorted.windows(2).map(|pair| pair[1] - pair[0]);
+    let step = gaps().fold(f64::INFINITY, f64::min);
+    sorted.iter().all(|value| value.fract() == 0.0)
+        || gaps().all(|gap| (gap / step - (gap / step).round()).abs() < 1e-3)
+}
+
+/// Union-find, in which each row points to an earlier row of its set, or to itself.
+struct DisjointSets(Vec<usize>);
+
+impl DisjointSets {
+    fn first(&mut self, mut row: usize) -> usize {
+        while self.0[row] != row {
+            self.0[row] = self.0[self.0[row]];
+            row = self.0[row];
+        }
+        row
+    }
+
+    fn join(&mut self, a: usize, b: usize) {
+        let (a, b) = (self.first(a), self.first(b));
+        self.0[a.max(b)] = a.min(b);
+    }
+
+    fn into_firsts(mut self) -> Vec<usize> {
+        (0..self.0.len()).for_each(|row| self.0[row] = self.0[self.0[row]]);
+        self.0
+    }
+}
+
+/// A row by the 64-bit hashes of its two parts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Hashed {
+    inputs: u64,
+    targets: u64,
+    row: usize,
+}
+
+fn hash(values: impl Iterator<Item = f64>) -> u64 {
+    values.fold(0, |hash, value| scramble(hash ^ level_of(value).to_bits()))
+}
+
+/// Joins the rows that are equal in `columns` and targets, unless chance explains that.
+fn join_equal_rows(
+    columns: &[ArrayView1<f64>],
+    targets: &[Targets],
+    rows: &[usize],
+    sets: &mut DisjointSets,
+) -> Result<()> {
+    let hashed = rows.iter().map(|&row| Hashed {
+        inputs: hash(columns.iter().map(|column| column[row])),
+        targets: hash(targets.iter().map(|output| output.value(row) + output.class(row) as f64)),
+        row,
+    });
+    let mut hashed = hashed.try_vec()?;
+    hashed.sort_unstable();
+    let equal = hashed.chunk_by(|a, b| (a.inputs, a.targets) == (b.inputs, b.targets)).try_vec()?;
+    if !are_copies(rows.len(), equal.len()) {
+        return Ok(());
+    }
+
+    let repeated = equal.iter().filter(|set| set.len() > 1).count();
+    let disagreeing = equal.windows(2).filter(|two| two[0][0].inputs == two[1][0].inputs).count();
+    // Equal inputs with unequal targets show that inputs do meet by chance. Then only equal
+    // targets give a copy away, and only if nine sets in ten have a target of their own.
+    let twins = if 10 * disagreeing > repeated {
+        let others = others_alike(equal.iter().map(|set| set[0].targets))?;
+        if 10 * others.iter().filter(|&&others| others > 0.0).count() > equal.len() {
+            return Ok(());
+        }
+        others
+    } else {
+        // The twins that a row would have if the columns were independent.
+        let mut twins = filled(equal.len() as f64, equal.len())?;
+        for column in columns {
+            let values = equal.iter().map(|set| level_of(column[set[0].row]).to_bits());
+            for (twins, others) in twins.iter_mut().zip(others_alike(values)?) {
+                *twins *= others / equal.len() as f64;
+            }
+        }
+        twins
+    };
+    for (set, _) in equal.iter().zip(twins).filter(|(_, twins)| *twins < CHANCE_TWINS) {
+        set.iter().for_each(|copy| sets.join(set[0].row, copy.row));
+    }
+    Ok(())
+}
+
+/// For each value, how many of the others equal it.
+fn others_alike(values: impl Iterator<Item = u64>) -> Result<Vec<f64>> {
+    let mut sorted = values.zip(0..usize::MAX).try_vec()?;
+    sorted.sort_unstable();
+    let mut others = filled(0.0, sorted.len())?;
+    for run in sorted.chunk_by(|a, b| a.0 == b.0) {
+        run.iter().for_each(|&(_, place)| others[place] = (run.len() - 1) as f64);
+    }
+    Ok(others)
+}
+
+/// Columns by `rows`, in standard deviations. A gap is 0.
+fn standardised(columns: &[ArrayView1<f64>], rows: &[usize]) -> Result<Array2<f64>> {
+    let mut table = zero_matrix(columns.len(), rows.len())?;
+    for (mut out, column) in table.outer_iter_mut().zip(columns) {
+        let known = rows.iter().map(|&row| column[row]).filter(|value| value.is_finite());
+        let known = known.step_by(rows.len().div_ceil(1000)).try_vec()?;
+        if !known.is_empty() {
+            let scaling = Normalizer::Standard.fit(aview1(&known).insert_axis(Axis(1)), None)?;
+            let scaled =
+                rows.iter().map(|&row| (column[row] - scaling.center[0]) / scaling.spread[0]);
+            out.iter_mut()
+                .zip(scaled)
+                .for_each(|(out, z)| *out = if z.is_finite() { z } else { 0.0 });
+        }
+    }
+    Ok(table)
+}
+
+/// The largest difference between two rows in any column, or the first that exceeds `most`.
+fn distance(table: &Array2<f64>, a: usize, b: usize, most: f64) -> f64 {
+    let mut largest = 0.0;
+    for column in 0..table.nrows() {
+        largest = (table[[column, a]] - table[[column, b]]).abs().max(largest);
+        if largest > most {
+            break;
+        }
+    }
+    largest
+}
+
+/// The distance within which rows are near-copies, if there are any.
+///
+/// The number `C(r)` of pairs within a distance `r` (the correlation sum of Grassberger and
+/// Procaccia, 1983) grows at least as fast as `r` under any density. Near-copies give it a
+/// plateau, where `C(8 r)` hardly exceeds `C(r)`. It is counted around a sample of the rows.
+fn near_copy_radius(table: &Array2<f64>) -> Option<f64> {
+    const PROBES: usize = 64;
+    const LEAST_PROBES: usize = 8;
+    /// Radius `k` is `WIDEST / 2^k` standard deviations.
+    const WIDEST: f64 = 0.4;
+    const RADII: usize = 30;
+    let count = table.ncols();
+    // For each radius: the pairs within it, and the probes that have such a pair.
+    let (mut pairs, mut probes) = ([0; RADII], [0; RADII]);
+    for probe in (0..count).step_by(count.div_ceil(PROBES)) {
+        let mut deepest = 0;
+        let mut near = [0; RADII];
+        for other in 0..count {
+            let gap = distance(table, probe, other, WIDEST);
+            if gap > 0.0 && gap <= WIDEST {
+                let depth = ((WIDEST / gap) as u64).ilog2().min(RADII as u32 - 1) as usize;
+                near[depth] += 1;
+                deepest = deepest.max(depth + 1);
+            }
+        }
+        let mut within = 0;
+        for k in (0..deepest).rev() {
+            within += near[k];
+            pairs[k] += within;
+            probes[k] += 1;
+        }
+    }
+    let is_plateau = |&k: &usize| {
+        probes[k] >= LEAST_PROBES
+            && 4 * pairs[k - 3] <= 5 * pairs[k]
+            && pairs[k] < MANY_REPEATS * probes[k]
+    };
+    (3..RADII).rev().find(is_plateau).map(|k| 4.0 * WIDEST / (1u64 << k) as f64)
+}
+
+/// Joins near-copies, by locality-sensitive hashing (Datar and others, 2004): rows are sorted by
+/// their cell in a random grid, and each is compared with the few before it.
+fn join_near_rows(table: &Array2<f64>, rows: &[usize], sets: &mut DisjointSets) -> Result<()> {
+    const PASSES: u64 = 3;
+    const WINDOW: usize = 16;
+    let Some(radius) = near_copy_radius(table) else { return Ok(()) };
+    let uniform = |seed: u64| scramble(seed) as f64 / u64::MAX as f64;
+    let cell_width = 2.0 * radius * (table.nrows() as f64).sqrt();
+    for pass in 0..PASSES {
+        let mut keys = (0..rows.len()).map(|place| (0, 0.0, place)).try_vec()?;
+        // Four projections give the cell, and the last one also the order within it.
+        for projection in 4 * pass..4 * pass + 4 {
+            keys.iter_mut().for_each(|key| key.1 = uniform(!projection));
+            for (column, values) in (0..).zip(table.outer_iter()) {
+                let factor = (2.0 * uniform(projection << 32 | column) - 1.0) / cell_width;
+                keys.iter_mut().zip(values).for_each(|(key, value)| key.1 += factor * value);
+            }
+            keys.iter_mut().for_each(|key| key.0 = scramble(key.0 ^ key.1.floor().to_bits()));
+        }
+        keys.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
+        for (index, &(cell, _, place)) in keys.iter().enumerate() {
+            for earlier in keys[..index].iter().rev().take(WINDOW).take_while(|key| key.0 == cell) {
+                if distance(table, place, earlier.2, radius) <= radius {
+                    sets.join(rows[place], rows[earlier.2]);
+                }
+            }
+        }
+    }
+    Ok(())
+}
