@@ -164,9 +164,9 @@ class OddGroups:
         lambda cv: LogisticRegressionCV(Cs=4, cv=cv),
         lambda cv: LogisticRegressionCV(Cs=4, cv=cv, scoring="neg_log_loss"),
         lambda cv: TunedThresholdClassifierCV(LogisticRegression(), cv=cv, thresholds=9),
-        lambda cv: CalibratedClassifierCV(LogisticRegression(), cv=cv),
         lambda cv: GridSearchCV(LogisticRegression(), {"C": [0.01, 1]}, cv=cv),
         lambda cv: make_pipeline(StandardScaler(), LogisticRegressionCV(Cs=4, cv=cv)),
+        lambda cv: CalibratedClassifierCV(GridSearchCV(LogisticRegression(), {}, cv=2), cv=cv),
         lambda cv: RFECV(LogisticRegression(), cv=cv),
         lambda cv: RidgeCV(cv=cv),
         lambda cv: LassoCV(alphas=[0.01, 0.1], cv=cv),
@@ -181,6 +181,17 @@ def test_groups_reach_the_splitter_of_a_model_that_tunes_itself(build, cv, weigh
     folds = cv if cv == 3 else list(cv.split(X, y, GROUPS))
     expected = member(build(folds), y, kind, sample_weight=weights)
     assert_allclose(outputs(found, X), outputs(expected, X))
+    assert b"mixcobra" not in pickle.dumps(found)
+
+
+@pytest.mark.parametrize("weights", [None, WEIGHTS])
+def test_groups_reach_the_splitter_of_a_selector_in_a_pipeline(weights):
+    selector = SelectFromModel(LassoCV(alphas=[0.1, 0.3], cv=GroupKFold(3)))
+    found = member(make_pipeline(selector, Ridge()), groups=GROUPS, sample_weight=weights)
+    with sklearn.config_context(enable_metadata_routing=True):
+        expected = clone(selector.estimator).set_fit_request(sample_weight=True)
+        expected.fit(X, Y, weights, groups=GROUPS)
+    assert_allclose(found[0].estimator_.mse_path_, expected.mse_path_)
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)
@@ -189,6 +200,16 @@ def test_a_scorer_that_takes_no_weights_is_a_loss(kind, weights):
     model = quick(kind, loss="neg_max_error", **{} if kind is STACK else {"max_iter": 3})
     assert model.fit(X, Y, pred_features=P, sample_weight=weights).predict(X, P).std() > 0.5
     assert 0 < model.optimization_outputs_["score"] < np.ptp(Y) / 2
+
+
+def test_one_vs_one_auc_counts_weights_as_repeated_rows():
+    weights, y = 1 + np.arange(120) % 2, np.digitize(Y, [-0.5, 0.5])
+    settings = {"alpha_list": [1], "beta_list": [1], "cv": "loo", "cross_fit": 3}
+    model = quick(mixcobra.MixCOBRAClassifier, loss="roc_auc_ovo", **settings)
+    held_out = model.fit(X, y, sample_weight=weights).held_out_predictions_.sort_index()
+    rows = np.repeat(np.arange(120), weights)
+    expected = metrics.roc_auc_score(y[rows], held_out.iloc[rows], multi_class="ovo")
+    assert model.optimization_outputs_["score"] == pytest.approx(-expected)
 
 
 def tuned(loss, y, kind):
@@ -283,6 +304,13 @@ def test_an_error_names_the_model_that_raised_it(kind, error):
     assert str(error()) in str(caught.value)
     with pytest.raises(type(error()), match="frail failed to predict"):
         model.set_params(frail__least=0).fit(X, y).predict(X[:1])
+
+
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_a_class_weight_for_no_class_is_not_ignored(kind):
+    model = quick(kind, estimators=[LogisticRegression(class_weight={0: 1, 1: 9})])
+    with pytest.raises(ValueError, match=r"logistic_regression failed .* class_weight names 0"):
+        model.fit(X, np.where(Y > 0, "dog", "cat"))
 
 
 class Foreign:

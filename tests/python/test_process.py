@@ -13,7 +13,7 @@ from pathlib import Path
 import joblib
 import pytest
 from helpers import problem, quick, scores
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.model_selection import cross_val_score
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -73,10 +73,12 @@ def test_a_forked_child_runs_boosters_that_choose_their_own_threads():
 @pytest.mark.parametrize("n_jobs", [None, 2])
 def test_joblibs_configuration_changes_nothing(config, n_jobs):
     X, y, _ = problem(2100)
-    model = quick(n_jobs=n_jobs, max_iter=2)
+    models = ["ridge", ("extra_trees_regressor", {"n_estimators": 2})]
+    model = quick(estimators=models, n_jobs=n_jobs, max_iter=2)
     expected = model.fit(X, y).predict(X)
     with joblib.parallel_config(**config):
         assert_array_equal(model.fit(X, y).predict(X), expected)
+        assert_allclose(model.predict(X[:9]), expected[:9])
 
 
 @linux_only

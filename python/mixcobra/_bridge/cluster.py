@@ -22,7 +22,7 @@ _ATTEMPTS = 4
 
 @dataclass
 class Parcel:
-    """A `Model` or an `Objective` on its way to a worker, which unpacks it once."""
+    """A serialised `Model` or `Objective`, which each worker deserialises once."""
 
     kind: Callable[[bytes, Plugins], Any]
     contents: bytes
@@ -57,7 +57,7 @@ class Workers:
             try:
                 self._attempt(method, jobs, done)
                 break
-            # A worker died while the parcel was on its way, or took the only copy with it.
+            # A worker died during the transfer, or while it held the only copy.
             except (CancelledError, _Undelivered):
                 self._sent = None
                 if not attempts_left:
@@ -69,11 +69,11 @@ class Workers:
 
         if self._sent is None:
             try:
-                # Each worker fetches it from the first: a broadcast waits for ever on a dead one.
+                # Workers copy it from each other. A broadcast would hang on a dead worker.
                 (self._sent,) = self._client.scatter([self._parcel], hash=False)
             except (OSError, KeyError) as error:
                 raise _Undelivered(f"cannot send the rows to the workers: {error}") from error
-        # Left alone, the scheduler would keep every block beside the parcel.
+        # Round-robin: by default the scheduler runs every block on the worker that has the data.
         places = itertools.cycle([*self._client.nthreads()] or [[]])
         submit = functools.partial(self._client.submit, pure=False, allow_other_workers=True)
         numbers = {
@@ -107,7 +107,7 @@ def dask_backend(n_jobs: int | None) -> Any:
     from distributed import get_worker
 
     try:
-        # A fit that already runs on a worker, inside a wider search, stays there.
+        # A fit that already runs on a worker, as in a distributed GridSearchCV, stays local.
         get_worker()
     except ValueError:
         return backend

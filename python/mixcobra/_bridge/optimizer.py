@@ -1,4 +1,4 @@
-"""Settles how an estimator searches: by one of the crate's strategies, or by a user's optimizer."""
+"""Chooses an estimator's search: one of the crate's strategies, or a user's optimizer."""
 
 import functools
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class SearchSettings:
     params: Mapping[str, Any] | None
     #: For each tuned parameter, the user's candidates or None.
     lists: dict[str, Floats | None]
-    #: What the user calls those lists.
+    #: The estimator's parameters that hold those lists, for error messages.
     list_names: str
     points: int
     opt_method: str = "grid"
@@ -51,7 +51,7 @@ class Plan(NamedTuple):
 
 
 def plan(settings: SearchSettings) -> Plan:
-    """Every setting acts, or the conflict is an error."""
+    """The optimizer and its candidates. Raises for a setting that would have no effect."""
     optimizer, lists = _create(settings), settings.lists
     listed = any(values is not None for values in lists.values())
     if isinstance(optimizer, BaseGradientOptimizer):
@@ -76,7 +76,7 @@ def plan(settings: SearchSettings) -> Plan:
             if set(optimizer.param_grid) != set(lists):
                 raise ValueError(f"param_grid must have the keys {list(lists)}")
             lists = {name: candidate_list(optimizer.param_grid[name], name) for name in lists}
-        optimizer.param_grid = _spelled(lists, settings.points)
+        optimizer.param_grid = _full_grid(lists, settings.points)
         if not overrides(optimizer, GridSearchOptimizer, *_GRID_METHODS):
             return Plan(optimizer, lists, False)
     elif not _takes_grid(settings.optimizer):
@@ -99,7 +99,7 @@ def _takes_grid(choice: Any) -> bool:
     return isinstance(kind, type) and bool(accepted(kind, {"param_grid": None}))
 
 
-def _spelled(lists: dict[str, Floats | None], points: int) -> dict[str, Floats]:
+def _full_grid(lists: dict[str, Floats | None], points: int) -> dict[str, Floats]:
     return {
         name: _mixcobra.grid_axis(points) if values is None else values
         for name, values in lists.items()
@@ -114,7 +114,7 @@ def _create(settings: SearchSettings) -> BaseOptimizer:
     if isinstance(kind, type):
         params = accepted(kind, settings.steps) | params
         if _takes_grid(kind) and not issubclass(kind, BaseGradientOptimizer | GridSearchOptimizer):
-            params = {"param_grid": _spelled(settings.lists, settings.points)} | params
+            params = {"param_grid": _full_grid(settings.lists, settings.points)} | params
     elif isinstance(kind, BaseGradientOptimizer):
         params = {name: settings.steps[name] for name in settings.changed_steps} | params
     return resolve("optimizer", kind, params, OptimizerFactory, "optimize")

@@ -1,4 +1,4 @@
-"""A progress bar that stays away from short jobs, logs and pipes."""
+"""A progress bar that is hidden for short jobs, and in logs and pipes."""
 
 import sys
 import time
@@ -9,7 +9,7 @@ _FORMAT = "{desc}: {percentage:3.0f}%|{bar}| {elapsed} elapsed, {remaining} left
 
 
 class Progress:
-    """Is told the finished share of some work. It shows a bar once it is two seconds old."""
+    """A callback that takes the finished share of the work. The bar appears after two seconds."""
 
     def __init__(self, work: str, enabled: bool = True) -> None:
         self._work, self._enabled, self._start = work, enabled, time.monotonic()

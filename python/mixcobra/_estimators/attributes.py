@@ -30,7 +30,7 @@ class Fitted(Served):
     plugins: Plugins
 
     def shown_columns(self) -> slice:
-        """The columns of predictions without the first of two classes, which says nothing new."""
+        """The columns that `transform` returns: of two classes, only the second's probability."""
         paired = self.layout.kind == "probabilities" and self.layout.width == 2 * len(
             self.layout.names
         )
@@ -111,7 +111,7 @@ class Attributes(Learning):
 
     @property
     def columns_(self) -> "pd.DataFrame":
-        """What became of each column of X in the distance: its kind, levels and date format."""
+        """How each column of X is read for the distance: its kind, levels and date format."""
         columns = self._served().columns
         if columns is None:
             raise AttributeError(f"this {type(self).__name__} compares no inputs")
@@ -156,7 +156,7 @@ class Attributes(Learning):
         fitted, tables = self._served(), []
         for output in self._outputs():
             lines = fitted.model.errors(output)
-            # Scores that only look like probabilities belong to no model.
+            # Raw scores are not probabilities, so only the ensemble has an error.
             lines = lines[-1:] if fitted.layout.kind == "scores" else lines
             names = [
                 "ensemble" if line["model"] is None else fitted.layout.names[line["model"]]

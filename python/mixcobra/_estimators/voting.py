@@ -80,7 +80,7 @@ class Voting(Combiner):
             if name.startswith("norm_constant") and value is not None
         }
         optimizer, lists, called = self._plan_search(own, parts)
-        # A user's optimizer has no default grid, whose size might be refused.
+        # A user's optimizer needs no default grid, which could exceed the limit on candidates.
         points = 1 if called else own["max_iter"]
         *_, alphas, betas = 1, *(points if values is None else values for values in lists.values())
         recipe = Recipe(

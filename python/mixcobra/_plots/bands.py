@@ -1,4 +1,4 @@
-"""Divides rows into bands by one column, for the displays that ask "where?"."""
+"""Divides rows into bands by one column, for the displays that take `by`."""
 
 from typing import Any, NamedTuple
 

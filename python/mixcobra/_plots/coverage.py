@@ -1,4 +1,4 @@
-"""Whether intervals and sets hold what they promise."""
+"""The observed coverage of intervals and sets, against the nominal one."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
-#: The shading spans what chance alone gives this share of the time.
+#: The level of the shaded binomial interval around the nominal coverage.
 _CHANCE = 0.95
 
 

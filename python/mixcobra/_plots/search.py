@@ -1,4 +1,4 @@
-"""The loss that the search saw."""
+"""The cross-validated loss over the searched parameters."""
 
 from typing import TYPE_CHECKING, Any, Self
 
@@ -105,7 +105,7 @@ class SearchDisplay(Display):
         from matplotlib.ticker import MaxNLocator
 
         first = self.surfaces[0][2] if self.surfaces else np.asarray(self.path)[:, 2]
-        # The colours resolve the valley; the worst corner is far too high to share their scale.
+        # The colour scale stops at the 90th percentile, so that losses near the optimum differ.
         top = float(np.nanquantile(first, 0.9))
         style: dict[str, Any] = {
             "cmap": "viridis_r",

@@ -1,4 +1,4 @@
-"""How a blend fared over a history: whom it trusted, and what it lost."""
+"""A blend's model weights and cumulative losses over a replayed history."""
 
 import copy
 from typing import TYPE_CHECKING, Any, Self

@@ -1,4 +1,4 @@
-"""Which base model a local stack trusts where."""
+"""A local stack's mean model weights, in bands of one column."""
 
 from typing import TYPE_CHECKING, Any, Self
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from joblib.parallel import get_active_backend
+from joblib.parallel import get_active_backend, parallel_config
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -26,10 +26,12 @@ _PARALLEL_QUERIES = 2000
 
 
 @contextlib.contextmanager
-def _naming(label: str, action: str) -> Iterator[None]:
-    """Puts the model's label in any error that it raises. The error keeps its type."""
+def _calling(label: str, action: str) -> Iterator[None]:
+    """Surrounds a call of a base model. Its errors keep their type, and gain its label."""
     try:
-        yield
+        # A forest needs shared memory to predict, which joblib refuses under prefer="processes".
+        with parallel_config(prefer=None):
+            yield
     except Exception as error:
         context = f"the base model {label} failed {action}"
         if len(error.args) <= 1:
@@ -59,7 +61,7 @@ class Pool:
         """One fitted model's columns."""
         rows, classes = X.shape[0], self.classes
         soft = self.layout.kind == "probabilities" and hasattr(model, "predict_proba")
-        with _naming(label, "to predict"):
+        with _calling(label, "to predict"):
             answer = model.predict_proba(X) if soft else model.predict(X)
         if classes is None:
             return _checked(label, answer, rows, self.layout.width // len(self.layout.names))
@@ -84,7 +86,7 @@ class Pool:
 
 @dataclass(frozen=True)
 class Pooled(Partition):
-    """All that the combiner learns from. The voters now have their `predictions`."""
+    """A partition with its fitted base models. The voters have their `predictions`."""
 
     pool: Pool
 
@@ -96,7 +98,7 @@ def fit_pool(
     n_jobs: int | None,
     report: Callable[[float], None] | None = None,
 ) -> Pooled:
-    """Screens and divides the rows, and fits the base models once all else is known to be right."""
+    """Splits the rows and fits the base models. All checks come before the first fit."""
     partition = plan.partition(training)
     voters = partition.voters
     if training.layout is None:
@@ -149,11 +151,11 @@ def _fit_all(
     report: Callable[[float], None] | None,
 ) -> tuple[Pool, Floats]:
     """The pool with its fitted models, and the voters' predictions."""
-    train, crossing, results = partition.train, partition.crossing, []
+    train, folds, results = partition.train, partition.crossing, []
     jobs = [
         delayed(_fit)(pool, label, template, train, fold)
         for label, template in templates.items()
-        for fold in (None, *crossing)
+        for fold in (None, *folds)
     ]
     streams = getattr(get_active_backend()[0], "supports_return_generator", False)
     parallel = Parallel(n_jobs, prefer="threads", return_as="generator" if streams else "list")
@@ -161,14 +163,14 @@ def _fit_all(
         results.append(result)
         if report is not None:
             report(len(results) / len(jobs))
-    step = 1 + len(crossing)
+    step = 1 + len(folds)
     pool = replace(pool, models=dict(zip(templates, results[::step], strict=True)))
-    if not crossing:
+    if not folds:
         return pool, pool.predict(partition.voters.X, n_jobs)
     stacked = np.hstack(
         [np.vstack(results[start + 1 : start + step]) for start in range(0, len(results), step)]
     )
-    held_out = np.concatenate([rows for _, rows in crossing])
+    held_out = np.concatenate([rows for _, rows in folds])
     _, first, places, counts = np.unique(held_out, True, True, True)
     if pool.layout.kind == "labels" or counts.max() == 1:
         return pool, stacked[first]
@@ -184,17 +186,18 @@ def _fit(pool: Pool, label: str, template: Any, sample: Sample, fold: Pair | Non
     model = template
     if not is_frozen(template):
         rows = counted_rows(template, sample if fold is None else sample.take(fold[0]))
-        with _naming(label, "to fit" if fold is None else "to fit a fold of cross_fit"):
+        with _calling(label, "to fit" if fold is None else "to fit a fold of cross_fit"):
             if pool.classes is None:
                 model = fit_routed(clone(template, safe=False), rows.X, rows.y, rows.params)
             else:
-                model = _fit_classifier(template, rows)
+                model = _fit_classifier(template, rows, pool.classes)
         # A model without tags may show that it is a classifier only once it is fitted.
         require_type(label, model, pool.classes is not None)
     return model if fold is None else pool.read(label, model, sample.take(fold[1]).X)
 
 
-def _fit_classifier(template: Any, rows: Sample) -> Any:
+def _fit_classifier(template: Any, rows: Sample, all_classes: Labels) -> Any:
+    """Fits on the labels, or on their codes if the model refuses the labels."""
     classes, codes, counts = np.unique(rows.y, return_inverse=True, return_counts=True)
     if len(classes) == 1:
         from sklearn.dummy import DummyClassifier
@@ -208,6 +211,8 @@ def _fit_classifier(template: Any, rows: Sample) -> Any:
             if counts.min() < 2 and getattr(part, "early_stopping", None) == "auto":
                 part.early_stopping = False
             if y is codes and isinstance(by_label := getattr(part, "class_weight", None), dict):
+                if unknown := [own for own in by_label if own not in all_classes.tolist()]:
+                    raise ValueError(f"class_weight names {unknown[0]!r}, not a class of y")
                 part.class_weight = dict(enumerate(by_label.get(own, 1.0) for own in classes))
         return fit_routed(model, rows.X, y, rows.params)
 
@@ -221,7 +226,7 @@ def _fit_classifier(template: Any, rows: Sample) -> Any:
 
 
 def _codes(label: str, model: Any, labels: Any, classes: Labels) -> Any:
-    """Only a frozen model may know a class that y lacks, which gets -1."""
+    """The labels' positions in `classes`. Only a frozen model may give another, coded -1."""
     labels = np.ravel(labels)
     codes = code_labels(labels, classes)
     if (codes < 0).any() and not is_frozen(model):

@@ -1,8 +1,7 @@
-"""Refuses a frozen model that was trained on the rows that it is to be judged on.
+"""Detects a frozen model that was trained on the rows that are meant to be held out.
 
-Such a model reproduces y, but so does an exact model of noise-free data. What tells them apart is
-that the rows are special points of a model that memorised them: they reach every leaf of its trees,
-or it spikes at them.
+Such a model reproduces y, but so does an exact model of noise-free data. Two tests tell them apart:
+training rows reach every leaf of a tree, and an interpolating model has a kink at each of them.
 """
 
 from collections.abc import Callable
@@ -17,34 +16,36 @@ from .._data.arrays import Floats
 from .._data.columns import fingerprints
 from .._data.tables import is_frame, is_pandas, is_plain
 
-#: Enough rows, and directions from each, to see a spike, at the cost of 50 small predictions.
+#: The rows, and the directions from each, of the test for kinks: about 50 small predictions.
 _ROWS, _DIRECTIONS = 1000, 4
-#: A column with more values than this is not discrete.
+#: A column with more distinct values than this counts as continuous.
 _LEVELS = 30
-#: New rows that should miss this many leaves miss none once in a million times.
+#: Where new rows are expected to miss this many leaves, P(none is missed) = exp(-14) < 1e-6.
 _MISSED_LEAVES = 14
-#: Steps as shares of the way to another row; the right one depends on how dense the rows are.
+#: Step sizes, as shares of the distance to another row. Denser rows need smaller steps.
 _STEPS = (0.1, 0.02, 0.002)
-#: In standard errors. A model that never saw the rows gets there once in a million times.
-_EVIDENCE = 5.0
+#: The sign test's threshold in standard errors, for a p-value under 1e-6.
+_Z_THRESHOLD = 5.0
 
 
 def memorised(
     model: Any, predict: Callable[[Table], Floats], X: Table, truth: Floats, classes: bool
 ) -> bool:
-    """`truth` is shaped like the predictions: values, or indicators of the classes."""
+    """Whether the model was trained on X. `truth` holds the targets, one-hot for classes."""
     random = np.random.default_rng(0)
     rows = random.permutation(len(truth))[:_ROWS]
-    some, truth = take(X, rows), truth[rows]
-    at_rows, size = predict(some), np.sqrt(truth.var(axis=0).mean())
+    subset, truth = take(X, rows), truth[rows]
+    predicted, spread = predict(subset), np.sqrt(truth.var(axis=0).mean())
     # Even on pure noise, a forest explains four fifths of its own rows' variance.
-    if np.mean((at_rows - truth) ** 2) < 0.3 * size**2 and _fills_every_leaf(model, X):
+    if np.mean((predicted - truth) ** 2) < 0.3 * spread**2 and _fills_every_leaf(model, X):
         return True
-    right = at_rows.argmax(axis=1) == truth.argmax(axis=1)
-    close = np.abs(at_rows - truth).max(axis=1) < 0.01 * size
+    right = predicted.argmax(axis=1) == truth.argmax(axis=1)
+    close = np.abs(predicted - truth).max(axis=1) < 0.01 * spread
     reproduces = right.mean() > 0.99 if classes else close.mean() > 0.5
     return bool(
-        reproduces and (is_frame(X) or is_plain(X)) and _spikes(predict, some, at_rows, size)
+        reproduces
+        and (is_frame(X) or is_plain(X))
+        and _has_kinks(predict, subset, predicted, spread)
     )
 
 
@@ -62,20 +63,26 @@ def _fills_every_leaf(model: Any, X: Table) -> bool:
     return bool(len(reached) == len(sizes) and missed_by_chance > _MISSED_LEAVES)
 
 
-def _spikes(predict: Callable[[Table], Floats], X: Table, at_rows: Floats, size: float) -> bool:
-    """Whether the second differences at the rows exceed those a little way off."""
+def _has_kinks(
+    predict: Callable[[Table], Floats], X: Table, predicted: Floats, spread: float
+) -> bool:
+    """A sign test: whether second differences are larger at the rows than two steps away."""
     random, inputs = np.random.default_rng(0), fingerprints(X)
-    # Rows of discrete columns are special points of any model.
-    moving = [place for place in _float_columns(X) if len(np.unique(inputs[:, place])) > _LEVELS]
-    for step in _STEPS if moving else ():
+    # Any model may have kinks at the values of a discrete column, so those stay fixed.
+    continuous = [
+        place for place in _float_columns(X) if len(np.unique(inputs[:, place])) > _LEVELS
+    ]
+    for step in _STEPS if continuous else ():
         signs = np.zeros(len(inputs))
         for _ in range(_DIRECTIONS):
-            ways = np.nan_to_num(random.permutation(inputs) - inputs)
-            ways *= step * random.choice([-1, 1], (len(inputs), 1))
-            a, c, d, e = (predict(_moved(X, inputs + t * ways, moving)) for t in (-1, 1, 2, 3))
-            excess = np.abs(a + c - 2 * at_rows).sum(axis=1) - np.abs(c + e - 2 * d).sum(axis=1)
-            signs += np.sign(excess) * (np.abs(excess) > 1e-5 * size)
-        if signs.sum() > _EVIDENCE * np.sqrt((signs**2).sum()):
+            offsets = np.nan_to_num(random.permutation(inputs) - inputs)
+            offsets *= step * random.choice([-1, 1], (len(inputs), 1))
+            a, c, d, e = (
+                predict(_moved(X, inputs + t * offsets, continuous)) for t in (-1, 1, 2, 3)
+            )
+            excess = np.abs(a + c - 2 * predicted).sum(axis=1) - np.abs(c + e - 2 * d).sum(axis=1)
+            signs += np.sign(excess) * (np.abs(excess) > 1e-5 * spread)
+        if signs.sum() > _Z_THRESHOLD * np.sqrt((signs**2).sum()):
             return True
     return False
 

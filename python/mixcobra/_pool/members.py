@@ -19,7 +19,7 @@ from ..core.estimators import EstimatorFactory, snake_case
 from .routing import STANDARDIZED, parts, requested, takes
 from .tags import allows_nan, estimator_type, tags_of
 
-#: Large, so that the second forest of one seed is not the first forest of the next.
+#: Between the seeds of models of one class. It is large, so that nearby seeds share no model.
 _SEED_STEP = 1_000_003
 
 
@@ -74,7 +74,7 @@ def build(members: list[Member], training: Training, seed: int) -> dict[str, Any
     if not members:
         raise ValueError("estimators holds only dropped models")
     columns, inputs = training.columns, sample.inputs
-    # A model that the user built reads X itself; one given by name cannot be told how.
+    # A model object reads X itself. A model given by name gets an encoder where X needs one.
     needed = any(isinstance(member.source, (str, *STANDARDIZED)) for member in members)
     if needed and columns is None and len(sample.X.shape) == 2 and not sparse.issparse(sample.X):
         columns, inputs = learn_and_read(sample.X)
@@ -165,7 +165,7 @@ class PoolParams(BaseEstimator):
             return params
         try:
             members = [member for member in self._members() if member.label not in params]
-            # A model that the caller did not build is described by its overrides alone.
+            # For a named or default model, only the parameters that the user set are listed.
             for label, source, overrides in members:
                 if self.estimators is not None and not isinstance(source, str):
                     params[label] = source

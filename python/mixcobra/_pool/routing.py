@@ -15,7 +15,7 @@ from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
 from .._data import Sample, TableEncoder
 from .._data.arrays import Floats
@@ -37,8 +37,8 @@ def parts(model: Any) -> list[Any]:
     """The model and the unfrozen estimators nested in it, or in the grid of a search in it."""
     nested = [model, *model.get_params().values()] if hasattr(model, "get_params") else [model]
     frozen = [own for own in nested if isinstance(own, FrozenEstimator)]
-    spared = {id(own) for part in frozen for own in (part, part.estimator)}
-    found = [own for own in nested if _is_estimator(own) and id(own) not in spared]
+    excluded = {id(own) for part in frozen for own in (part, part.estimator)}
+    found = [own for own in nested if _is_estimator(own) and id(own) not in excluded]
     grids = [getattr(own, name, None) for own in found if _is_search(own) for name in _GRIDS]
     return found + [own for candidate in _estimators_in(grids) for own in parts(candidate)]
 
@@ -139,7 +139,7 @@ def _remove_routing(model: Any) -> None:
         elif isinstance(own, dict):
             own |= {key: unwrapped(item) for key, item in own.items() if isinstance(item, Proxy)}
             waiting += own.values()
-        elif hasattr(own, "get_metadata_routing"):
+        elif hasattr(own, "get_metadata_routing") or "estimator" in getattr(own, "__dict__", ()):
             vars(own).pop("_metadata_request", None)
             waiting.append(vars(own))
 
@@ -156,11 +156,12 @@ def _takes_keywords(model: Any, params: dict[str, Any]) -> bool:
 
 
 def _has_own_splitter(part: Any) -> bool:
-    """Whether `cv` is a user's splitter that takes groups, but does not request them."""
+    """Whether `cv` is a user's splitter that takes groups, but that routing would pass over."""
     splitter = getattr(part, "cv", None)
     return (
         hasattr(splitter, "split")
         and not isinstance(splitter, str)
+        and "groups" not in _parameters(part.fit)
         and not type(splitter).__module__.startswith("sklearn.")
         and "groups" in _parameters(splitter.split)  # type: ignore[union-attr]
         and _requests(splitter, "split").get("groups") is None
@@ -170,13 +171,13 @@ def _has_own_splitter(part: Any) -> bool:
 def _set_requests(part: Any, names: Collection[str]) -> None:
     if isinstance(part, Proxy):
         return
-    # A transformer stays as the user knows it: unweighted.
-    wanted = isinstance(part, TableEncoder) or hasattr(part, "predict")
+    # As in a plain Pipeline, the user's transformers get no weights.
+    wants_weights = isinstance(part, TableEncoder) or hasattr(part, "predict")
     for method in ("fit", "score"):
         if hasattr(type(part), f"set_{method}_request"):
             setter, known = getattr(part, f"set_{method}_request"), _requests(part, method)
             unset = [name for name in _parameters(setter) & {*names} if known.get(name) is None]
-            setter(**{name: wanted or name != "sample_weight" for name in unset})
+            setter(**{name: wants_weights or name != "sample_weight" for name in unset})
     if "groups" in names and _has_own_splitter(part):
         part.cv = Proxy(part.cv, {"split": ["groups"]})
     if _is_search(part) and not isinstance(part.estimator, Proxy):
@@ -245,15 +246,21 @@ def _routing(model: Any) -> Any:
 
 
 def _consumed(model: Any, names: Collection[str]) -> set[str]:
-    return set(_routing(model).consumes("fit", names)) if names else set()
+    """Those of `names` that routing delivers to some part of the model."""
+    routing = _routing(model)
+    found = set(routing.consumes("fit", names))
+    # A pipeline's own answer leaves out what the splitter of a feature selector requests.
+    if "groups" in names and isinstance(routing, MetadataRouter):
+        found = found.union(*(_routing(part).consumes("fit", ["groups"]) for part in parts(model)))
+    return found
 
 
 def _requests(part: Any, method: str) -> dict[str, Any]:
-    """Empty for a router, which shows only those of its parts."""
+    """The part's own requests for a method. A meta-estimator has none."""
     return dict(getattr(getattr(_routing(part), method, None), "requests", {}))
 
 
 def _parameters(function: Any) -> set[str]:
-    """Their names, with "**" for any keyword."""
+    """The names of the function's parameters, with "**" for `**kwargs`."""
     found = inspect.signature(function).parameters.values()
     return {"**" if own.kind is own.VAR_KEYWORD else own.name for own in found}

@@ -41,7 +41,7 @@ class BaseEstimator(Component, sklearn.base.BaseEstimator, ABC):
 class EstimatorFactory(BaseFactory[Any]):
     """The registry of base models. scikit-learn's are found when first asked for."""
 
-    # The usual names come first, to spare importing all of scikit-learn. None stands for the rest.
+    # Modules still to import, common ones first. None stands for all the rest of scikit-learn.
     _unsearched: ClassVar[list[str | None]] = [
         "linear_model",
         "neighbors",
@@ -85,7 +85,7 @@ def register_all_sklearn_estimators() -> None:
 
 @EstimatorFactory.register("mean", "mean_regressor", categories="regressor")
 class MeanRegressor(sklearn.base.RegressorMixin, BaseEstimator):
-    """Predicts the mean target, which leaves the aggregation only the inputs to go by."""
+    """Predicts the mean target. With it alone, the vote depends only on the inputs."""
 
     def fit(self, x: Any, y: ArrayLike, sample_weight: Floats | None = None) -> Self:
         self.mean_ = float(np.average(as_floats(y, "y"), weights=sample_weight))

@@ -31,7 +31,7 @@ __all__ = [
 
 class BaseLoss(Component, ABC):
     #: What a classifier passes: "proba" for one-hot truth and probabilities, or "labels". With
-    #: None, a loss gets probabilities if it can tell good ones from bad, and otherwise labels.
+    #: None, the loss gets probabilities if its value depends on them, and otherwise labels.
     response: str | None = None
 
     @abstractmethod
@@ -64,7 +64,9 @@ class ScorerLoss(BaseLoss):
 
     @property
     def takes_weights(self) -> bool:
-        return scorer_takes(self.scorer, "sample_weight")
+        # One-vs-one AUC has the parameter, but refuses it beyond two classes.
+        one_vs_one = isinstance(self.scorer, str) and "_ovo" in self.scorer
+        return scorer_takes(self.scorer, "sample_weight") and not one_vs_one
 
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike) -> float:
         return self.of_classes(
@@ -117,7 +119,7 @@ def _measures_values(scorer: Any) -> bool:
 
 
 class _Values(RegressorMixin, BaseEstimator):
-    """Hands a scorer the predictions that it is given as X."""
+    """An estimator that returns X, so that a scorer can score ready-made predictions."""
 
     def predict(self, X: Any) -> Any:
         return X
@@ -252,7 +254,7 @@ class QuantileLoss(_RustLoss):
 
 @LossFactory.register("log_loss", "cross_entropy")
 class LogLoss(_ClassLoss):
-    """Minus the log of the true class's probability. Vectors are 0 or 1, and the chance of 1."""
+    """Minus the log of the true class's probability. Or vectors: 0 or 1, and P(y = 1)."""
 
     _name = "log_loss"
 
@@ -266,7 +268,7 @@ class LogLoss(_ClassLoss):
 
 @LossFactory.register("hinge")
 class HingeLoss(_ClassLoss):
-    """One minus the true class's lead, down to 0. Vectors are -1 or 1, and a score."""
+    """max(0, 1 - the true class's margin). Or vectors: -1 or 1, and a decision value."""
 
     _name = "hinge"
 

@@ -1,12 +1,13 @@
-"""What the estimators put around a base model."""
+"""Wrappers that standardise a base model's data, or translate its labels."""
 
 import copy
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import config_context
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils import Tags, get_tags
@@ -20,8 +21,8 @@ from .._mixcobra import Column
 
 __all__ = ["CodedClassifier", "StandardizedClassifier", "StandardizedRegressor"]
 
-#: Standardised values are rounded to this, so that the last digits, which units do change,
-#: cannot break a tie between splits or neighbours.
+#: Standardised values are rounded to multiples of this. Their last bits depend on the units, and
+#: would break ties between splits or neighbours.
 _GRID = 2.0**-30
 #: A sample of the rows has at least this many of each class, or all that there are.
 _ROWS_PER_CLASS = 20
@@ -110,7 +111,8 @@ class _Standardized(BaseEstimator):
 
     def _call(self, method: str, X: Table) -> Labels:
         check_is_fitted(self, "estimator_")
-        with config_context(transform_output="default"):
+        is_default = get_config()["transform_output"] == "default"
+        with nullcontext() if is_default else config_context(transform_output="default"):
             inputs = self.encoder_.transform(X)
             if not sparse.issparse(inputs):
                 inputs = _rounded(np.asarray(inputs) * self.stretch_)
@@ -120,8 +122,9 @@ class _Standardized(BaseEstimator):
 def _relevance(inputs: Floats, y: Labels) -> Floats:
     """A factor for each standardised column, from the variance of y that it explains.
 
-    That is its part in a ridge fit, plus what its octiles explain of the residuals. The fourth
-    root and the floor, chosen on the benchmark's tables, keep a weak column in play.
+    That variance, v, is the column's squared ridge slope, plus the between-octile variance of the
+    residuals above chance. The factor is sqrt(s / mean(s) + 0.05), with s = sqrt(v). The roots and
+    the floor were chosen on the benchmark's tables, and keep a weak column from vanishing.
     """
     from sklearn.linear_model import ridge_regression
 
@@ -218,7 +221,7 @@ class StandardizedClassifier(ClassifierMixin, _Standardized):
 
 
 class CodedClassifier(ClassifierMixin, BaseEstimator):
-    """A classifier that refused the labels and learned their numbers, answering in labels.
+    """Maps the predictions of a classifier that was fitted on class codes back to labels.
 
     Parameters
     ----------
