@@ -46,6 +46,7 @@ def _inner_has(method: str) -> Any:
 
 class _Standardized(BaseEstimator):
     _target: ClassVar[str]
+    limits_: Floats | None = None
 
     def __init__(
         self,
@@ -101,6 +102,8 @@ class _Standardized(BaseEstimator):
             else:
                 self.encoder_ = TableEncoder(self.columns, standardize=True, target=self._target)
                 inputs = self.encoder_.fit_transform(X, y, **weighted)
+                self.limits_ = _leverage_limits(inputs, y if self._target == "values" else None)
+                inputs = self._limited(inputs)
                 if self.by_relevance and self._target == "values":
                     self.stretch_ = _relevance(inputs, y)
                 inputs = _rounded(inputs * self.stretch_)
@@ -109,14 +112,34 @@ class _Standardized(BaseEstimator):
             self.estimator_.fit(inputs, y, **weighted if takes_weights else {})
         return self
 
+    def _limited(self, inputs: Floats) -> Floats:
+        return inputs if self.limits_ is None else inputs.clip(-self.limits_, self.limits_)
+
     def _call(self, method: str, X: Table) -> Labels:
         check_is_fitted(self, "estimator_")
         is_default = get_config()["transform_output"] == "default"
         with nullcontext() if is_default else config_context(transform_output="default"):
             inputs = self.encoder_.transform(X)
             if not sparse.issparse(inputs):
-                inputs = _rounded(np.asarray(inputs) * self.stretch_)
+                inputs = _rounded(self._limited(np.asarray(inputs)) * self.stretch_)
             return np.asarray(getattr(self.estimator_, method)(inputs))
+
+
+def _leverage_limits(inputs: Floats, y: Labels | None) -> Floats | None:
+    """How far out each standardised column may lie, so that one row cannot flatten its slope.
+
+    A column is limited just beyond its other values if it has some over 20 spreads out, unless
+    those rows' targets are extreme too, as they are under a straight line.
+    """
+    far = np.abs(inputs) > 20
+    if not far.any():
+        return None
+    extreme = np.zeros(len(inputs), bool)
+    if y is not None:
+        low, high = np.quantile(y, [0.02, 0.98])
+        extreme = np.maximum(y - high, low - y) > (high - low) / 2
+    limited = far[~extreme].sum(axis=0) > far[extreme].sum(axis=0)
+    return np.where(limited, np.where(far, 0, np.abs(inputs)).max(axis=0) + 2, np.inf)
 
 
 def _relevance(inputs: Floats, y: Labels) -> Floats:
