@@ -45,8 +45,8 @@ from mixcobra.core.wrappers import StandardizedRegressor
 X, Y, P = problem(120)
 WEIGHTS, GROUPS = np.resize([0.5, 1.5], 120), np.arange(120) // 6
 CHANCES = 1 / (1 + np.exp(-2 * P))
-routes_to_selectors = pytest.mark.skipif(
-    sklearn.__version__.startswith("1.6."), reason="its selectors route only some metadata"
+full_routing = pytest.mark.skipif(
+    sklearn.__version__.startswith("1.6."), reason="it routes only some metadata to these models"
 )
 
 
@@ -170,8 +170,8 @@ class OddGroups:
         lambda cv: GridSearchCV(LogisticRegression(), {"C": [0.01, 1]}, cv=cv),
         lambda cv: make_pipeline(StandardScaler(), LogisticRegressionCV(Cs=4, cv=cv)),
         lambda cv: CalibratedClassifierCV(GridSearchCV(LogisticRegression(), {}, cv=2), cv=cv),
-        pytest.param(lambda cv: RFECV(LogisticRegression(), cv=cv), marks=routes_to_selectors),
-        lambda cv: RidgeCV(cv=cv),
+        pytest.param(lambda cv: RFECV(LogisticRegression(), cv=cv), marks=full_routing),
+        pytest.param(lambda cv: RidgeCV(cv=cv), marks=full_routing),
         lambda cv: LassoCV(alphas=[0.01, 0.1], cv=cv),
     ],
 )
@@ -187,7 +187,7 @@ def test_groups_reach_the_splitter_of_a_model_that_tunes_itself(build, cv, weigh
     assert b"mixcobra" not in pickle.dumps(found)
 
 
-@routes_to_selectors
+@full_routing
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 def test_groups_reach_the_splitter_of_a_selector_in_a_pipeline(weights):
     selector = SelectFromModel(LassoCV(alphas=[0.1, 0.3], cv=GroupKFold(3)))
