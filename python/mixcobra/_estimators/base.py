@@ -32,7 +32,7 @@ from .._data import (
 from .._data.arrays import Floats, Labels, batches, code_labels, or_ones
 from .._data.settings import as_seed, require_integer, require_number
 from .._data.tables import is_frame
-from .._pool import Plan, Pooled, PoolParams, fit_pool
+from .._pool import Plan, Pooled, PoolParams, defaults, fit_pool
 from ..core.optimizers import BaseOptimizer
 from . import pickling
 from .answers import ClassAnswers, Overrides, Queries, ValueAnswers
@@ -191,6 +191,8 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         plugins, shown = Plugins(setup.components), getattr(setup.optimizer, "show_process", True)
         with Progress("Fitting the base models", shown) as progress:
             members = self._members() if training.layout is None else []
+            if self.estimators is None:
+                members = defaults.following(setup.recipe.loss, members)
             pooled = fit_pool(members, training, plan, self.n_jobs, progress)
             backend = dask_backend(self.n_jobs)
             found = _mixcobra.fit(
