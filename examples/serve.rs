@@ -1,13 +1,14 @@
 //! Serves a model that Python saved with `mixcobra.save_model`.
 //!
 //! Each line of standard input is one query: its inputs, then its base predictions, with commas
-//! between. Categories are text, dates are seconds since 1970, and an empty field is missing.
+//! between. Categories are text, dates are seconds since 1970 (negative before it), durations are
+//! seconds, and an empty field is missing.
 //!
 //! Each line of output is the prediction, or the class probabilities. With a coverage, it goes on
 //! with the interval or the set, and the three nearest training rows, with semicolons between.
 
 use std::error::Error;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use mixcobra::ndarray::Array2;
 use mixcobra::{Column, Control, Features, Kind, Model, Value};
@@ -50,10 +51,17 @@ fn main() -> Outcome<()> {
 fn number(column: &Column, field: &str) -> Outcome<f64> {
     let value = match column.kind {
         _ if field.is_empty() => Value::Missing,
-        Kind::Date { .. } => Value::Date(UNIX_EPOCH + Duration::try_from_secs_f64(field.parse()?)?),
+        Kind::Date { .. } => Value::Date(date(field.parse()?)?),
+        Kind::Duration => Value::Seconds(field.parse()?),
         _ => Value::Text(field),
     };
     Ok(column.number_of(value)?)
+}
+
+fn date(seconds: f64) -> Outcome<SystemTime> {
+    let shift = if seconds < 0.0 { SystemTime::checked_sub } else { SystemTime::checked_add };
+    let time = shift(&UNIX_EPOCH, Duration::try_from_secs_f64(seconds.abs())?);
+    Ok(time.ok_or("a date is out of range")?)
 }
 
 fn row(numbers: impl Iterator<Item = Outcome<f64>>) -> Outcome<Array2<f64>> {

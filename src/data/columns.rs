@@ -179,7 +179,10 @@ impl Levels {
         let near = self.index[start..].iter().take_while(|entry| entry.loose_hash == hash);
         let near = near.map(|entry| entry.level);
         let found = near.clone().find(|&level| self.names[level] == text).or_else(|| {
-            let mut alike = near.filter(|&level| loosely(&self.names[level]) == loose);
+            let mut alike = near.filter(|&level| {
+                let name = &self.names[level];
+                if is_version(text) { name.trim() == text.trim() } else { loosely(name) == loose }
+            });
             alike.next().filter(|_| alike.next().is_none())
         });
         found.map_or(-1.0 - f64::from(hash), |level| level as f64)
@@ -192,6 +195,12 @@ fn loosely(name: &str) -> String {
     // Beyond 15 digits a float would confuse different numerals.
     let numeral = name.parse::<f64>().ok().filter(|number| number.abs() < 1e15);
     numeral.map_or_else(|| name.to_lowercase(), |number| number.to_string())
+}
+
+/// Whether `name` is like "3.10", which no program prints for the number 3.1.
+fn is_version(name: &str) -> bool {
+    let name = name.trim();
+    name.ends_with('0') && name.parse::<f64>().is_ok_and(|number| number.fract() != 0.0)
 }
 
 /// The number or boolean that `text` spells, or NaN where it marks a gap.

@@ -1,7 +1,6 @@
 //! Columns and the encoder, for Python.
 
 use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
-use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
@@ -115,9 +114,7 @@ impl PyEncoder {
     /// Reads what `to_bytes` wrote.
     #[new]
     fn new(contents: &[u8]) -> PyResult<Self> {
-        let encoder: Encoder = postcard::from_bytes(contents).map_err(damaged)?;
-        encoder.check()?;
-        Ok(Self(encoder))
+        Ok(Self(Encoder::from_bytes(contents)?))
     }
 
     #[staticmethod]
@@ -173,16 +170,12 @@ impl PyEncoder {
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        Ok(PyBytes::new(py, &postcard::to_extend(&self.0, Vec::new()).map_err(damaged)?))
+        Ok(PyBytes::new(py, &self.0.to_bytes()?))
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         (py.get_type::<Self>(), (self.to_bytes(py)?,)).into_pyobject(py)
     }
-}
-
-fn damaged(error: postcard::Error) -> PyErr {
-    PyValueError::new_err(format!("not a valid encoder: {error}"))
 }
 
 pub(super) fn floats(weights: Weights) -> Result<Option<Vec<f64>>> {

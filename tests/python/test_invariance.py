@@ -148,14 +148,15 @@ def test_a_refit_is_like_a_fresh_object(friedman):
     assert vars(used).keys() == vars(fresh).keys()
 
 
-def test_reordered_columns_are_refused():
+def test_reordered_inputs_are_refused_and_predictions_go_by_name():
     X, y, P = problem(100)
     X, P = pd.DataFrame(X, columns=list("abc")), pd.DataFrame(P, columns=list("pqr"))
     model = quick().fit(X, y, pred_features=P)
     with pytest.raises(ValueError, match="feature names"):
         model.predict(X.iloc[:, ::-1], P)
+    assert_array_equal(model.predict(X, P.iloc[:, ::-1]), model.predict(X, P))
     with pytest.raises(ValueError, match="pred_X has the columns"):
-        model.predict(X, P.iloc[:, ::-1])
+        model.predict(X, P.set_axis(list("pqs"), axis=1))
 
 
 def mixed_frame(rows=240):

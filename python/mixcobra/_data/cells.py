@@ -9,7 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .arrays import Floats, Indices
-from .tables import Table, column_names, is_frame, is_pandas
+from .tables import Table, column_names, is_frame, is_pandas, with_plain_arrow_types
 
 #: The kind that each NumPy kind of dtype is read as.
 KINDS = dict.fromkeys("fiub", "number") | {"M": "date", "m": "duration"}
@@ -46,12 +46,18 @@ def as_text(value: Any) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def is_dictionary(dtype: Any) -> bool:
+    """Whether a pandas column holds an Arrow dictionary. Its `kind` is that of its values."""
+    return hasattr(getattr(dtype, "pyarrow_dtype", None), "index_type")
+
+
 def names_of(X: Table) -> list[str]:
     return column_names(X) or [str(place) for place in range(X.shape[1])]
 
 
 def each_column(X: Table) -> Iterator[tuple[str, Any]]:
     """Each column's name, and its values as a pandas Series or an array."""
+    X = with_plain_arrow_types(X)
     if is_pandas(X) or not is_frame(X):
         columns = (own for _, own in X.items()) if is_frame(X) else X.T
         yield from zip(names_of(X), columns, strict=True)
@@ -78,6 +84,9 @@ def cells_of(name: str, values: Any, as_levels: bool = False) -> Cells:
     cells = Cells(name, "text", np.empty(0), [], np.empty(0, np.intp))
     if isinstance(values.dtype, pd.PeriodDtype) and not as_levels:
         values = values.dt.to_timestamp()
+    if is_dictionary(values.dtype):
+        plain = pd.ArrowDtype(values.dtype.pyarrow_dtype.value_type)
+        values = values.astype(plain).astype("category")
     if values.dtype.kind == "c":
         raise cells.refusal("is complex: split it into its real and imaginary parts")
     if values.dtype.kind in KINDS and not as_levels:

@@ -4,8 +4,6 @@ The result is one matrix, with NaN for a gap, dates in years since 1970 (UTC), d
 and a category as its level's number. Text is parsed once for each distinct value.
 """
 
-import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,24 +12,20 @@ import numpy as np
 from scipy import sparse
 
 from .._mixcobra import Column, parse_numbers
-from .arrays import Floats, Indices
-from .cells import KINDS, Cells, as_quantities, cells_of, each_column, names_of
-from .tables import Table, is_frame, is_pandas, is_plain, require_columns
-
-#: As many levels as get indicators. Read as a category, a column with no more loses nothing.
-_FEW_LEVELS = 32
-#: The distinct values that suggest a kind; all the others are then held to it.
-_TRIAL = 25
-#: Numbers and dates in any local spelling: "0,53", "$1 200", "(7.5%)", "12 kg", "3-Apr-20".
-_QUANTITY = re.compile(
-    r"[^\w#]{0,3}\d[\d\s.,':]*([eE][-+]?\d+)?\D{0,5}|[A-Z]{1,3}[ $]+-?[\d ]+[.,][\d.,]+"
-    r"|(\d{1,2}|\d{4})[-/. ](\d{1,2}|[^\W\d]{3,9}\.?)[-/. ](\d\d){1,2}([ T].*)?"
-)
-_CLOCK = re.compile(r"(-?\d+ days?,? )?[-+]?\d+:\d\d:\d\d(\.\d+)?")
+from .arrays import Floats, Labels
+from .cells import KINDS, Cells, cells_of, each_column, is_dictionary, names_of
+from .identifiers import require_uninformative
+from .tables import Table, is_frame, is_pandas, is_plain, require_columns, with_plain_arrow_types
+from .text import learn_text, read_text
 
 
-def learn_and_read(X: Table) -> tuple[list[Column], Floats]:
-    """The kind of each column, and the matrix. A column that would take a guess is an error."""
+def learn_and_read(
+    X: Table, y: Labels | None = None, classes: bool = False
+) -> tuple[list[Column], Floats]:
+    """The kind of each column, and the matrix. A column that would take a guess is an error.
+
+    So is text that would count for nothing, although its digits predict the targets `y`.
+    """
     if (matrix := _only_numbers(X)) is not None:
         return [Column(name) for name in names_of(X)], matrix
     columns, matrix = [], np.empty(X.shape, order="F")
@@ -42,6 +36,8 @@ def learn_and_read(X: Table) -> tuple[list[Column], Floats]:
         if columns[-1].kind == "category":
             # Rows that differ only in an identifier are then seen to be copies.
             matrix[:, place].clip(min=-1, out=matrix[:, place])
+            if y is not None and cells.kind == "text" and len(y) == len(matrix):
+                require_uninformative(cells, np.flatnonzero(matrix[:, place] == -1), y, classes)
     return columns, matrix
 
 
@@ -66,9 +62,9 @@ def are_numbers(columns: Sequence[Column]) -> bool:
 def has_only_numbers(X: Table) -> bool:
     """Whether each column has a numeric or boolean dtype."""
     if is_pandas(X):
-        return all(dtype.kind in "fiub" for dtype in X.dtypes)
+        return all(dtype.kind in "fiub" and not is_dictionary(dtype) for dtype in X.dtypes)
     if is_frame(X):
-        dtypes = nw.from_native(X, eager_only=True).schema.values()
+        dtypes = nw.from_native(with_plain_arrow_types(X), eager_only=True).schema.values()
         return all(dtype.is_numeric() or dtype == nw.Boolean for dtype in dtypes)
     return bool(X.dtype.kind in "fiub")
 
@@ -115,7 +111,7 @@ def _learn(cells: Cells) -> Column:
     if cells.kind in KINDS.values():
         return Column(cells.name, cells.kind)
     counts = np.bincount(cells.places + 1, minlength=len(cells.texts) + 1)[1:]
-    if cells.kind == "text" and (column := _spelled(cells, counts)):
+    if cells.kind == "text" and (column := learn_text(cells, counts)):
         return column
     # The most frequent level comes first, so that their names never matter.
     order = np.argsort(-counts, kind="stable")
@@ -128,106 +124,30 @@ def _learn(cells: Cells) -> Column:
     return Column(cells.name, "category", levels)
 
 
-def _spelled(cells: Cells, counts: Indices) -> Column | None:
-    """The numbers, dates or durations that a column of text spells, if it does."""
-    values = parse_numbers(cells.texts)
-    present = np.flatnonzero(~np.isnan(values))
-    if len(present) < 2:
-        return None
-    values, texts = values[present], [cells.texts[place].strip() for place in present[:_TRIAL]]
-    if np.isfinite(values).all():
-        if (values % 1).any() or len(values) == 2:
-            return Column(cells.name)
-        # No amount has leading zeros, or more digits than a float holds.
-        padded = any(text[0] == "0" and text[1:].isdigit() for text in cells.texts if text)
-        return None if padded or np.abs(values).max() >= 2**53 else Column(cells.name, "code")
-    if all(_CLOCK.fullmatch(text) for text in texts):
-        return Column(cells.name, "duration")
-    spellings = _date_formats(texts)
-    readings = {spelling: _parse_dates(cells.texts, spelling)[present] for spelling in spellings}
-    whole = [spelling for spelling in spellings if not np.isnan(readings[spelling]).any()]
-    if whole:
-        unsure = np.flatnonzero(readings[whole[0]] != readings[whole[-1]])
-        if len(unsure) > 0:
-            raise cells.refusal(
-                f"holds dates such as {cells.texts[present[unsure[0]]]!r}, which may have the day "
-                "or the month first: convert it with pandas.to_datetime(..., format=...)"
-            )
-        return Column(cells.name, "date", format=whole[0])
-    counts = counts[present]
-    if len(counts) <= _FEW_LEVELS and (counts == 1).sum() <= 0.1 * counts.sum():
-        return None
-    if readings:
-        unread, kind = min((np.isnan(own) for own in readings.values()), key=np.sum), "date"
-    elif np.isfinite(values).mean() > 0.5 or _mostly([_QUANTITY.fullmatch(text) for text in texts]):
-        unread, kind = np.isinf(values), "number"
-    else:
-        return None
-    raise cells.refusal(
-        f"seems to hold numbers or dates as text, but {cells.texts[present[unread.argmax()]]!r} is "
-        f"not a {kind} that can be read: convert the column, or give it a categorical dtype"
-    )
-
-
-def _mostly(matches: list[Any]) -> bool:
-    return 2 * sum(map(bool, matches)) > len(matches)
-
-
-def _date_formats(texts: list[str]) -> list[str | None]:
-    """The formats that pandas sees in most of `texts`. None is ISO 8601."""
-    from pandas.tseries.api import guess_datetime_format
-
-    dated = [re.search(r"(?<!\d)\d{4}(?!\d)", text) and not text.isdigit() for text in texts]
-    if not _mostly(dated):
-        return []
-    if _mostly(list(~np.isnan(_parse_dates(texts, None)))):
-        return [None]
-    with warnings.catch_warnings(action="ignore"):
-        guesses = [
-            [guess_datetime_format(text, first) for first in (False, True)] for text in texts
-        ]
-    found = {guess for two in guesses for guess in two if guess and "%Y-%d" not in guess}
-    return [*sorted(found)] if _mostly([any(two) for two in guesses]) else []
-
-
-def _parse_dates(texts: list[str], spelling: str | None) -> Floats:
-    import pandas as pd
-
-    stripped = [text.strip() for text in texts]
-    return as_quantities(
-        pd.to_datetime(stripped, format=spelling or "ISO8601", errors="coerce", utc=True)
-    )
-
-
 def _read(cells: Cells, column: Column) -> Floats:
     kind = column.kind
     if kind == "category":
         codes = column.numbers(cells.texts)
-        names = column.levels if cells.kind == "number" else []
-        if names and np.isinf(parse_numbers(names)).all() and (codes < 0).all():
-            raise cells.refusal(f"holds numbers, but fit saw names like {names[0]!r}")
+        if cells.kind == "number":
+            _require_numerals(cells, column.levels, codes)
         return cells.spread(codes)
     if cells.kind in KINDS.values():
         fits = kind in (cells.kind, "quantity") or (kind, cells.kind) == ("code", "number")
         if not (fits or np.isnan(cells.values).all()):
             raise cells.refusal(f"holds {cells.kind}s, but it held {kind}s at fit: convert it")
         return cells.values
-    if kind in ("number", "code"):
-        return cells.spread(column.numbers(cells.texts))
-    spelled = parse_numbers(cells.texts)
-    if kind == "duration":
-        import pandas as pd
+    return cells.spread(read_text(cells, column))
 
-        values = as_quantities(pd.to_timedelta(cells.texts, errors="coerce"))
-    else:
-        values = _parse_dates(cells.texts, column.format)
-        if column.format and np.isnan(values).any():
-            values = np.where(np.isnan(values), _parse_dates(cells.texts, None), values)
-    if kind == "quantity":
-        values = np.where(np.isinf(spelled), values, spelled)
-    unread = np.isnan(values) & ~np.isnan(spelled)
-    if unread.any():
+
+def _require_numerals(cells: Cells, levels: list[str], codes: Floats) -> None:
+    """Numbers may stand for levels, as after a CSV reader, where each can mean only one."""
+    spelled = parse_numbers(levels)
+    if levels and np.isinf(spelled).all() and (codes < 0).all():
+        raise cells.refusal(f"holds numbers, but fit saw names like {levels[0]!r}")
+    values, counts = np.unique(spelled[np.abs(spelled) < 2**53], return_counts=True)
+    for value in np.intersect1d(values[counts > 1], parse_numbers(cells.texts)):
+        first, second, *_ = (levels[place] for place in np.flatnonzero(spelled == value))
         raise cells.refusal(
-            f"holds {cells.texts[unread.argmax()]!r}, which is not a {kind} as at fit: convert it"
+            f"holds the number {value:g}, which may be the level {first!r} or {second!r}: read it "
+            "as text"
         )
-    return cells.spread(values)

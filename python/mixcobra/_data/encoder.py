@@ -83,7 +83,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         ----------
         X : table
         y : vector, optional
-            Used only with `target`.
+            For `target`, and to refuse text that is left unread although its digits predict y.
         sample_weight : vector, optional
 
         Returns
@@ -110,8 +110,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if self.target is not None:
             require_choice(self.target, "target", ("values", "classes"))
         X = as_table(X, "X", False)
-        given = self.columns
-        columns, inputs = learn_and_read(X) if given is None else (given, read_columns(X, given))
+        if self.columns is None:
+            targets = None if y is None else np.asarray(y)
+            columns, inputs = learn_and_read(X, targets, self.target == "classes")
+        else:
+            columns, inputs = list(self.columns), read_columns(X, self.columns)
         weights = as_weights(sample_weight, len(inputs))
         encoder = Encoder.fit(columns, inputs, weights)
         check_features(self, X, reset=True)

@@ -1,5 +1,7 @@
 """The containers that X comes in: frames of any library, arrays, sparse matrices, documents."""
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -12,6 +14,7 @@ from .arrays import Indices, as_array
 
 #: A pandas, polars or pyarrow frame, a CSR matrix, or an array.
 Table = Any
+_PACKED = re.compile(r"run_end_encoded|(dictionary<values=)?(string|binary)_view")
 
 
 def is_frame(X: Table) -> bool:
@@ -95,8 +98,10 @@ def require_aligned(**parts: Any) -> None:
     """Rows are matched by position, so pandas objects must not list them in different orders."""
     indexed = []
     for name, part in parts.items():
-        items = list(part.values()) if isinstance(part, dict) else part
-        listed = isinstance(items, list | tuple) and any(map(is_pandas, items[:1]))
+        items = list(part.values()) if isinstance(part, Mapping) else part
+        listed = isinstance(items, list | tuple) and any(
+            getattr(own, "shape", ()) for own in items[:1]
+        )
         indexed += [(name, own.index) for own in (items if listed else [part]) if is_pandas(own)]
     for place, (name, index) in enumerate(indexed):
         for other, theirs in indexed[:place]:
@@ -111,6 +116,44 @@ def take(X: Table, rows: Indices | slice) -> Table:
     """Some rows, in the container and the dtype that they came in."""
     if isinstance(X, np.ndarray):
         return np.require(X[rows], X.dtype.newbyteorder("="), ["C", "A", "E"])
+    X = with_plain_arrow_types(X)
     if is_frame(X) and not is_pandas(X):
         return nw.from_native(X, eager_only=True)[rows].to_native()
     return _safe_indexing(X, rows)
+
+
+def with_plain_arrow_types(X: Table) -> Table:
+    """The same values without Arrow's views and run ends, whose rows pyarrow cannot select."""
+    if hasattr(X, "column_names"):
+        import pyarrow as pa
+
+        if type(X) is pa.Table and not any(map(_is_packed, X.schema.types)):
+            return X
+        return pa.table(list(map(_plain_column, X.columns)), X.column_names)
+    if is_pandas(X) and is_frame(X):
+        for place, dtype in enumerate(X.dtypes.tolist()):
+            if _is_packed(getattr(dtype, "pyarrow_dtype", None)):
+                import pandas as pd
+                import pyarrow as pa
+
+                column, X = _plain_column(pa.array(X.iloc[:, place].array)), X.copy(deep=False)
+                X.isetitem(place, pd.arrays.ArrowExtensionArray(column))
+    return X
+
+
+def _plain_column(column: Any) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    kind = column.type
+    if not _is_packed(kind):
+        return column
+    if pa.types.is_run_end_encoded(kind):
+        return _plain_column(pc.run_end_decode(column))
+    plain = pa.large_binary() if "binary" in str(kind) else pa.large_string()
+    is_dictionary = pa.types.is_dictionary(kind)
+    return column.cast(pa.dictionary(kind.index_type, plain) if is_dictionary else plain)
+
+
+def _is_packed(kind: Any) -> bool:
+    return kind is not None and _PACKED.match(str(kind)) is not None

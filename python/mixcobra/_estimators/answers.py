@@ -10,7 +10,6 @@ from .. import _mixcobra
 from .._data import Layout, Table, read_predictions, require_aligned
 from .._data.arrays import Floats, Indices, Labels, as_floats
 from .._data.settings import candidate_list, require_integer, require_number
-from .._data.tables import column_names, require_columns
 from .explanation import Explanation
 
 
@@ -57,9 +56,8 @@ class Served:
 
     def read_predictions(self, X: Any, pred_X: Any, rows: int | None) -> Floats:
         require_aligned(X=X, pred_X=pred_X)
-        if set(column_names(pred_X)) == set(self.layout.names):
-            require_columns(pred_X, self.layout.names, "pred_X")
-        return read_predictions(pred_X, self.layout, rows)
+        name = "X" if pred_X is X else "pred_X"
+        return read_predictions(pred_X, self.layout, rows, name, self.classes)
 
     def overrides(self, decide: bool = False, **values: Any) -> Overrides | None:
         given = {name: value for name, value in values.items() if value is not None}

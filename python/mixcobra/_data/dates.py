@@ -1,0 +1,115 @@
+"""Dates and durations that come as text."""
+
+import calendar
+import itertools
+import re
+
+import numpy as np
+
+from .arrays import Floats
+from .cells import as_quantities
+
+#: A duration or a time of day, as Python and pandas print it.
+CLOCK = re.compile(r"\s*(-?\d+ days?,? )?[-+]?\d+:[0-5]\d:[0-5]\d(\.\d+)?\s*")
+_WITH_UNITS = re.compile(r"\s*-?(P[\dWDTHMS.]+|(\d+(\.\d+)? ?[a-zA-Zµ]+\s*)+)\s*")
+_TIME = re.compile(
+    r"(?<!\d)\d\d?(?=:\d\d|\s*[AP]M\b)(:\d\d)?(:\d\d)?([.,]\d+)?(\s*[AP]M\b)?(\s*[-+]\d\d:?\d\d\b)?",
+    re.IGNORECASE,
+)
+_COMPACT = re.compile(r"\d{8}([T _-])\d{4}(\d\d)?(Z|[-+]\d{4})?")
+#: The words that a format may hold as they are. An upper-case one after a time names its zone.
+_LITERAL = re.compile(r"T|Z|at|[A-Z]{1,4}T|UTC|[年月日년월일]")
+_ISO_START = re.compile(r"\d{4}([-/. ]\d\d?[-/. ]\d|[-/]\d\d?$)|\d{8}T")
+_YEAR_AND_MONTH = re.compile(r"\d{4}[-/]\d\d?|\d\d?[-/]\d{4}")
+#: The years that pandas' nanoseconds reach, counted from 1970. Beyond them, digits are a code.
+_EARLIEST, _LATEST = 1678 - 1970, 2262 - 1970
+
+
+def parse_dates(texts: list[str], spelling: str | None) -> Floats:
+    """Years since 1970, or NaN. A `spelling` of None is ISO 8601."""
+    import pandas as pd
+
+    # pandas reads these two words, under any format, as the time on the clock.
+    stripped = ["" if text in ("now", "today") else text for text in map(str.strip, texts)]
+    return as_quantities(
+        pd.to_datetime(stripped, format=spelling or "ISO8601", errors="coerce", utc=True)
+    )
+
+
+def parse_durations(texts: list[str]) -> Floats:
+    """Days, or NaN. pandas alone would read "90" as nanoseconds, and "1,5 h" as 15 hours."""
+    import pandas as pd
+
+    clear = [text if CLOCK.fullmatch(text) or _WITH_UNITS.fullmatch(text) else "" for text in texts]
+    return as_quantities(pd.to_timedelta(clear, errors="coerce"))
+
+
+def date_formats(texts: list[str]) -> list[str | None]:
+    """The `strptime` formats that may read these texts, if most have one. None is ISO 8601."""
+    iso = [bool(_ISO_START.match(text)) for text in texts]
+    if 2 * sum(iso) > len(texts) and 2 * np.isnan(parse_dates(texts, None)).sum() < len(texts):
+        return [None]
+    found = [_formats_of(text) for text in texts]
+    return [*sorted({*itertools.chain(*found)})] if 2 * sum(map(bool, found)) > len(texts) else []
+
+
+def are_codes(texts: list[str], years: Floats) -> bool:
+    """Whether texts that mostly read as dates are codes of that shape, such as "4010-01"."""
+    unread = np.isnan(years)
+    if 2 * np.count_nonzero(years >= _LATEST) > len(years):
+        return True
+    if unread.all() or not _YEAR_AND_MONTH.fullmatch(texts[unread.argmin()].strip()):
+        return False
+    # A year and a month are too few digits to tell from a code, unless all of them fit.
+    misfits = np.flatnonzero(~((years >= _EARLIEST) & (years < _LATEST)))
+    return any(_YEAR_AND_MONTH.fullmatch(texts[place].strip()) for place in misfits)
+
+
+def _formats_of(text: str) -> list[str]:
+    """Each format that fits the shape of `text`: a four-digit year, a month, and maybe more."""
+    if compact := _COMPACT.fullmatch(text):
+        return [f"%Y%m%d{compact[1]}%H%M{'%S' if compact[2] else ''}{'%z' if compact[3] else ''}"]
+    if len(text) > 60 or "%" in text:
+        return []
+    time = _TIME.search(text)
+    date = text.replace(time[0], "\0", 1) if time else text
+    tokens = re.findall(r"\d+|[^\W\d_]+|.", date, re.DOTALL)
+    if sum(map(str.isalnum, tokens)) > 7:
+        return []
+    formats = []
+    for parts in itertools.product(*map(_directives, tokens)):
+        fields = "".join(part[1] for part in parts if part[0] == "%" and part[1] not in "aA")
+        fields = fields.replace("b", "m").replace("B", "m")
+        named = "%b" in parts or "%B" in parts
+        monthly = named or _YEAR_AND_MONTH.fullmatch(text) or "月" in text
+        if fields in ("Ymd", "dmY", "mdY") or (monthly and fields in ("Ym", "mY") and not time):
+            formats.append("".join(parts).replace("\0", _time_format(time) if time else ""))
+    return formats
+
+
+def _directives(token: str) -> list[str]:
+    if token.isdigit():
+        return ["%Y"] if len(token) == 4 else ["%d", "%m"] if len(token) <= 2 else []
+    if not token.isalpha():
+        return [token]
+    names = {
+        "%b": calendar.month_abbr,
+        "%B": calendar.month_name,
+        "%a": calendar.day_abbr,
+        "%A": calendar.day_name,
+    }
+    found = [own for own, words in names.items() if token.lower() in map(str.lower, words)]
+    return found or ([token] if _LITERAL.fullmatch(token) else [])
+
+
+def _time_format(time: re.Match[str]) -> str:
+    minutes, seconds, fraction, half, offset = time.groups("")
+    parts = [
+        "%I" if half else "%H",
+        minutes and ":%M",
+        seconds and ":%S",
+        fraction and f"{fraction[0]}%f",
+        half and f"{half[:-2]}%p",
+        offset and (" %z" if offset[0].isspace() else "%z"),
+    ]
+    return "".join(parts)
