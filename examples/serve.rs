@@ -51,7 +51,7 @@ fn main() -> Outcome<()> {
 fn number(column: &Column, field: &str) -> Outcome<f64> {
     let value = match column.kind {
         _ if field.is_empty() => Value::Missing,
-        Kind::Date { .. } => Value::Date(date(field.parse()?)?),
+        Kind::Date { .. } | Kind::ZonedDate { .. } => Value::Date(date(field.parse()?)?),
         Kind::Duration => Value::Seconds(field.parse()?),
         _ => Value::Text(field),
     };

@@ -12,7 +12,7 @@ use crate::runtime::memory::TryVec;
 use crate::runtime::stored;
 
 const DAY_SECONDS: f64 = 86_400.0;
-const YEAR_SECONDS: f64 = 365.25 * DAY_SECONDS;
+pub(super) const YEAR_SECONDS: f64 = 365.25 * DAY_SECONDS;
 /// How programs and people write a missing number. pandas' CSV reader knows most, polars' none.
 const GAPS: [&str; 9] = ["", "?", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"];
 
@@ -57,6 +57,16 @@ pub enum Kind {
     },
     /// Numbers, dates or durations: a format 1 pickle does not say which.
     Untyped,
+    /// Points in time, whose hour and weekday are those of a time zone other than UTC.
+    ZonedDate {
+        /// As in [`Kind::Date`].
+        #[serde(with = "stored::text")]
+        format: String,
+        /// Each change of the zone's offset, in order: when, in seconds since 1970, and the
+        /// seconds that it is then ahead of UTC. The first holds for earlier times too.
+        #[serde(with = "stored::list")]
+        offsets: Vec<(i64, i32)>,
+    },
 }
 
 /// One cell of a table.
@@ -82,7 +92,7 @@ impl Column {
 
     /// What stands for `value` in this column of a matrix of inputs.
     pub fn number_of(&self, value: Value) -> Result<f64> {
-        use Kind::{Category, Code, Date, Duration, Number, Untyped};
+        use Kind::{Category, Code, Date, Duration, Number, Untyped, ZonedDate};
         let number = match (&self.kind, value) {
             (_, Value::Missing) => Some(f64::NAN),
             (_, Value::Number(number)) if number.is_nan() => Some(number),
@@ -92,7 +102,7 @@ impl Column {
             }
             (Number | Code | Untyped, Value::Number(number)) => Some(number),
             (Number | Code | Untyped, Value::Text(text)) => parse_number(text),
-            (Date { .. } | Untyped, Value::Date(time)) => {
+            (Date { .. } | ZonedDate { .. } | Untyped, Value::Date(time)) => {
                 let seconds = time
                     .duration_since(UNIX_EPOCH)
                     .map_or_else(|early| -early.duration().as_secs_f64(), |to| to.as_secs_f64());
@@ -124,12 +134,17 @@ impl Column {
 }
 
 impl Kind {
+    /// Whether it holds points in time, with or without a zone.
+    pub fn is_date(&self) -> bool {
+        matches!(self, Self::Date { .. } | Self::ZonedDate { .. })
+    }
+
     /// The kind in one word.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Number => "number",
             Self::Code => "code",
-            Self::Date { .. } => "date",
+            Self::Date { .. } | Self::ZonedDate { .. } => "date",
             Self::Duration => "duration",
             Self::Category { .. } => "category",
             Self::Untyped => "quantity",
@@ -157,7 +172,7 @@ impl Levels {
     /// Levels with these names.
     pub fn new(names: Vec<String>) -> Result<Self> {
         let entry = |(level, name): (usize, &String)| Entry {
-            loose_hash: crc32fast::hash(loosely(name).as_bytes()),
+            loose_hash: crc32fast::hash(normalised(name).as_bytes()),
             level,
         };
         let mut index = names.iter().enumerate().map(entry).try_vec()?;
@@ -171,9 +186,9 @@ impl Levels {
     }
 
     /// The level of that very name, or else the only one that is spelled alike. Any other name
-    /// gets a negative number of its own, by which a stream can come to know it.
+    /// gets a negative hash, so that `partial_fit` can learn new levels.
     pub(crate) fn number_of(&self, text: &str) -> f64 {
-        let loose = loosely(text);
+        let loose = normalised(text);
         let hash = crc32fast::hash(loose.as_bytes());
         let start = self.index.partition_point(|entry| entry.loose_hash < hash);
         let near = self.index[start..].iter().take_while(|entry| entry.loose_hash == hash);
@@ -181,7 +196,11 @@ impl Levels {
         let found = near.clone().find(|&level| self.names[level] == text).or_else(|| {
             let mut alike = near.filter(|&level| {
                 let name = &self.names[level];
-                if is_version(text) { name.trim() == text.trim() } else { loosely(name) == loose }
+                if is_version(text) {
+                    name.trim() == text.trim()
+                } else {
+                    normalised(name) == loose
+                }
             });
             alike.next().filter(|_| alike.next().is_none())
         });
@@ -189,8 +208,8 @@ impl Levels {
     }
 }
 
-/// A name without what a file or a typist changes: case, outer spaces, and a numeral's zeros.
-fn loosely(name: &str) -> String {
+/// A name in lower case without outer spaces, or a numeral in its shortest form.
+fn normalised(name: &str) -> String {
     let name = name.trim();
     // Beyond 15 digits a float would confuse different numerals.
     let numeral = name.parse::<f64>().ok().filter(|number| number.abs() < 1e15);

@@ -1,13 +1,17 @@
 //! From a table's matrix (see [`columns`](super::columns)) to finite numbers that can be compared.
 //!
-//! A number stays itself, with the column's mean in its gaps. A category becomes a unit vector
-//! for each level that two rows share: an indicator among few levels, and among many a fixed
-//! vector of random signs, since those are nearly orthogonal too. Any other level is the zero
-//! vector, so identifiers count for nothing. No target is used, so none can leak.
+//! A number stays itself, with the column's mean in its gaps. A date also gives its hour, weekday
+//! and month. A category becomes a unit vector for each level that two rows share: an indicator
+//! among few levels, and among many a fixed vector of random signs, since those are nearly
+//! orthogonal too. Any other level is the zero vector, so identifiers count for nothing. No target
+//! is used, so none can leak.
 
-use ndarray::{Array2, ArrayView1, ArrayView2};
+mod calendar;
+
+use ndarray::{Array2, ArrayView1, ArrayView2, Axis};
 use serde::{Deserialize, Serialize};
 
+use self::calendar::{Field, informative_fields, local_seconds};
 use super::columns::{Column, Kind};
 use super::scaling::Scaling;
 use super::weights::relative_weights;
@@ -18,7 +22,9 @@ use crate::runtime::stored;
 
 /// The most outputs of one category, which bounds the cost of a distance. The squared distance
 /// between two vectors of this many signs is within 18% (one standard deviation) of indicators'.
-const WIDEST: usize = 32;
+const MAX_OUTPUTS: usize = 32;
+/// The rows that are encoded together, column by column, while their outputs are in cache.
+const BATCH: usize = 128;
 /// A gap is a level too. This stands for it, since NaN equals nothing.
 const GAP: f64 = f64::NEG_INFINITY;
 
@@ -53,8 +59,17 @@ enum Term {
         fill: f64,
     },
     Indicators(#[serde(with = "stored::floats")] Vec<f64>),
-    /// The levels are sorted.
-    Signs(#[serde(with = "stored::floats")] Vec<f64>),
+    Signs {
+        /// Sorted.
+        #[serde(with = "stored::floats")]
+        levels: Vec<f64>,
+        /// [`MAX_OUTPUTS`], as it was at the fit.
+        width: usize,
+    },
+    Calendar {
+        field: Field,
+        fill: f64,
+    },
 }
 
 impl Encoder {
@@ -71,7 +86,7 @@ impl Encoder {
         };
         require_usable(&columns, inputs)?;
         let weights = relative_weights(weights, inputs.nrows())?;
-        let (mut numbers, mut levels) = (Vec::new(), Vec::new());
+        let (mut numbers, mut levels, mut calendar) = (Vec::new(), Vec::new(), Vec::new());
         for (source, column) in columns.iter().enumerate() {
             let values = inputs.column(source);
             let counted = || values.iter().zip(&weights).filter(|(_, weight)| **weight > 0.0);
@@ -81,15 +96,20 @@ impl Encoder {
             if !category {
                 let fill = mean_of_known(values, &weights);
                 numbers.try_push(Block { source, term: Term::Number { fill } })?;
-                // In a column of ticks and blanks, the mean would hide all that there is.
+                // With one distinct value, filling gaps with the mean would make it constant.
                 let mut known = counted().filter(|value| !value.is_nan());
                 has_levels |= known.next().is_some_and(|first| known.all(|value| value == first));
             }
-            if has_levels && let Some(term) = shared_levels(counted(), category)? {
+            if has_levels && let Some(term) = shared_levels(counted(), &column.kind)? {
                 levels.try_push(Block { source, term })?;
             }
+            if column.kind.is_date() {
+                for (field, fill) in informative_fields(&column.kind, values, &weights) {
+                    calendar.try_push(Block { source, term: Term::Calendar { field, fill } })?;
+                }
+            }
         }
-        Self::of(columns, numbers.into_iter().chain(levels))
+        Self::of(columns, numbers.into_iter().chain(levels).chain(calendar))
     }
 
     /// The encoder of a format 1 pickle. It has an indicator for each of a category's `levels`,
@@ -127,11 +147,13 @@ impl Encoder {
         let (rows, width) = (inputs.nrows(), self.width());
         let size = require_within("the encoded table", [rows, width], MAX_MATRIX_ENTRIES)?;
         let mut encoded = zeros(size)?;
-        for (row, mut out) in inputs.outer_iter().zip(encoded.chunks_exact_mut(width)) {
+        let batches = inputs.axis_chunks_iter(Axis(0), BATCH);
+        for (batch, out) in batches.zip(encoded.chunks_mut(BATCH.saturating_mul(width))) {
+            let mut start = 0;
             for Block { source, term } in &self.blocks {
-                let (own, rest) = out.split_at_mut(term.width());
-                term.write(row[*source], own);
-                out = rest;
+                let outputs = out.chunks_exact_mut(width).map(|row| &mut row[start..]);
+                term.write(batch.column(*source), &self.columns[*source].kind, outputs);
+                start += term.width();
             }
         }
         Ok(into_matrix(encoded, rows, width))
@@ -155,7 +177,7 @@ impl Encoder {
 
     /// The columns with too many levels for indicators.
     pub fn many_levelled(&self) -> Result<Vec<usize>> {
-        let signed = self.blocks.iter().filter(|block| matches!(block.term, Term::Signs(_)));
+        let signed = self.blocks.iter().filter(|block| matches!(block.term, Term::Signs { .. }));
         signed.map(|block| block.source).try_vec()
     }
 
@@ -163,7 +185,8 @@ impl Encoder {
     pub fn suffixes(&self) -> Result<Vec<String>> {
         let suffix = |Block { source, term }: &Block, place: usize| match term {
             Term::Number { .. } => String::new(),
-            Term::Signs(_) => format!("_code{place}"),
+            Term::Calendar { field, .. } => field.suffix().into(),
+            Term::Signs { .. } => format!("_code{place}"),
             Term::Indicators(levels) if levels[place] == GAP => "_missing".into(),
             Term::Indicators(levels) => match &self.columns[*source].kind {
                 Kind::Category { levels: all } => {
@@ -176,8 +199,9 @@ impl Encoder {
         self.blocks.iter().flat_map(of_block).try_vec()
     }
 
-    /// Gives a category's outputs one spread, with which they weigh as one column together.
-    /// `scaling` standardises the encoded rows. Returns how many such columns vary.
+    /// Divides all outputs of a category by the root of their total variance, so that together
+    /// they count as one column. `scaling` standardises the encoded rows. Returns how many
+    /// columns vary.
     pub fn balance(&self, scaling: &mut Scaling) -> usize {
         let (mut spreads, mut varying) = (scaling.spread.as_mut_slice(), 0);
         for block in &self.blocks {
@@ -196,8 +220,14 @@ impl Encoder {
         self.blocks.iter().try_for_each(|Block { source, term }| {
             let (listed, width) = (*source < self.columns.len(), term.width());
             require(listed, "an encoded column", "one of the table's", *source as f64)?;
-            require((1..=WIDEST).contains(&width), "a column's outputs", "1 to 32", width as f64)?;
-            if let Term::Number { fill } = term { require_finite([fill], "a mean") } else { Ok(()) }
+            // A level's signs are the bits of one 64-bit hash.
+            require((1..=64).contains(&width), "a column's outputs", "1 to 64", width as f64)?;
+            match term {
+                Term::Number { fill } | Term::Calendar { fill, .. } => {
+                    require_finite([fill], "a mean")
+                }
+                _ => Ok(()),
+            }
         })
     }
 }
@@ -211,25 +241,47 @@ impl Block {
 impl Term {
     fn width(&self) -> usize {
         match self {
-            Self::Number { .. } => 1,
+            Self::Number { .. } | Self::Calendar { .. } => 1,
             Self::Indicators(levels) => levels.len(),
-            Self::Signs(_) => WIDEST,
+            Self::Signs { width, .. } => *width,
         }
     }
 
-    /// `out` is zero beforehand.
-    fn write(&self, value: f64, out: &mut [f64]) {
-        let level = level_of(value);
+    /// Writes each value's outputs at the start of its slice, which is zero beforehand.
+    fn write<'a>(
+        &self,
+        values: ArrayView1<f64>,
+        kind: &Kind,
+        outputs: impl Iterator<Item = &'a mut [f64]>,
+    ) {
+        let rows = values.iter().copied().zip(outputs);
         match self {
-            Self::Number { fill } => out[0] = if value.is_nan() { *fill } else { value },
-            Self::Indicators(levels) => {
-                out.iter_mut().zip(levels).for_each(|(out, &own)| *out = f64::from(own == level));
+            Self::Number { fill } => {
+                rows.for_each(|(value, out)| out[0] = if value.is_nan() { *fill } else { value });
             }
-            Self::Signs(levels) => {
-                if levels.binary_search_by(|own| own.total_cmp(&level)).is_ok() {
-                    let (signs, size) = (scramble(level.to_bits()), (WIDEST as f64).sqrt().recip());
-                    for (bit, out) in out.iter_mut().enumerate() {
-                        *out = if signs >> bit & 1 == 1 { size } else { -size };
+            Self::Calendar { field, fill } => rows.for_each(|(value, out)| {
+                out[0] = if value.is_nan() { *fill } else { field.of(local_seconds(kind, value)) };
+            }),
+            Self::Indicators(levels) => {
+                let gaps = usize::from(levels[0] == GAP);
+                for (value, out) in rows {
+                    // A category's levels are usually the gap and then 0, 1, 2 ...
+                    let (level, usual) = (level_of(value), (value as usize).saturating_add(gaps));
+                    if levels.get(usual) == Some(&level) {
+                        out[usual] = 1.0;
+                    } else if let Some(place) = levels.iter().position(|&own| own == level) {
+                        out[place] = 1.0;
+                    }
+                }
+            }
+            Self::Signs { levels, width } => {
+                let size = (*width as f64).sqrt().recip();
+                for (level, out) in rows.map(|(value, out)| (level_of(value), out)) {
+                    if levels.binary_search_by(|own| own.total_cmp(&level)).is_ok() {
+                        let signs = scramble(level.to_bits());
+                        for (bit, out) in out[..*width].iter_mut().enumerate() {
+                            *out = if signs >> bit & 1 == 1 { size } else { -size };
+                        }
                     }
                 }
             }
@@ -271,16 +323,36 @@ fn mean_of_known(values: ArrayView1<f64>, weights: &[f64]) -> f64 {
     if total > 0.0 { (sum / total).clamp(f64::MIN, f64::MAX) } else { 0.0 }
 }
 
-/// The term for the levels that two rows share, unless they tell hardly a row from the others.
-fn shared_levels(values: impl Iterator<Item = f64>, category: bool) -> Result<Option<Term>> {
-    let mut all = values.map(level_of).try_vec()?;
-    all.sort_unstable_by(f64::total_cmp);
-    let runs = all.chunk_by(|a, b| a == b);
-    let unknown = |level: f64| category && level < 0.0 && level != GAP;
-    let shared = runs.filter(|run| run.len() > 1 && !unknown(run[0]));
-    if shared.clone().all(|run| run.len() + 1 >= all.len()) {
+/// The term for the levels that two rows share. None if one level has all rows, or all but one.
+fn shared_levels(values: impl Iterator<Item = f64>, kind: &Kind) -> Result<Option<Term>> {
+    // A category's own levels are counted in a table. Only other values need sorting.
+    let named =
+        if let Kind::Category { levels } = kind { Some(levels.names().len()) } else { None };
+    let (mut counts, mut others) = (zeros::<usize>(named.unwrap_or(0))?, Vec::new());
+    let (mut rows, mut gaps) = (0, 0);
+    for value in values {
+        rows += 1;
+        match counts.get_mut(value as usize) {
+            Some(count) if value as usize as f64 == value => *count += 1,
+            _ if value.is_nan() => gaps += 1,
+            // A negative number stands for a name that is no level.
+            _ if named.is_some() && value < 0.0 => {}
+            _ => others.try_push(level_of(value))?,
+        }
+    }
+    others.sort_unstable_by(f64::total_cmp);
+    let shared = std::iter::once((GAP, gaps))
+        .chain(counts.iter().enumerate().map(|(level, &count)| (level as f64, count)))
+        .chain(others.chunk_by(|a, b| a == b).map(|run| (run[0], run.len())))
+        .filter(|&(_, count)| count > 1);
+    if shared.clone().all(|(_, count)| count + 1 >= rows) {
         return Ok(None);
     }
-    let levels = shared.map(|run| run[0]).try_vec()?;
-    Ok(Some(if levels.len() > WIDEST { Term::Signs(levels) } else { Term::Indicators(levels) }))
+    let mut levels = shared.map(|(level, _)| level).try_vec()?;
+    levels.sort_unstable_by(f64::total_cmp);
+    Ok(Some(if levels.len() > MAX_OUTPUTS {
+        Term::Signs { levels, width: MAX_OUTPUTS }
+    } else {
+        Term::Indicators(levels)
+    }))
 }

@@ -85,7 +85,10 @@ const ENCODER: Shape = record! {
     columns: List(&record! { name: Text, kind: COLUMN_KIND }),
     blocks: List(&record! {
         source: Count,
-        term: choice! { Number: record! { fill: Float }, Indicators: Floats, Signs: Floats },
+        term: choice! {
+            Number: record! { fill: Float }, Indicators: Floats,
+            Signs: record! { levels: Floats, width: ImpliedCount(32) },
+        },
     }),
 };
 const COLUMN_KIND: Shape = choice! {

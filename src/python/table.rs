@@ -21,6 +21,9 @@ pub(super) type Weights<'py> = Option<PyReadonlyArray1<'py, f64>>;
 ///     A category's levels.
 /// format : str, optional
 ///     The `strptime` format of dates that come as text.
+/// offsets : list of (int, int)
+///     The time zone of dates: each time at which its offset from UTC changes, and the new
+///     offset, both in seconds. By default the zone is UTC.
 ///
 /// Examples
 /// --------
@@ -34,12 +37,24 @@ pub(super) struct PyColumn(pub(super) Column);
 #[pymethods]
 impl PyColumn {
     #[new]
-    #[pyo3(signature = (name, kind = "number", levels = Vec::new(), format = None))]
-    fn new(name: String, kind: &str, levels: Vec<String>, format: Option<String>) -> Result<Self> {
+    #[pyo3(signature = (name, kind = "number", levels = Vec::new(), format = None, offsets = Vec::new()))]
+    fn new(
+        name: String,
+        kind: &str,
+        levels: Vec<String>,
+        format: Option<String>,
+        mut offsets: Vec<(i64, i32)>,
+    ) -> Result<Self> {
+        let format = format.unwrap_or_default();
+        offsets.sort_unstable();
         let kinds = [
             Kind::Number,
             Kind::Code,
-            Kind::Date { format: format.unwrap_or_default() },
+            if offsets.is_empty() {
+                Kind::Date { format }
+            } else {
+                Kind::ZonedDate { format, offsets }
+            },
             Kind::Duration,
             Kind::Category { levels: Levels::new(levels)? },
             Kind::Untyped,
@@ -66,8 +81,19 @@ impl PyColumn {
 
     #[getter]
     fn format(&self) -> Option<&str> {
-        let Kind::Date { format } = &self.0.kind else { return None };
+        let (Kind::Date { format } | Kind::ZonedDate { format, .. }) = &self.0.kind else {
+            return None;
+        };
         (!format.is_empty()).then_some(format)
+    }
+
+    #[getter]
+    fn offsets(&self) -> Vec<(i64, i32)> {
+        if let Kind::ZonedDate { offsets, .. } = &self.0.kind {
+            offsets.clone()
+        } else {
+            Vec::new()
+        }
     }
 
     /// The number that stands for each text: its level's, or the one that it spells.
@@ -76,7 +102,7 @@ impl PyColumn {
     }
 
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
-        let arguments = (self.name(), self.kind(), self.levels(), self.format());
+        let arguments = (self.name(), self.kind(), self.levels(), self.format(), self.offsets());
         (py.get_type::<Self>(), arguments).into_pyobject(py)
     }
 

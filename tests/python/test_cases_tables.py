@@ -36,7 +36,7 @@ def encoded(column, new=None):
 def test_a_date_is_read_by_its_own_type_and_unit(kind):
     frame = pl.DataFrame({"a": F["a"].to_numpy(), "day": DAYS.date.tolist()})
     model = quick(kind)
-    model.fit(frame, target_for(model, DAYS.dayofyear + Y))
+    model.fit(frame, target_for(model, DAYS.day_of_year + Y))
     day = pl.col("day")
     for other in (day.cast(pl.Datetime("ms")), day.cast(pl.Datetime("ns")), day.cast(pl.String)):
         assert_array_equal(outputs(model, frame.with_columns(other)), outputs(model, frame))
@@ -187,7 +187,8 @@ def test_identifiers_and_all_but_empty_columns_count_for_nothing(kind):
     assert_allclose(answers(kind, wide, Y, wide), answers(kind, X, Y, X), atol=1e-9)
 
 
-def test_case_and_spaces_matter_only_where_fit_saw_them_differ():
+def test_spaces_never_matter_and_case_only_where_fit_saw_it_differ():
+    assert_array_equal(encoded(["Ayr", "Ayr", "Ayr ", "Ely ", "Ely "])[:, 0], [1, 1, 1, 0, 0])
     assert_array_equal(encoded(TOWNS, [f"{town.lower()} " for town in TOWNS]), encoded(TOWNS))
     both = ["Ayr"] * 3 + ["ayr"] * 2 + ["Ely", "Ely", "ELY"]
     assert_array_equal(
@@ -299,12 +300,14 @@ def test_the_encoder_names_its_outputs_and_checks_its_columns():
     assert sorted(encoder.get_feature_names_out()) == [
         "a",
         "day",
+        "day_month",
+        "day_weekday",
         "town_Ayr",
         "town_Ely",
         "town_Rye",
     ]
     assert encoder.columns_["kind"].tolist() == ["number", "category", "date", "category"]
-    assert encoder.columns_["outputs"].tolist() == [1, 3, 1, 0]
+    assert encoder.columns_["outputs"].tolist() == [1, 3, 3, 0]
     with pytest.raises(ValueError, match="feature names"):
         encoder.transform(frame.iloc[:, ::-1])
     with pytest.raises(ValueError, match="has the columns"):
@@ -327,4 +330,7 @@ def test_a_csv_gives_the_same_model_however_it_was_saved(read, saving):
     frame = F.round(4).mask(F > 0.98).assign(town=TOWNS, day=DAYS, new=F["a"] > 0.5)
     frame["empty"] = np.nan
     found = read(io.StringIO(frame.to_csv(index=False, **saving)))
-    assert_allclose(answers(MIX, found, Y, found), answers(MIX, frame, Y, frame), rtol=1e-9)
+    # A tree would break its ties by the number of columns, and an empty one has no fixed kind.
+    models = {"estimators": ["ridge", "k_neighbors_regressor"]}
+    expected = answers(MIX, frame, Y, frame, models)
+    assert_allclose(answers(MIX, found, Y, found, models), expected, rtol=1e-9)

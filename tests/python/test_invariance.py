@@ -199,7 +199,7 @@ def test_polars_and_pandas_encode_alike():
     }
     other = pl.DataFrame(columns).with_columns(pl.col("grade").cast(pl.String).cast(pl.Categorical))
     encoded = mixcobra.TableEncoder().fit_transform(frame)
-    assert encoded.shape == (240, 4 + 4 + 2)
+    assert encoded.shape == (240, 4 + 4 + 2 + 1)
     assert_allclose(mixcobra.TableEncoder().fit_transform(other), encoded)
 
 

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import CLASSIFIERS, ESTIMATORS, outputs, problem, quick, target_for, untidy_frame
 from numpy.testing import assert_allclose, assert_array_equal
@@ -27,10 +28,14 @@ def run_example(name, *arguments, lines=()):
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_rust_serves_what_python_fitted(kind, tmp_path):
     frame, model = untidy_frame(), quick(kind, cross_fit=5)
+    # The first rows are before 1970, and have negative durations.
+    frame["sold"] = pd.date_range("1969-11-15", periods=80, freq="163h", tz="America/New_York")
+    frame["wait"] = pd.to_timedelta(np.arange(80) * 7919 % 5000 - 900, "s")
     model.fit(frame, target_for(model, problem(80)[1]))
     mixcobra.save_model(model, tmp_path / "model")
     X, P = frame[:12].assign(town=frame["town"].str.lower()), model.pred_l_[12:24]
     fields = X.assign(sold=X["sold"].map(lambda day: day.timestamp()))
+    fields["wait"] = X["wait"].dt.total_seconds()
     fields = fields if hasattr(model, "columns_") else fields[[]]
     lines = fields.assign(**{f"p{place}": column for place, column in enumerate(P.T)}).to_csv(
         header=False, index=False

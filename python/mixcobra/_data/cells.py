@@ -1,4 +1,4 @@
-"""One column of any frame library, taken apart into numbers or distinct texts."""
+"""One column of any frame library, as numbers or as codes into its distinct texts."""
 
 import numbers
 from collections.abc import Iterator
@@ -31,11 +31,17 @@ class Cells:
     values: Floats
     texts: list[str]
     places: Indices
+    #: The time zone of dates that have one, as a `DatetimeTZDtype`, which can be hashed.
+    zone: Any = None
+    #: The date of each text, once finding their format has parsed them all.
+    dates: Floats | None = None
 
-    def spread(self, by_text: Floats) -> Floats:
+    def by_row(self, by_text: Floats) -> Floats:
+        """The value of each row's text, and NaN in the gaps."""
         return np.append(by_text, np.nan)[self.places]
 
     def refusal(self, reason: str) -> ValueError:
+        """An error that names the column."""
         return ValueError(
             f"column {self.name if self.name.isdigit() else repr(self.name)} of X {reason}"
         )
@@ -63,6 +69,14 @@ def each_column(X: Table) -> Iterator[tuple[str, Any]]:
         yield from zip(names_of(X), columns, strict=True)
         return
     for column in nw.from_native(X, eager_only=True).iter_columns():
+        if zone := getattr(column.dtype, "time_zone", None):
+            import pandas as pd
+
+            utc = pd.Series(
+                column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
+            )
+            yield column.name, utc.dt.tz_localize("UTC").dt.tz_convert(zone)
+            continue
         if column.dtype not in (nw.String, nw.Categorical, nw.Enum) or column.is_null().all():
             yield column.name, column.to_numpy()
             continue
@@ -91,6 +105,8 @@ def cells_of(name: str, values: Any, as_levels: bool = False) -> Cells:
         raise cells.refusal("is complex: split it into its real and imaginary parts")
     if values.dtype.kind in KINDS and not as_levels:
         cells.kind, cells.values = KINDS[values.dtype.kind], as_quantities(values)
+        if cells.kind == "date" and not isinstance(values.dtype, np.dtype):
+            cells.zone = values.dt.tz and pd.DatetimeTZDtype(tz=values.dt.tz)
         return cells
     try:
         cells.places, found = pd.factorize(values if values.ndim == 1 else np.array([{}]))
@@ -100,8 +116,15 @@ def cells_of(name: str, values: Any, as_levels: bool = False) -> Cells:
     distinct = found.tolist()
     if isinstance(values.dtype, pd.CategoricalDtype | pd.IntervalDtype):
         cells.kind = "text" if values.attrs.get("text") else "category"
+    elif distinct and all(
+        getattr(value, "tzinfo", None) and hasattr(value, "date") for value in distinct
+    ):
+        cells.kind, cells.zone = "date", pd.DatetimeTZDtype(tz=distinct[0].tzinfo)
+        cells.values = cells.by_row(as_quantities(pd.to_datetime(distinct, utc=True)))
+        if not as_levels:
+            return cells
     elif distinct and all(isinstance(value, numbers.Number | np.bool_) for value in distinct):
-        cells.kind, cells.values = "number", cells.spread(np.array(distinct, np.float64))
+        cells.kind, cells.values = "number", cells.by_row(np.array(distinct, np.float64))
         if not as_levels:
             return cells
     cells.texts = [value if type(value) is str else as_text(value) for value in distinct]

@@ -14,15 +14,16 @@ from scipy import sparse
 from .._mixcobra import Column, parse_numbers
 from .arrays import Floats, Labels
 from .cells import KINDS, Cells, cells_of, each_column, is_dictionary, names_of
+from .dates import zone_offsets
 from .identifiers import require_uninformative
 from .tables import Table, is_frame, is_pandas, is_plain, require_columns, with_plain_arrow_types
-from .text import learn_text, read_text
+from .text import learn_text, read_text, require_no_zone
 
 
 def learn_and_read(
     X: Table, y: Labels | None = None, classes: bool = False
 ) -> tuple[list[Column], Floats]:
-    """The kind of each column, and the matrix. A column that would take a guess is an error.
+    """The kind of each column, and the matrix. An ambiguous column is an error.
 
     So is text that would count for nothing, although its digits predict the targets `y`.
     """
@@ -34,7 +35,7 @@ def learn_and_read(
         columns.append(_learn(cells))
         matrix[:, place] = _read(cells, columns[-1])
         if columns[-1].kind == "category":
-            # Rows that differ only in an identifier are then seen to be copies.
+            # All values without a level become -1, so an identifier cannot hide copied rows.
             matrix[:, place].clip(min=-1, out=matrix[:, place])
             if y is not None and cells.kind == "text" and len(y) == len(matrix):
                 require_uninformative(cells, np.flatnonzero(matrix[:, place] == -1), y, classes)
@@ -109,19 +110,29 @@ def _only_numbers(X: Table) -> Floats | None:
 
 def _learn(cells: Cells) -> Column:
     if cells.kind in KINDS.values():
-        return Column(cells.name, cells.kind)
+        return Column(
+            cells.name, cells.kind, offsets=zone_offsets(cells.zone) if cells.zone else []
+        )
     counts = np.bincount(cells.places + 1, minlength=len(cells.texts) + 1)[1:]
     if cells.kind == "text" and (column := learn_text(cells, counts)):
         return column
-    # The most frequent level comes first, so that their names never matter.
+    # Levels are ordered by frequency, so renaming them changes no result.
     order = np.argsort(-counts, kind="stable")
-    levels = [cells.texts[place] for place in order[counts[order] > 1]]
+    levels = _one_per_name([cells.texts[place] for place in order[counts[order] > 1]])
     if levels:
-        # A value seen once is no level, unless it would pass for one.
+        # A value seen once gets a level only where it would else match another by its case.
         single = [cells.texts[place] for place in np.flatnonzero(counts == 1)]
         alike = Column(cells.name, "category", levels).numbers(single) >= 0
-        levels += [single[place] for place in np.flatnonzero(alike)]
+        levels = _one_per_name(levels + [single[place] for place in np.flatnonzero(alike)])
     return Column(cells.name, "category", levels)
+
+
+def _one_per_name(texts: list[str]) -> list[str]:
+    """The first of the texts that differ only in outer spaces. The others will match it."""
+    first: dict[str, str] = {}
+    for text in texts:
+        first.setdefault(text.strip(), text)
+    return list(first.values())
 
 
 def _read(cells: Cells, column: Column) -> Floats:
@@ -130,13 +141,15 @@ def _read(cells: Cells, column: Column) -> Floats:
         codes = column.numbers(cells.texts)
         if cells.kind == "number":
             _require_numerals(cells, column.levels, codes)
-        return cells.spread(codes)
+        return cells.by_row(codes)
     if cells.kind in KINDS.values():
         fits = kind in (cells.kind, "quantity") or (kind, cells.kind) == ("code", "number")
         if not (fits or np.isnan(cells.values).all()):
             raise cells.refusal(f"holds {cells.kind}s, but it held {kind}s at fit: convert it")
+        if cells.kind == "date" and cells.zone is None and not np.isnan(cells.values).all():
+            require_no_zone(cells, column)
         return cells.values
-    return cells.spread(read_text(cells, column))
+    return cells.by_row(read_text(cells, column))
 
 
 def _require_numerals(cells: Cells, levels: list[str], codes: Floats) -> None:

@@ -1,8 +1,10 @@
-"""Dates and durations that come as text."""
+"""Dates and durations that come as text, and time zones."""
 
 import calendar
+import functools
 import itertools
 import re
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +19,9 @@ _TIME = re.compile(
     re.IGNORECASE,
 )
 _COMPACT = re.compile(r"\d{8}([T _-])\d{4}(\d\d)?(Z|[-+]\d{4})?")
+_OFFSET = re.compile(
+    r"(?::\d\d|\d{8}[T _-]\d{4,6})[\d.,]*(?:\s*[AP]M)?\s*(?:([-+])(\d\d):?(\d\d)?\b|Z|UTC|GMT)"
+)
 #: The words that a format may hold as they are. An upper-case one after a time names its zone.
 _LITERAL = re.compile(r"T|Z|at|[A-Z]{1,4}T|UTC|[年月日년월일]")
 _ISO_START = re.compile(r"\d{4}([-/. ]\d\d?[-/. ]\d|[-/]\d\d?$)|\d{8}T")
@@ -40,17 +45,27 @@ def parse_durations(texts: list[str]) -> Floats:
     """Days, or NaN. pandas alone would read "90" as nanoseconds, and "1,5 h" as 15 hours."""
     import pandas as pd
 
-    clear = [text if CLOCK.fullmatch(text) or _WITH_UNITS.fullmatch(text) else "" for text in texts]
-    return as_quantities(pd.to_timedelta(clear, errors="coerce"))
+    # One look at all the text spares most columns a match for each value.
+    joined = "".join(texts).encode(errors="replace")
+    if joined.translate(None, b"0123456789.+- days") != b"::" * len(texts):
+        texts = [own if CLOCK.fullmatch(own) or _WITH_UNITS.fullmatch(own) else "" for own in texts]
+    return as_quantities(pd.to_timedelta(texts, errors="coerce"))
 
 
 def date_formats(texts: list[str]) -> list[str | None]:
-    """The `strptime` formats that may read these texts, if most have one. None is ISO 8601."""
+    """The `strptime` formats that read most of these texts, if they look like dates.
+
+    None stands for ISO 8601.
+    """
     iso = [bool(_ISO_START.match(text)) for text in texts]
     if 2 * sum(iso) > len(texts) and 2 * np.isnan(parse_dates(texts, None)).sum() < len(texts):
         return [None]
     found = [_formats_of(text) for text in texts]
-    return [*sorted({*itertools.chain(*found)})] if 2 * sum(map(bool, found)) > len(texts) else []
+    if 2 * sum(map(bool, found)) <= len(texts):
+        return []
+    formats = sorted({*itertools.chain(*found)})
+    unread = [np.isnan(parse_dates(texts, own)).sum() for own in formats]
+    return [own for own, count in zip(formats, unread, strict=True) if count == min(unread)]
 
 
 def are_codes(texts: list[str], years: Floats) -> bool:
@@ -92,7 +107,7 @@ def _directives(token: str) -> list[str]:
         return ["%Y"] if len(token) == 4 else ["%d", "%m"] if len(token) <= 2 else []
     if not token.isalpha():
         return [token]
-    names = {
+    names: dict[str, Any] = {
         "%b": calendar.month_abbr,
         "%B": calendar.month_name,
         "%a": calendar.day_abbr,
@@ -113,3 +128,36 @@ def _time_format(time: re.Match[str]) -> str:
         offset and (" %z" if offset[0].isspace() else "%z"),
     ]
     return "".join(parts)
+
+
+@functools.lru_cache
+def zone_offsets(zone: Any) -> list[tuple[int, int]]:
+    """A `DatetimeTZDtype`'s offsets from 1900 to 2100, as `Column` takes them. UTC has none."""
+    import pandas as pd
+
+    def offsets_at(seconds: Any) -> Any:
+        local = pd.DatetimeIndex(seconds.ravel().astype("M8[s]"), tz="UTC").tz_convert(zone.tz)
+        return local.tz_localize(None).to_numpy("M8[s]").view(np.int64) - seconds.ravel()
+
+    # Find the weeks in which the offset changes, and bisect each down to the second.
+    weeks = np.arange(-70 * 365, 130 * 366, 7, dtype=np.int64) * 86_400
+    offsets = offsets_at(weeks)
+    changed = np.flatnonzero(np.diff(offsets))
+    before, after = weeks[changed], weeks[changed + 1]
+    while (after - before > 1).any():
+        middle = (before + after) // 2
+        same = offsets_at(middle) == offsets[changed]
+        before, after = np.where(same, middle, before), np.where(same, after, middle)
+    starts, values = (
+        np.r_[weeks[0], after].tolist(),
+        np.r_[offsets[0], offsets[changed + 1]].tolist(),
+    )
+    return list(zip(starts, values, strict=True)) if any(values) else []
+
+
+def written_offsets(texts: list[str]) -> list[int]:
+    """The offsets from UTC, in seconds, that follow the times in these texts."""
+    found = filter(None, map(_OFFSET.search, texts))
+    return [
+        int(f"{own[1]}60") * (60 * int(own[2]) + int(own[3] or 0)) if own[1] else 0 for own in found
+    ]

@@ -27,9 +27,10 @@ _MOST_CLASSES = 32
 class TableEncoder(TransformerMixin, BaseEstimator):
     """Turns a table of numbers, text, categories and dates into finite numbers.
 
-    Dates become years, durations days, and a missing number its column's mean. A category gets an
-    indicator for each level that two rows share, or 32 columns of fixed random signs if there are
-    more levels than that. Other levels are all zero, so identifiers count for nothing.
+    Dates become years, with their hour, weekday and month where those vary. Durations become days,
+    and a missing number its column's mean. A category gets an indicator for each level that two
+    rows share, or 32 columns of fixed random signs if there are more levels than that. Other levels
+    are all zero, so identifiers count for nothing.
 
     Parameters
     ----------
@@ -170,7 +171,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         if len(names) != self.n_features_in_:
             raise ValueError(f"input_features should have length equal to {self.n_features_in_}")
         sources, suffixes = self.encoder_.sources, self.encoder_.suffixes
-        outputs = [(sources[place], suffixes[place]) for place in self._unsigned()]
+        outputs = [(sources[place], suffixes[place]) for place in self._kept_outputs()]
         for source, _, means in self.level_means_:
             outputs += [(source, f"_mean{place}") for place in range(means.shape[1])]
         return np.array([f"{names[source]}{suffix}" for source, suffix in outputs], dtype=object)
@@ -180,7 +181,10 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return describe_columns(self.encoder_.columns, self.encoder_.sources)
 
     def _learn_means(self, inputs: Floats, source: int, y: Any, weights: Floats) -> Floats:
-        """Stores each level's mean target, and returns each row's from the other folds."""
+        """Target encoding (Micci-Barreca 2001): a level gets sum(w y) / (sum(w) + 2), y centred.
+
+        Stores those means, and returns each row's out-of-fold mean.
+        """
         if self.target == "classes":
             _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
             ranks = np.argsort(np.argsort(-counts, kind="stable"))
@@ -200,13 +204,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         return np.asarray(others[:, 1:] / (others[:, :1] + _PRIOR_ROWS))
 
     def _join(self, encoded: Floats, means: list[Floats]) -> Floats:
+        """Standardises the outputs, and puts the mean targets in place of the random signs."""
         if self.scaling_ is not None:
             center, spread = self.scaling_
             encoded -= center
             encoded /= np.where(spread > 0, spread, np.inf)
-        return np.hstack([encoded[:, self._unsigned()], *means]) if means else encoded
+        return np.hstack([encoded[:, self._kept_outputs()], *means]) if means else encoded
 
-    def _unsigned(self) -> list[int]:
+    def _kept_outputs(self) -> list[int]:
         """The encoder's outputs that no mean target replaces."""
         replaced = {source for source, _, _ in self.level_means_}
         outputs = enumerate(zip(self.encoder_.sources, self.encoder_.suffixes, strict=True))

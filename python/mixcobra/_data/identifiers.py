@@ -10,7 +10,7 @@ from .cells import Cells
 #: The share of y's variance that a column may leave unused, and the level of the F-test.
 _MOST_LOST = 0.1
 _SIGNIFICANCE = 1e-6
-_FEWEST_ROWS, _MOST_ROWS = 20, 1000
+_FEWEST_ROWS, _MOST_ROWS = 20, 500
 #: Longer text is prose, which is for a base model to read.
 _LONGEST = 60
 _NUMBER = re.compile(r"(?:(?<!\w)-)?\d{1,18}")
@@ -64,7 +64,7 @@ def _scores(y: Labels, classes: bool) -> Floats:
     import pandas as pd
 
     if not classes and y.dtype.kind in "fiub":
-        return np.nan_to_num(pd.DataFrame(y.reshape(len(y), -1)).rank().to_numpy())
+        return np.asarray(pd.DataFrame(y.reshape(len(y), -1)).rank().fillna(0), np.float64)
     codes = pd.factorize(y.reshape(len(y), -1)[:, 0], use_na_sentinel=False)[0]
     frequent = np.argsort(-np.bincount(codes), kind="stable")[:_CLASSES]
     return np.asarray(codes[:, None] == frequent, np.float64)

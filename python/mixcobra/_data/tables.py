@@ -14,7 +14,7 @@ from .arrays import Indices, as_array
 
 #: A pandas, polars or pyarrow frame, a CSR matrix, or an array.
 Table = Any
-_PACKED = re.compile(r"run_end_encoded|(dictionary<values=)?(string|binary)_view")
+_VIEW_OR_RUN_ENDS = re.compile(r"run_end_encoded|(dictionary<values=)?(string|binary)_view")
 
 
 def is_frame(X: Table) -> bool:
@@ -78,6 +78,9 @@ def check_features(estimator: Any, X: Table, reset: bool, name: str = "X") -> No
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
             return
+    # So does a frame with the very columns of the fit.
+    if not reset and column_names(X) == list(getattr(estimator, "feature_names_in_", [None])):
+        return
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     # Older scikit-learn sees the names of pandas' frames only.
     if reset and is_frame(X) and not is_pandas(X):
@@ -125,14 +128,14 @@ def take(X: Table, rows: Indices | slice) -> Table:
 def with_plain_arrow_types(X: Table) -> Table:
     """The same values without Arrow's views and run ends, whose rows pyarrow cannot select."""
     if hasattr(X, "column_names"):
-        import pyarrow as pa
+        import pyarrow as pa  # type: ignore[import-untyped]
 
-        if type(X) is pa.Table and not any(map(_is_packed, X.schema.types)):
+        if type(X) is pa.Table and not any(map(_lacks_take, X.schema.types)):
             return X
         return pa.table(list(map(_plain_column, X.columns)), X.column_names)
     if is_pandas(X) and is_frame(X):
         for place, dtype in enumerate(X.dtypes.tolist()):
-            if _is_packed(getattr(dtype, "pyarrow_dtype", None)):
+            if _lacks_take(getattr(dtype, "pyarrow_dtype", None)):
                 import pandas as pd
                 import pyarrow as pa
 
@@ -143,10 +146,10 @@ def with_plain_arrow_types(X: Table) -> Table:
 
 def _plain_column(column: Any) -> Any:
     import pyarrow as pa
-    import pyarrow.compute as pc
+    import pyarrow.compute as pc  # type: ignore[import-untyped]
 
     kind = column.type
-    if not _is_packed(kind):
+    if not _lacks_take(kind):
         return column
     if pa.types.is_run_end_encoded(kind):
         return _plain_column(pc.run_end_decode(column))
@@ -155,5 +158,5 @@ def _plain_column(column: Any) -> Any:
     return column.cast(pa.dictionary(kind.index_type, plain) if is_dictionary else plain)
 
 
-def _is_packed(kind: Any) -> bool:
-    return kind is not None and _PACKED.match(str(kind)) is not None
+def _lacks_take(kind: Any) -> bool:
+    return kind is not None and _VIEW_OR_RUN_ENDS.match(str(kind)) is not None

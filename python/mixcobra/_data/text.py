@@ -9,7 +9,7 @@ import numpy as np
 from .._mixcobra import Column, parse_numbers
 from .arrays import Floats, Indices
 from .cells import Cells
-from .dates import CLOCK, are_codes, date_formats, parse_dates, parse_durations
+from .dates import CLOCK, are_codes, date_formats, parse_dates, parse_durations, written_offsets
 
 #: As many levels as get indicators. Read as a category, a column with no more loses nothing.
 _FEW_LEVELS = 32
@@ -69,9 +69,12 @@ def read_text(cells: Cells, column: Column) -> Floats:
     if kind == "duration":
         values = parse_durations(texts)
     else:
-        values = parse_dates(texts, column.format)
+        values = parse_dates(texts, column.format) if cells.dates is None else cells.dates
         if column.format and (other := np.flatnonzero(np.isnan(values))).size:
             values[other] = parse_dates([texts[place] for place in other], None)
+        dated = [texts[place] for place in np.flatnonzero(~np.isnan(values))[:_TRIAL]]
+        if len(written_offsets(dated)) < len(dated):
+            require_no_zone(cells, column)
         # ISO 8601 would read "2019" as a year. Of bare numbers, only 20190111 is a date.
         values[np.abs(spelled) < 1e7] = np.nan
     if kind == "quantity":
@@ -83,6 +86,15 @@ def read_text(cells: Cells, column: Column) -> Floats:
             "fit: convert it"
         )
     return values
+
+
+def require_no_zone(cells: Cells, column: Column) -> None:
+    """Dates without a zone may be local or UTC, unless fit read them as UTC too."""
+    if column.offsets:
+        raise cells.refusal(
+            "holds dates without a time zone, but they had one at fit: give them theirs, for "
+            "example with .dt.tz_localize(...)"
+        )
 
 
 def _numerals(cells: Cells, texts: list[str], values: Floats, repeated: bool) -> Column | None:
@@ -140,7 +152,10 @@ def _dates(cells: Cells, texts: list[str], spellings: list[str | None]) -> Colum
                 f"holds dates such as {texts[differs.argmax()]!r}, which may have the day or the "
                 "month first: convert it with pandas.to_datetime(..., format=...)"
             )
-    return Column(cells.name, "date", format=spellings[best])
+    cells.dates = readings[best] if texts is cells.texts else None
+    # Text does not name its zone. Of several offsets, the least is standard time.
+    offset = min(written_offsets(texts[:: 1 + len(texts) // 200]), default=0)
+    return Column(cells.name, "date", [], spellings[best], [(0, offset)] if offset else [])
 
 
 def _are_digits(texts: list[str]) -> bool:

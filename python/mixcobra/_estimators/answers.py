@@ -19,7 +19,7 @@ class Queries(NamedTuple):
 
 
 class Overrides(NamedTuple):
-    """What stands in for the tuned values in one call."""
+    """Values that replace the tuned ones for one call."""
 
     alpha: float | None = None
     beta: float | None = None
@@ -42,13 +42,13 @@ class Served:
     index: Labels
 
     def labels(self, rows: Indices) -> Labels:
-        """Rows that came after the fit are numbered on from its rows."""
-        known, counts = len(self.index), self.index.dtype.kind in "iu"
+        """The index labels of training rows. Those of `partial_fit` continue the numbering."""
+        known, is_integer = len(self.index), self.index.dtype.kind in "iu"
         if known == 0 or rows.max(initial=0) < known:
             return self.index[rows] if known else rows
-        later = rows - known + (int(self.index.max()) + 1 if counts else known)
+        later = rows - known + (int(self.index.max()) + 1 if is_integer else known)
         earlier = self.index[rows.clip(max=known - 1)]
-        if not counts:
+        if not is_integer:
             import pandas as pd
 
             earlier = pd.Index(earlier.ravel()).to_numpy(object).reshape(rows.shape)
@@ -64,9 +64,9 @@ class Served:
         if not given:
             return Overrides(decide=True) if decide else None
         parts = self.model.parts(0)
-        two = parts["input_scaling"] is not None and not parts["joined"]
+        two_parameters = parts["input_scaling"] is not None and not parts["joined"]
         # With one_parameter, alpha_list holds the bandwidths.
-        fields = {"alpha": "alpha", "beta": "beta"} if two else {"bandwidth": "beta"}
+        fields = {"alpha": "alpha", "beta": "beta"} if two_parameters else {"bandwidth": "beta"}
         fields |= {"alpha": "beta"} if parts["joined"] else {}
         found: dict[str, Any] = {"decide": decide}
         for name, value in given.items():
