@@ -147,6 +147,7 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         **overrides: Any,
     ) -> Floats:
         served, plain = self._state, alpha is beta is bandwidth is None and not overrides
+        plain = plain and getattr(pred_X, "shape", ())[1:] == (served.layout.width,)
         # Reading takes longer than a whole answer, and the crate checks plain floats itself.
         found = served.model.evaluate_floats(X, pred_X) if plain and self._takes_floats else None
         if found is not None:

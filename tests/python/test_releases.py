@@ -51,7 +51,7 @@ def test_each_estimator_of_release_1_opens_whole_and_is_stored_again(number, rel
             slack = 0.02 if record["name"].endswith("crossed") else 1e-9
             assert model.held_out_errors_[column].to_dict() == pytest.approx(errors, rel=slack)
         for name, value in record["attributes"].items():
-            found = getattr(model, name)
+            found = getattr(model, "linear_weights_" if name == "coef_" else name)
             if name == "column_weights_":
                 assert np.sum(found**2) == pytest.approx(np.sum(value**2))
             elif np.asarray(value).dtype.kind == "f":

@@ -72,7 +72,7 @@ def test_a_pickle_names_no_private_part_of_the_package(kind):
 
 
 def test_a_newer_pickle_is_refused():
-    state = fitted(MIX).__getstate__() | {"format": 3}
+    state = fitted(MIX).__getstate__() | {"format": 4}
     with pytest.raises(ValueError, match="upgrade"):
         MIX().__setstate__(state)
 

@@ -79,7 +79,6 @@ def migrate(
         "beta": beta,
         "stack": stack,
     }
-    attributes["set_aside_"] = dict.fromkeys(("copies", "wild"), plain["index"][:0])
     rest = {
         "layout": vars(layout),
         "folds": plain["folds"],
