@@ -263,8 +263,6 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
     def _queries(self, X: Table, pred_X: Any) -> Queries:
         fitted = self._served()
         if self.as_predictions_:
-            if is_frame(X) or getattr(X, "ndim", 3) < 3:
-                check_features(self, as_table(X, "X", False), reset=False)
             return Queries(None, fitted.read_predictions(X, X if pred_X is None else pred_X, None))
         table = as_table(X, "X", not self._task.inputs)
         check_features(self, table, reset=False)
@@ -319,9 +317,11 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         Returns
         -------
         ndarray of shape (queries, columns)
-            Model after model. Of two classes only the second is kept, and a label is its number.
+            Model after model, and valid as `pred_X`. Of two classes only the second is kept. A
+            label that is a number stays itself, and any other is its position in `classes_`.
         """
-        return np.array(self._queries(X, pred_X).predictions[:, self._served().shown_columns()])
+        fitted, predictions = self._served(), self._queries(X, pred_X).predictions
+        return fitted.layout.as_numbers(predictions[:, fitted.shown_columns()], fitted.classes)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Labels:
         """The names of the columns of `transform`.

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _mixcobra
 from .._bridge.progress import Progress
-from .._data import Table, require_aligned
+from .._data import Table, order_outputs, require_aligned
 from .._data.arrays import Floats, Labels, as_floats, code_labels
 from .._data.sample import as_labels, as_values
 from .._data.settings import require_integer, require_number
@@ -131,6 +131,7 @@ class Learning(Answers):
         classes = self._served().classes
         require_aligned(X=X, y=y, pred_features=given, sample_weight=sample_weight)
         inputs, predictions = self._queries(X, given)
+        y = order_outputs(y, self._served().layout.outputs, "y")
         targets = as_values(y, "y") if classes is None else as_labels(y, "y")
         if len(targets) != len(predictions):
             sizes = f"{len(predictions)} rows and {len(targets)} targets"
