@@ -15,7 +15,7 @@ pub enum Targets {
     /// Classes, numbered from 0.
     Classes {
         /// The class of each row.
-        #[serde(with = "stored::list")]
+        #[serde(with = "stored::packed")]
         codes: Vec<usize>,
         /// How many classes there are. Some may have no row.
         count: usize,

@@ -65,7 +65,7 @@ impl Model {
         for head in &self.heads {
             match head.derive(control) {
                 // A model that has no row to calibrate on still predicts.
-                Err(Error::NoValidationRows(_) | Error::Unsupported(_)) | Ok(()) => {}
+                Err(Error::NoValidationRows(_)) | Ok(()) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -7,9 +7,10 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
+use bytemuck::{Pod, Zeroable};
 use ndarray::Array2;
 use serde::de::value::SeqAccessDeserializer;
-use serde::de::{self, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::error::Error;
@@ -203,8 +204,91 @@ pub(crate) mod list {
     }
 }
 
-/// A `Vec<f64>`, as one string of little-endian bytes. A list of numbers is read too, and is written
-/// where the string would pass MessagePack's limit of 4 GiB.
+/// A value that a [`packed`] array holds in a fixed number of little-endian bytes.
+pub(crate) trait Packed: Copy + Serialize + DeserializeOwned {
+    type Bytes: Pod;
+
+    /// `None` if it does not fit.
+    fn pack(self) -> Option<Self::Bytes>;
+    fn unpack(bytes: Self::Bytes) -> Self;
+}
+
+impl Packed for f64 {
+    type Bytes = [u8; 8];
+
+    fn pack(self) -> Option<[u8; 8]> {
+        Some(self.to_le_bytes())
+    }
+
+    fn unpack(bytes: [u8; 8]) -> Self {
+        Self::from_le_bytes(bytes)
+    }
+}
+
+impl Packed for usize {
+    type Bytes = [u8; 4];
+
+    fn pack(self) -> Option<[u8; 4]> {
+        u32::try_from(self).ok().map(u32::to_le_bytes)
+    }
+
+    fn unpack(bytes: [u8; 4]) -> Self {
+        u32::from_le_bytes(bytes) as Self
+    }
+}
+
+/// A long `Vec`, as one string of bytes, which is far quicker than a [`list`]. A list is read too.
+/// It is written for a few values, for one that does not fit, and beyond MessagePack's 4 GiB.
+pub(crate) mod packed {
+    use super::*;
+
+    /// So few values are not worth a buffer.
+    const FEW: usize = 4;
+
+    pub(crate) fn serialize<T: Packed, S: Serializer>(
+        values: &[T],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        if values.len() <= FEW
+            || u32::try_from(values.len() * size_of::<T::Bytes>()).is_err()
+            || values.iter().any(|value| value.pack().is_none())
+        {
+            return list::serialize(values, serializer);
+        }
+        let bytes = values.iter().map(|value| value.pack().unwrap_or_else(Zeroable::zeroed));
+        let bytes = bytes.try_vec().map_err(|cause| ser::Error::custom(remember(cause)))?;
+        serializer.serialize_bytes(bytemuck::cast_slice(&bytes))
+    }
+
+    pub(crate) fn deserialize<'de, T: Packed, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<T>, D::Error> {
+        deserializer.deserialize_bytes(Values(PhantomData))
+    }
+
+    struct Values<T>(PhantomData<T>);
+
+    impl<'de, T: Packed> Visitor<'de> for Values<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("an array of numbers")
+        }
+
+        fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Vec<T>, E> {
+            let values: &[T::Bytes] = bytemuck::try_cast_slice(bytes)
+                .map_err(|_| E::custom("an array of numbers ends within one"))?;
+            let values = values.iter().copied().map(T::unpack).try_vec();
+            values.map_err(|cause| E::custom(remember(cause)))
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, elements: A) -> Result<Vec<T>, A::Error> {
+            list::deserialize(SeqAccessDeserializer::new(elements))
+        }
+    }
+}
+
+/// A [`packed`] `Vec<f64>`, which needs no buffer where memory is little-endian too.
 pub(crate) mod floats {
     use super::*;
 
@@ -212,43 +296,16 @@ pub(crate) mod floats {
         values: &[f64],
         serializer: S,
     ) -> Result<S::Ok, S::Error> {
-        if u32::try_from(size_of_val(values)).is_err() {
-            return list::serialize(values, serializer);
-        }
-        if cfg!(target_endian = "little") {
+        if cfg!(target_endian = "little") && u32::try_from(size_of_val(values)).is_ok() {
             return serializer.serialize_bytes(bytemuck::cast_slice(values));
         }
-        let swapped = values.iter().map(|value| value.to_le_bytes()).try_vec();
-        let swapped = swapped.map_err(|cause| ser::Error::custom(remember(cause)))?;
-        serializer.serialize_bytes(swapped.as_flattened())
+        packed::serialize(values, serializer)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         deserializer: D,
     ) -> Result<Vec<f64>, D::Error> {
-        deserializer.deserialize_bytes(Floats)
-    }
-
-    struct Floats;
-
-    impl<'de> Visitor<'de> for Floats {
-        type Value = Vec<f64>;
-
-        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-            formatter.write_str("an array of floats")
-        }
-
-        fn visit_bytes<E: de::Error>(self, bytes: &[u8]) -> Result<Vec<f64>, E> {
-            let (values, []) = bytes.as_chunks() else {
-                return Err(E::custom("an array of floats ends within one"));
-            };
-            let values = values.iter().copied().map(f64::from_le_bytes).try_vec();
-            values.map_err(|cause| E::custom(remember(cause)))
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, elements: A) -> Result<Vec<f64>, A::Error> {
-            list::deserialize(SeqAccessDeserializer::new(elements))
-        }
+        packed::deserialize(deserializer)
     }
 }
 
@@ -318,6 +375,6 @@ macro_rules! optional {
 }
 
 optional!(optional_matrix, "matrix", Array2<f64>);
-optional!(optional_indices, "list", Vec<usize>);
+optional!(optional_indices, "packed", Vec<usize>);
 optional!(optional_flags, "list", Vec<bool>);
 optional!(optional_floats, "floats", Vec<f64>);

@@ -64,9 +64,9 @@ enum Want {
 /// The scored rows, with the fold of each and its share in the score.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Scored {
-    #[serde(with = "stored::list")]
+    #[serde(with = "stored::packed")]
     pub(crate) rows: Vec<usize>,
-    #[serde(with = "stored::list")]
+    #[serde(with = "stored::packed")]
     pub(crate) folds: Vec<usize>,
     #[serde(with = "stored::floats")]
     pub(crate) shares: Vec<f64>,

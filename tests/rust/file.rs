@@ -78,8 +78,13 @@ fn every_truncation_and_every_changed_byte_is_noticed() {
     }
 }
 
-/// Files of format 2, as their release wrote them.
-const SECOND: [&str; 3] = ["vote_v2.mixcobra", "stack_v2.mixcobra", "vote_stream_v2.mixcobra"];
+/// The files that `make.py` wrote, with each format from 2 on.
+fn released() -> Vec<Vec<u8>> {
+    let paths = (2..10).flat_map(|format| {
+        ["vote", "stack", "vote_stream"].map(|name| fixture(&format!("{name}_v{format}.mixcobra")))
+    });
+    paths.filter(|path| path.exists()).map(|path| std::fs::read(path).unwrap()).collect()
+}
 
 /// Files of this release.
 static CURRENT: LazyLock<Vec<Vec<u8>>> =
@@ -87,8 +92,7 @@ static CURRENT: LazyLock<Vec<Vec<u8>>> =
 
 /// Files of every format.
 static FILES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
-    let second = SECOND.map(|name| std::fs::read(fixture(name)).unwrap());
-    second.into_iter().chain([false, true].map(contents)).chain(CURRENT[..4].to_vec()).collect()
+    released().into_iter().chain([false, true].map(contents)).chain(CURRENT[..4].to_vec()).collect()
 });
 
 /// Makes the length and the checksum match, so that damage reaches the parser.
@@ -111,9 +115,10 @@ fn is_refused_or_answers(bytes: Vec<u8>) -> Result<bool, TestCaseError> {
 }
 
 #[test]
-fn files_of_format_2_open_and_are_stored_again() {
-    for name in SECOND {
-        let model = Model::load(fixture(name)).unwrap();
+fn released_files_open_and_are_stored_again() {
+    assert!(released().len() >= 3);
+    for bytes in released() {
+        let model = Model::from_bytes(&bytes).unwrap();
         let again = Model::from_bytes(&model.to_bytes().unwrap()).unwrap();
         assert_eq!(all_answers(&again), all_answers(&model));
         assert_eq!(again.names().inputs[..2], ["a", "b"]);
