@@ -143,10 +143,20 @@ impl Encoder {
 
     /// The encoded rows. Numbers keep their units.
     pub fn encode(&self, inputs: ArrayView2<f64>) -> Result<Array2<f64>> {
+        let mut encoded = zeros(self.encoded_size(inputs)?)?;
+        self.encode_into(inputs, &mut encoded);
+        Ok(into_matrix(encoded, inputs.nrows(), self.width()))
+    }
+
+    /// The number of encoded values, for inputs that can be encoded.
+    pub(crate) fn encoded_size(&self, inputs: ArrayView2<f64>) -> Result<usize> {
         require_usable(&self.columns, inputs)?;
-        let (rows, width) = (inputs.nrows(), self.width());
-        let size = require_within("the encoded table", [rows, width], MAX_MATRIX_ENTRIES)?;
-        let mut encoded = zeros(size)?;
+        require_within("the encoded table", [inputs.nrows(), self.width()], MAX_MATRIX_ENTRIES)
+    }
+
+    /// `encoded` holds [`Encoder::encoded_size`] zeros, row after row.
+    pub(crate) fn encode_into(&self, inputs: ArrayView2<f64>, encoded: &mut [f64]) {
+        let width = self.width();
         let batches = inputs.axis_chunks_iter(Axis(0), BATCH);
         for (batch, out) in batches.zip(encoded.chunks_mut(BATCH.saturating_mul(width))) {
             let mut start = 0;
@@ -156,7 +166,6 @@ impl Encoder {
                 start += term.width();
             }
         }
-        Ok(into_matrix(encoded, rows, width))
     }
 
     /// The columns of the table.

@@ -1,6 +1,6 @@
 //! Columns and the encoder, for Python.
 
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
@@ -159,8 +159,17 @@ impl PyEncoder {
         Encoder::of_format_1(columns, &fills, &levels).map(Self)
     }
 
-    fn encode<'py>(&self, inputs: PyReadonlyArray2<'py, f64>) -> Result<Bound<'py, PyArray2<f64>>> {
-        Ok(self.0.encode(inputs.as_array())?.into_pyarray(inputs.py()))
+    fn encode<'py>(
+        &self,
+        inputs: PyReadonlyArray2<'py, f64>,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let (numpy, inputs) = (inputs.py().import("numpy")?, inputs.as_array());
+        self.0.encoded_size(inputs)?;
+        // NumPy asks for huge pages, and page faults are most of a large table's time.
+        let zeros = numpy.call_method1("zeros", ((inputs.nrows(), self.0.width()),))?;
+        let encoded = zeros.cast_into::<PyArray2<f64>>()?;
+        self.0.encode_into(inputs, encoded.readwrite().as_slice_mut()?);
+        Ok(encoded)
     }
 
     /// The centres and spreads with which each of the table's columns has unit variance.

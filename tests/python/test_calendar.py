@@ -50,6 +50,12 @@ def test_the_fields_are_local(zone):
         assert_array_equal(encoded(other), encoded(few))
 
 
+def test_a_date_is_no_offset():
+    for spelling in (" %Y-%m-%d %H:%M", "%Y%m%d-%H%M", "%H:%M %Y-%m-%d"):
+        texts = pd.DataFrame({"t": TIMES.strftime(spelling)})
+        assert_array_equal(encoded(texts)[:, 1:], fields(TIMES))
+
+
 def test_the_zone_of_fit_holds_and_a_query_must_have_one():
     local = TIMES.tz_localize("Asia/Kolkata")
     for column in (local, local.astype(str), local.strftime("%d %b %Y %I:%M %p %z")):

@@ -89,6 +89,7 @@ def test_codes_and_versions_are_levels_apart(texts):
 
 
 def test_a_new_version_is_no_old_one():
+    assert encoded(["3.1", "3.10", "3.1", "3.2"])[:, 0].tolist() == [1, 0, 1, 0]
     versions = ["3.1", "3.2", "3.10"] * 2
     assert not encoded(versions, ["3.20"]).any()
     with pytest.raises(ValueError, match=r"may be the level '3\.1' or '3\.10'"):

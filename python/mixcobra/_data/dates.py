@@ -24,6 +24,13 @@ _OFFSET = re.compile(
 )
 #: The words that a format may hold as they are. An upper-case one after a time names its zone.
 _LITERAL = re.compile(r"T|Z|at|[A-Z]{1,4}T|UTC|[年月日년월일]")
+_NAMES = {
+    "%b": {name.lower() for name in calendar.month_abbr},
+    "%B": {name.lower() for name in calendar.month_name},
+    "%a": {name.lower() for name in calendar.day_abbr},
+    "%A": {name.lower() for name in calendar.day_name},
+}
+_YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)")
 _ISO_START = re.compile(r"\d{4}([-/. ]\d\d?[-/. ]\d|[-/]\d\d?$)|\d{8}T")
 _YEAR_AND_MONTH = re.compile(r"\d{4}[-/]\d\d?|\d\d?[-/]\d{4}")
 #: The years that pandas' nanoseconds reach, counted from 1970. Beyond them, digits are a code.
@@ -84,7 +91,7 @@ def _formats_of(text: str) -> list[str]:
     """Each format that fits the shape of `text`: a four-digit year, a month, and maybe more."""
     if compact := _COMPACT.fullmatch(text):
         return [f"%Y%m%d{compact[1]}%H%M{'%S' if compact[2] else ''}{'%z' if compact[3] else ''}"]
-    if len(text) > 60 or "%" in text:
+    if len(text) > 60 or "%" in text or not _YEAR.search(text):
         return []
     time = _TIME.search(text)
     date = text.replace(time[0], "\0", 1) if time else text
@@ -107,13 +114,7 @@ def _directives(token: str) -> list[str]:
         return ["%Y"] if len(token) == 4 else ["%d", "%m"] if len(token) <= 2 else []
     if not token.isalpha():
         return [token]
-    names: dict[str, Any] = {
-        "%b": calendar.month_abbr,
-        "%B": calendar.month_name,
-        "%a": calendar.day_abbr,
-        "%A": calendar.day_name,
-    }
-    found = [own for own, words in names.items() if token.lower() in map(str.lower, words)]
+    found = [own for own, words in _NAMES.items() if token.lower() in words]
     return found or ([token] if _LITERAL.fullmatch(token) else [])
 
 

@@ -30,6 +30,7 @@ _TIME = re.compile(
     re.IGNORECASE,
 )
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+_DECIMAL = re.compile(r"\.0\d")
 _VERSION = re.compile(r"\d+\.(\d+)")
 
 
@@ -100,7 +101,7 @@ def require_no_zone(cells: Cells, column: Column) -> None:
 def _numerals(cells: Cells, texts: list[str], values: Floats, repeated: bool) -> Column | None:
     if (values % 1).any():
         _require_decimal_points(cells, texts, values, None)
-        return None if repeated and _are_versions(texts, values) else Column(cells.name)
+        return None if _are_versions(texts, values, repeated) else Column(cells.name)
     if len(values) == 2 and values[0] != values[1]:
         return Column(cells.name)
     # No amount has leading zeros, or more digits than a float holds.
@@ -108,14 +109,14 @@ def _numerals(cells: Cells, texts: list[str], values: Floats, repeated: bool) ->
     return None if padded or np.abs(values).max() >= 2**53 else Column(cells.name, "code")
 
 
-def _are_versions(texts: list[str], values: Floats) -> bool:
+def _are_versions(texts: list[str], values: Floats, repeated: bool) -> bool:
     """No program prints numbers as both "3.9" and "3.10". Nor does a version look like "3.05"."""
+    merged = len(values) <= _FEW_LEVELS and len(np.unique(values)) < len(values)
+    if not merged and (not repeated or any(map(_DECIMAL.search, texts))):
+        return False
     found = [_VERSION.fullmatch(text.strip()) for text in texts]
     minors = {own[1] for own in found if own}
-    if len(set(map(len, minors))) < 2 or not any(own[-1] == "0" and int(own) for own in minors):
-        return False
-    merged = len(np.unique(values)) < len(values) <= _FEW_LEVELS
-    return merged or not any(own[0] == "0" and len(own) > 1 for own in minors)
+    return len(set(map(len, minors))) > 1 and any(own[-1] == "0" and int(own) for own in minors)
 
 
 def _require_decimal_points(
