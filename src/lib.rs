@@ -8,6 +8,7 @@ mod model;
 mod python;
 mod runtime;
 mod search;
+mod solve;
 mod stack;
 mod stream;
 mod tune;

@@ -5,10 +5,10 @@ use ndarray::{Array1, ArrayView2, Zip, s};
 use crate::runtime::error::{Result, require_size};
 use crate::runtime::limits::require_moderate;
 use crate::runtime::memory::{TryVec, filled, zero_matrix, zeros};
+use crate::solve::quadratic::minimise;
 
 /// A few weights gain nothing from more rows than this.
 const MAX_ROWS: usize = 10_000;
-const SWEEPS: usize = 500;
 
 /// Least-squares weights that add up to 1, for `predictions` of `classes` columns a model.
 pub(crate) fn blend_weights(
@@ -31,14 +31,13 @@ pub(crate) fn blend_weights(
         }
         fit.scaled_add(weights[row], &predictions.slice(s![row, codes[row]..;classes]));
     }
-    // Projected coordinate descent from equal weights; models that predict alike keep them.
-    let mut blend = Array1::from(filled(1.0 / models as f64, models)?);
-    for _ in 0..SWEEPS {
-        Zip::indexed(&fit).and(gram.rows()).for_each(|model, fit, line| {
-            let step = (fit - line.dot(&blend)) / line[model];
-            blend[model] = if step.is_finite() { (blend[model] + step).max(0.0) } else { 0.0 };
-        });
-    }
+    // A slight ridge towards equal weights keeps them for models that predict alike.
+    let equal = Array1::from(filled(1.0 / models as f64, models)?);
+    let (slopes, ridge) = (gram.dot(&equal) - fit, 1e-6 * gram.diag().sum() / models as f64);
+    gram.diag_mut().mapv_inplace(|diagonal| diagonal + ridge);
+    let [gram, slopes] = [gram.as_slice(), slopes.as_slice()].map(|own| own.expect("it is whole"));
+    let steps = minimise(gram, slopes, &filled(-equal[0], models)?)?;
+    let blend = equal + Array1::from(steps);
     let total = blend.sum();
     blend
         .iter()

@@ -46,6 +46,13 @@ impl Sample<'_> {
         self.targets.len()
     }
 
+    pub(crate) fn with_weights<'a>(&'a self, weights: &'a [f64]) -> Sample<'a> {
+        let inputs = self.rows.inputs.as_ref().map(|inputs| inputs.view());
+        let rows = Features { inputs, predictions: self.rows.predictions.view() };
+        let Self { sources, targets, groups, seed, .. } = *self;
+        Sample { rows, sources, targets, weights, groups, seed }
+    }
+
     pub(crate) fn select(&self, rows: &[usize]) -> Result<Subsample> {
         Ok(Subsample {
             rows: self.rows.select(rows)?,

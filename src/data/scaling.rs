@@ -111,7 +111,7 @@ impl Normalizer {
                     for (row, weight) in counted() {
                         for (column, &x) in row.iter().enumerate() {
                             if fences[column].contain(x) {
-                                let z = rescale(x, lows[column], spans[column]);
+                                let z = standardised(x, lows[column], spans[column]);
                                 sums[column].0 += weight * term(z, column);
                                 sums[column].1 += weight;
                             }
@@ -219,7 +219,9 @@ impl Scaling {
             .and(rows)
             .and_broadcast(&self.center)
             .and_broadcast(&self.spread)
-            .for_each(|out, &x, &center, &spread| *out = rescale(x, center, spread) * self.factor);
+            .for_each(|out, &x, &center, &spread| {
+                *out = standardised(x, center, spread) * self.factor
+            });
         Ok(scaled)
     }
 
@@ -242,6 +244,7 @@ impl Scaling {
     }
 }
 
-fn rescale(x: f64, center: f64, spread: f64) -> f64 {
+/// A spread of 0 marks a constant.
+pub(crate) fn standardised(x: f64, center: f64, spread: f64) -> f64 {
     if spread > 0.0 { ((x - center) / spread).clamp(-FARTHEST, FARTHEST) } else { 0.0 }
 }

@@ -126,44 +126,44 @@ const KERNEL: Shape = choice! {
 // A local stack.
 
 const STACK: Shape = record! {
-    members: record! {
+    learners: record! {
         link: choice! { Values: record! { center: Float, spread: Float }, Classes: Count },
         inputs: Count, units: List(&record! { shift: Float, slope: Float }), metric: METRIC,
-        expert: Optional(&EXPERT),
+        process: Optional(&PROCESS),
     },
     global: record! {
-        mixture: List(&record! { member: Count, share: Float }),
+        mixture: List(&record! { learner: Count, share: Float }),
         terms: List(&choice! { Value: Count, Log: Count, LogMixture: Unit, Disagreement: Unit }),
         weights: Floats, offsets: Floats,
         member_floor: Implied(0.01), mixture_floor: Implied(0.0005),
     },
     local: LOCAL,
-    plain: record! { weights: Floats, offset: Float },
+    linear: record! { weights: Floats, offset: Float },
 };
 const METRIC: Shape = record! {
     axes: record! {
-        columns: COUNTS, centers: Floats, spreads: Floats, bends: Floats, stretches: Floats,
+        columns: COUNTS, centers: Floats, spreads: Floats, rank_shares: Floats, inverse_lengths: Floats,
     },
     shear: MATRIX, knots: MATRIX, ranks: MATRIX, half_outside: Implied(0.5),
 };
-const EXPERT: Shape = record! {
+const PROCESS: Shape = record! {
     response: choice! { Classes: Count, Values: record! { low: Float, range: Float, warp: Float } },
     covariance: record! {
         amplitudes: Array(4, &Float), noise: Float, softening: Implied(1e-8), far_rate: Implied(0.04),
     },
-    walls: MATRIX,
+    hyperplanes: MATRIX,
     cells: List(&record! { points: MATRIX, coefficients: MATRIX, means: Floats, votes: MATRIX }),
     vote_kernel: record! { core: Implied(0.01), power: ImpliedCount(8) }, margin: Implied(0.25),
 };
 const LOCAL: Shape = record! {
-    frame: record! {
-        zoom: Float, guesses: MATRIX, directions: MATRIX, axes: COUNTS, input_scale: Float,
+    features: record! {
+        distance_scale: Float, prediction_axes: MATRIX, directions: MATRIX, axes: COUNTS, input_scale: Float,
     },
-    mix: record! { kernels: List(&CANDIDATE), penalties: Floats, weights: Floats },
+    grid: record! { kernels: List(&CANDIDATE), penalties: Floats, weights: Floats },
     solutions: choice! {
         AtAnchors: record! { points: MATRIX, planes: MATRIX, core: Implied(0.05) },
         AtQuery: record! {
-            places: TABLE, design: MATRIX, residuals: Floats, weights: Floats, unit: Float,
+            points: TABLE, design: MATRIX, residuals: Floats, weights: Floats, unit: Float,
         },
     },
 };

@@ -1,24 +1,31 @@
 //! Fits a stack, so that all it learns is scored on rows that it did not learn from.
 //!
-//! 1. In each round, the teachers give a metric and an expert, which predicts the pupils.
-//! 2. In each round, the teachers' held-out predictions give a global stack and local fits, which
-//!    predict the pupils. Their losses weigh the local fits.
-//! 3. All rows give the final expert, global stack and local fits.
+//! 1. In each split, the training rows give a metric and a Gaussian process, which predicts the
+//!    validation rows. That completes the learners' out-of-fold predictions.
+//! 2. In each split, the training rows of those predictions give a global stack and its local fits.
+//!    Their losses on the validation rows weigh the local fits.
+//! 3. All rows give the final process, global stack and local fits.
 
-use super::exam::Exam;
-use super::expert::learn::Learned;
-use super::expert::{Expert, Lesson};
-use super::global::Plain;
-use super::local::tune::Scene;
+use super::global::LinearStack;
+use super::learners::{Evaluation, Learners};
+use super::link::Link;
+use super::local::fit::LocalProblem;
 use super::metric::Metric;
-use super::panel::{Link, Panel};
-use super::predict::{Members, Scratch};
-use super::rounds::{Plan, Round};
-use super::units::Unit;
+use super::noise::set_precisions;
+use super::numbers::map_rows;
+use super::out_of_fold::OutOfFold;
+use super::process::hyperparameters::Estimate;
+use super::process::{GaussianProcess, Hyperparameters, LeftOut};
+use super::splits::{Plan, Split};
+use super::units::UnitMap;
+use super::validation::CrossValidation;
 use super::{Stack, Tuning};
+use crate::data::copies::group_copies;
 use crate::data::folds::Folds;
+use crate::data::outliers::without_gross_errors;
 use crate::data::sample::Sample;
 use crate::formula::criterion::Criterion;
+use crate::formula::loss::Loss;
 use crate::runtime::control::Control;
 use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::memory::{TryVec, copied, zero_matrix};
@@ -32,8 +39,9 @@ impl Stack {
     ) -> Result<(Self, Tuning)> {
         let (columns, outputs) = (sample.rows.predictions.ncols(), sample.targets.outputs());
         require_size("rows of predictions", sample.len(), sample.rows.len())?;
+        let whole = columns > 0 && columns % outputs == 0;
         require(
-            columns > 0 && columns % outputs == 0,
+            whole,
             "the columns of predictions",
             "one for each model and class",
             columns as f64,
@@ -42,105 +50,131 @@ impl Stack {
             loss.check_for(sample.targets.are_classes())?;
         }
         let plan = Plan::new(&sample, folds)?;
-        let link = Link::new(sample.targets, &plan.counted)?;
-        let units = Unit::fit(&sample, &plan.counted)?;
-        let Schooling { panel, metrics, lesson } = school(&sample, &plan, link, &units, control)?;
-        let exam = Exam::new(&panel, &plan.scored, criterion, control)?;
-
-        let surrogate = exam.surrogate()?;
-        let (global, scores) = exam.global(surrogate)?;
-        let corrections = control.map(exam.seats.len(), |round| {
-            let scene =
-                Scene::new(&sample, &panel, &metrics[round % metrics.len()], &global, surrogate)?;
-            scene.corrections(&exam.seats[round].teachers, &exam.seats[round].pupils, control)
-        })?;
-        let scene = Scene::new(&sample, &panel, &lesson.metric, &global, surrogate)?;
-        let (weights, tuning) = exam.mix(&scores, &corrections, &scene.outputs)?;
-        let local = scene.finish(&weights, control)?;
-        let (expert, _) = Expert::fit(&sample, &lesson, &plan.counted, &[], control)?;
-        let members = Members {
-            link,
-            inputs: sample.rows.input_width(),
-            units,
-            metric: lesson.metric,
-            expert,
+        let first_level = FirstLevel {
+            sample: &sample,
+            process_weights: &process_weights(&sample, criterion)?,
+            plan: &plan,
+            link: Link::new(sample.targets, &plan.rows)?,
+            units: &UnitMap::fit(&sample, &plan.rows)?,
+            control,
         };
-        Ok((Self { members, global, local, plain: Plain::fit(&panel, surrogate)? }, tuning))
+        let (mut table, metrics, hyperparameters) = first_level.cross_fit()?;
+
+        let surrogate =
+            CrossValidation::new(&table, &plan.scored, criterion, control)?.surrogate()?;
+        set_precisions(&mut table, surrogate)?;
+        let validation = CrossValidation::new(&table, &plan.scored, criterion, control)?;
+        let (global, by_split) = validation.global_stacks(surrogate)?;
+        let corrections = validation.local_corrections(&sample, &metrics, &by_split, surrogate)?;
+        let (weights, tuning) = validation.weigh_local_fits(&by_split, &corrections)?;
+
+        let (all, metric) = (table.all()?, &hyperparameters.metric);
+        let local = LocalProblem::new(&sample, &table, metric, &global, surrogate, &all)?
+            .finish(&weights, control)?;
+        let (learners, _) = first_level.learners(hyperparameters, &plan.rows, &[])?;
+        Ok((Self { learners, global, local, linear: LinearStack::fit(&table, surrogate)? }, tuning))
     }
 }
 
-struct Schooling {
-    panel: Panel,
-    /// The metric of each lesson, and what the final expert uses.
-    metrics: Vec<Metric>,
-    lesson: Lesson,
-}
-
-fn school(
-    sample: &Sample,
-    plan: &Plan,
-    link: Link,
-    units: &[Unit],
-    control: &Control,
-) -> Result<Schooling> {
-    let learn = |teachers: &[usize], round: usize| {
-        let surveyed = Metric::survey(sample, &plan.counted, teachers)?;
-        Learned::new(sample, surveyed, teachers, sample.seed.wrapping_add(round as u32), control)
+/// The rows' weights for the Gaussian process, which takes their noise as normal and independent.
+///
+/// Copies share one draw of the noise, so they enter as one row with the sum of their weights. Any
+/// loss but the squared one may be meant to resist gross errors, so the process then skips those.
+fn process_weights(sample: &Sample, criterion: Criterion) -> Result<Vec<f64>> {
+    let mut weights = match criterion {
+        Criterion::BuiltIn(Loss::Squared) => copied(sample.weights)?,
+        _ => without_gross_errors(sample.rows, sample.targets, sample.weights)?,
     };
-    let lessons = control.map(plan.lessons.len(), |round| {
-        let Round { teachers, pupils } = &plan.lessons[round];
-        let learned = learn(teachers, round)?;
-        let lesson = learned.lesson()?;
-        // Leaving out one pupil at a time comes closest to the final expert. Among classes it gave the
-        // expert too much weight, against models that saw a fifth fewer rows.
-        let peers =
-            if plan.peers_teach && link.classes().is_none() { pupils.as_slice() } else { &[] };
-        let (expert, seats) = Expert::fit(sample, &lesson, teachers, peers, control)?;
-
-        let members = Members {
-            link,
-            inputs: sample.rows.input_width(),
-            units: copied(units)?,
-            metric: lesson.metric,
-            expert,
-        };
-        let guesses =
-            Scratch::map(pupils.len(), members.width(), control, |pupil, scratch, out| {
-                members.consult(
-                    control.level,
-                    sample.rows,
-                    pupils[pupil],
-                    seats.get(pupil).copied().flatten(),
-                    scratch,
-                )?;
-                out.copy_from_slice(&scratch.members);
-                Ok(())
-            })?;
-        Ok((learned, members.metric, guesses))
-    })?;
-
-    let mut rows = plan.lessons.iter().flat_map(|round| round.pupils.iter().copied()).try_vec()?;
-    rows.sort_unstable();
-    let mut members = zero_matrix(rows.len(), lessons[0].2.ncols())?;
-    for (round, (_, _, guesses)) in plan.lessons.iter().zip(&lessons) {
-        for (pupil, guesses) in round.pupils.iter().zip(guesses.outer_iter()) {
-            members.row_mut(rows.partition_point(|row| row < pupil)).assign(&guesses);
+    if let (Some(inputs), Some(_)) = (sample.rows.inputs, sample.groups) {
+        let targets = std::slice::from_ref(sample.targets);
+        let firsts = group_copies(inputs, targets, Some(&weights), None)?;
+        for (row, first) in firsts.into_iter().flatten().enumerate() {
+            let weight = std::mem::take(&mut weights[row]);
+            weights[first] += weight;
         }
     }
-    let (targets, weights) =
-        (sample.targets.select(&rows)?, rows.iter().map(|&row| sample.weights[row]).try_vec()?);
-    // The mean of the rounds is steadier than any one, if each saw most of the rows.
-    let thorough = lessons
-        .iter()
-        .zip(&plan.lessons)
-        .filter(|(_, round)| 3 * round.teachers.len() >= 2 * plan.counted.len());
-    let learned = match Learned::average(&thorough.map(|(lesson, _)| &lesson.0).try_vec()?) {
-        Some(average) => average,
-        None => learn(&plan.counted, plan.lessons.len())?,
-    };
-    Ok(Schooling {
-        panel: Panel::new(link, units.len(), rows, members, targets, weights),
-        metrics: lessons.into_iter().map(|lesson| lesson.1).try_vec()?,
-        lesson: learned.lesson()?,
-    })
+    Ok(weights)
+}
+
+/// Fits the learners.
+struct FirstLevel<'a, 'b> {
+    sample: &'a Sample<'b>,
+    process_weights: &'a [f64],
+    plan: &'a Plan,
+    link: Link,
+    units: &'a [UnitMap],
+    control: &'a Control,
+}
+
+impl FirstLevel<'_, '_> {
+    fn process_sample(&self) -> Sample<'_> {
+        self.sample.with_weights(self.process_weights)
+    }
+
+    fn estimate(&self, train: &[usize], split: usize) -> Result<Estimate> {
+        let initial = Metric::initial(self.sample, &self.plan.rows, train)?;
+        let seed = self.sample.seed.wrapping_add(split as u32);
+        Estimate::fit(&self.process_sample(), initial, train, seed, self.control)
+    }
+
+    /// Also trains on the rows of `one_by_one`, and returns what leaves each of them out again.
+    fn learners(
+        &self,
+        hyperparameters: Hyperparameters,
+        train: &[usize],
+        one_by_one: &[usize],
+    ) -> Result<(Learners, Vec<Option<LeftOut>>)> {
+        let sample = self.process_sample();
+        let (process, left_out) =
+            GaussianProcess::fit(&sample, &hyperparameters, train, one_by_one, self.control)?;
+        let (inputs, units) = (sample.rows.input_width(), copied(self.units)?);
+        let metric = hyperparameters.metric;
+        Ok((Learners { link: self.link, inputs, units, metric, process }, left_out))
+    }
+
+    /// The out-of-fold predictions, each split's metric, and the hyperparameters for all rows.
+    fn cross_fit(&self) -> Result<(OutOfFold, Vec<Metric>, Hyperparameters)> {
+        let Self { sample, plan, control, .. } = *self;
+        let fitted = control.map(plan.cross_fitted.len(), |split| {
+            let Split { train, validation } = &plan.cross_fitted[split];
+            let estimate = self.estimate(train, split)?;
+            // Leave-one-out comes closest to the final process. Among classes it gives the process
+            // too much weight, against base models that saw a fifth fewer rows.
+            let one_by_one = plan.leaves_one_out && self.link.classes().is_none();
+            let one_by_one = if one_by_one { validation.as_slice() } else { &[] };
+            let (learners, left_out) =
+                self.learners(estimate.hyperparameters()?, train, one_by_one)?;
+            let predict = |index: usize, work: &mut Evaluation, out: &mut [f64]| {
+                let left_out = left_out.get(index).copied().flatten();
+                learners.evaluate(control.level, sample.rows, validation[index], left_out, work)?;
+                out.copy_from_slice(&work.predictions);
+                Ok(())
+            };
+            let predictions = map_rows(validation.len(), learners.width(), control, predict)?;
+            Ok((estimate, learners.metric, predictions))
+        })?;
+
+        let validated = plan.cross_fitted.iter().flat_map(|split| split.validation.iter().copied());
+        let mut rows = validated.try_vec()?;
+        rows.sort_unstable();
+        let mut predictions = zero_matrix(rows.len(), fitted[0].2.ncols())?;
+        for (split, (_, _, own)) in plan.cross_fitted.iter().zip(&fitted) {
+            for (row, own) in split.validation.iter().zip(own.outer_iter()) {
+                predictions.row_mut(rows.partition_point(|other| other < row)).assign(&own);
+            }
+        }
+        let weights = rows.iter().map(|&row| sample.weights[row]).try_vec()?;
+        let targets = sample.targets.select(&rows)?;
+        let table =
+            OutOfFold::new(self.link, self.units.len(), rows, predictions, targets, weights)?;
+
+        // The mean of the splits' estimates is steadier than any one, if each saw most of the rows.
+        let saw_most = |split: &Split| 3 * split.train.len() >= 2 * plan.rows.len();
+        let estimates = fitted.iter().zip(&plan.cross_fitted).filter(|(_, split)| saw_most(split));
+        let estimate = match Estimate::average(&estimates.map(|(own, _)| &own.0).try_vec()?) {
+            Some(average) => average,
+            None => self.estimate(&plan.rows, plan.cross_fitted.len())?,
+        };
+        Ok((table, fitted.into_iter().map(|own| own.1).try_vec()?, estimate.hyperparameters()?))
+    }
 }

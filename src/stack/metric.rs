@@ -1,29 +1,29 @@
-//! The learned metric: where a row of inputs lies.
+//! The learned metric: the coordinates in which rows of inputs are compared.
 //!
-//! Each column is *bent* part of the way towards its ranks, which tames long tails; *stretched* by
-//! its own factor; and the columns are then *sheared* into each other, so that a direction that
-//! matters need not be an axis: `z = (I + shear)' (stretch * bent(x))`.
+//! Each column `x` moves a share `s` of the way to its ranks, which tames long tails, and is divided
+//! by its own length scale `l`. A shear then mixes the columns, so that a direction that matters
+//! need not be an axis: `z = (I + shear)' ((x + s (rank(x) - x)) / l)`.
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 use serde::{Deserialize, Serialize};
 
 use super::numbers::{
-    add_scaled, flat, largest, mean, quantile, require_learned, sorted, variance,
+    add_scaled, bulk, excess, fade, flat, largest, mean, quantile, require_learned, sorted,
+    variance,
 };
-use super::rounds::drawn;
+use super::splits::subsample;
 use crate::data::sample::Sample;
+use crate::data::scaling::standardised;
 use crate::runtime::error::{Result, require, require_finite, require_size};
 use crate::runtime::memory::{TryVec, filled, zero_matrix, zeros};
 use crate::runtime::stored;
 
-/// Wider tables keep their most relevant columns, since a few thousand rows cannot teach more.
+/// Wider tables keep their most relevant columns, since a few thousand rows cannot determine more length scales.
 const MAX_COLUMNS: usize = 96;
 /// Quantiles that a column's ranks are interpolated between.
 const KNOTS: usize = 17;
 /// Rows that quantiles and relevance are estimated from.
-const SURVEYED: usize = 2000;
-/// As far as [`Scaling`](crate::Scaling) lets a value lie from the centre.
-const FARTHEST: f64 = 1e10;
+const SAMPLED: usize = 2000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Metric {
@@ -49,40 +49,46 @@ pub(super) struct Axes {
     pub(super) spreads: Vec<f64>,
     /// From 0 for the values to 1 for the ranks.
     #[serde(with = "stored::floats")]
-    pub(super) bends: Vec<f64>,
+    pub(super) rank_shares: Vec<f64>,
     #[serde(with = "stored::floats")]
-    pub(super) stretches: Vec<f64>,
+    pub(super) inverse_lengths: Vec<f64>,
 }
 
 impl Metric {
     /// Standardises the given columns, and nothing else.
-    pub(super) fn plain(columns: Vec<usize>, centers: Vec<f64>, spreads: Vec<f64>) -> Result<Self> {
+    pub(super) fn standard(
+        columns: Vec<usize>,
+        centers: Vec<f64>,
+        spreads: Vec<f64>,
+    ) -> Result<Self> {
         let width = columns.len();
-        let (bends, stretches) = (zeros(width)?, filled(1.0, width)?);
+        let (rank_shares, inverse_lengths) = (zeros(width)?, filled(1.0, width)?);
         Ok(Self {
-            axes: Axes { columns, centers, spreads, bends, stretches },
+            axes: Axes { columns, centers, spreads, rank_shares, inverse_lengths },
             shear: zero_matrix(0, 0)?,
             knots: zero_matrix(width, 1)?,
             ranks: zero_matrix(width, 1)?,
         })
     }
 
-    /// The metric that learning starts from. Only the `teachers`' targets are looked at.
-    pub(super) fn survey(sample: &Sample, counted: &[usize], teachers: &[usize]) -> Result<Self> {
-        let Some(inputs) = sample.rows.inputs else { return Self::plain(vec![], vec![], vec![]) };
+    /// The metric that learning starts from. Only the targets of `train` are looked at.
+    pub(super) fn initial(sample: &Sample, all: &[usize], train: &[usize]) -> Result<Self> {
+        let Some(inputs) = sample.rows.inputs else {
+            return Self::standard(vec![], vec![], vec![]);
+        };
         let varies = |&column: &usize| {
-            counted.iter().any(|&row| inputs[[row, column]] != inputs[[counted[0], column]])
+            all.iter().any(|&row| inputs[[row, column]] != inputs[[all[0], column]])
         };
         let mut columns = (0..inputs.ncols()).filter(varies).try_vec()?;
         if columns.len() > MAX_COLUMNS {
-            let rows = drawn(teachers.iter().copied(), SURVEYED, sample.seed)?;
+            let rows = subsample(train.iter().copied(), SAMPLED, sample.seed)?;
             let scores = columns.iter().map(|&column| relevance(sample, inputs, column, &rows));
             let kept = largest(&scores.collect::<Result<Vec<_>>>()?, MAX_COLUMNS)?;
-            columns = kept.iter().map(|&place| columns[place]).try_vec()?;
+            columns = kept.iter().map(|&index| columns[index]).try_vec()?;
         }
-        let rows = drawn(counted.iter().copied(), SURVEYED, sample.seed)?;
+        let rows = subsample(all.iter().copied(), SAMPLED, sample.seed)?;
         let width = columns.len();
-        let mut metric = Self::plain(columns, zeros(width)?, filled(1.0, width)?)?;
+        let mut metric = Self::standard(columns, zeros(width)?, filled(1.0, width)?)?;
         (metric.knots, metric.ranks) = (zero_matrix(width, KNOTS)?, zero_matrix(width, KNOTS)?);
         for axis in 0..width {
             let mut values =
@@ -96,8 +102,9 @@ impl Metric {
                     + values.partition_point(|&value| value <= at))
                     as f64;
             }
-            let ranked = variance(values.iter().map(|&value| metric.rank(axis, value)));
-            let factor = (variance(values.iter().copied()) / ranked.max(1e-12)).sqrt();
+            let values = bulk(ArrayView1::from(&values));
+            let ranked = variance(values.clone().map(|value| metric.rank(axis, value)));
+            let factor = (variance(values) / ranked.max(1e-12)).sqrt();
             let middle = metric.rank(axis, 0.0);
             metric.ranks.row_mut(axis).mapv_inplace(|rank| (rank - middle) * factor);
         }
@@ -124,53 +131,48 @@ impl Metric {
         }
     }
 
-    /// Fills `out`, of [`Metric::width`] numbers, with the row's place.
-    pub(super) fn place(&self, row: ArrayView1<f64>, out: &mut [f64]) {
-        let Axes { columns, bends, stretches, .. } = &self.axes;
+    /// Fills `out`, of [`Metric::width`] numbers, with the row's coordinates.
+    pub(super) fn embed(&self, row: ArrayView1<f64>, out: &mut [f64]) {
+        let Axes { columns, rank_shares, inverse_lengths, .. } = &self.axes;
         let shear = flat(&self.shear);
         out.fill(0.0);
         for (axis, &column) in columns.iter().enumerate() {
             let value = self.standardised(axis, row[column]);
-            let bent = value + bends[axis] * (self.rank(axis, value) - value);
-            out[axis] += stretches[axis] * bent;
+            let blended = value + rank_shares[axis] * (self.rank(axis, value) - value);
+            out[axis] += inverse_lengths[axis] * blended;
             if !shear.is_empty() {
-                add_scaled(out, stretches[axis] * bent, &shear[axis * columns.len()..]);
+                add_scaled(out, inverse_lengths[axis] * blended, &shear[axis * columns.len()..]);
             }
         }
     }
 
-    /// From 0 within the ranges of the surveyed rows to 1 far outside. It is a half where the
-    /// columns that matter lie half their ranges out.
-    pub(super) fn strangeness(&self, row: ArrayView1<f64>) -> f64 {
+    /// 1 within the training rows' ranges, and towards 0 as the columns that matter leave them.
+    pub(super) fn support(&self, row: ArrayView1<f64>) -> f64 {
         let (mut outside, mut total) = (0.0, f64::MIN_POSITIVE);
-        let axes = flat(&self.knots).chunks_exact(self.knots.ncols()).zip(&self.axes.stretches);
-        for (axis, (knots, stretch)) in axes.enumerate() {
-            let (value, low, high) = (
-                self.standardised(axis, row[self.axes.columns[axis]]),
-                knots[0],
-                knots[knots.len() - 1],
-            );
-            // A column's range is at least its standard deviation, 1, unless the survey missed it.
-            let excess = (low - value).max(value - high).max(0.0) / (high - low).max(1.0);
-            outside += (stretch * excess).powi(2);
-            total += stretch * stretch;
+        let knots = flat(&self.knots).chunks_exact(self.knots.ncols());
+        for (axis, (knots, weight)) in knots.zip(&self.axes.inverse_lengths).enumerate() {
+            let value = self.standardised(axis, row[self.axes.columns[axis]]);
+            outside += (weight * excess(value, knots[0], knots[knots.len() - 1])).powi(2);
+            total += weight * weight;
         }
-        1.0 - 1.0 / (1.0 + (4.0 * outside / total).powi(2))
+        fade(outside / total)
     }
 
     /// How far a unit step along each axis moves a row.
-    pub(super) fn reaches(&self) -> impl Iterator<Item = f64> {
-        self.axes.stretches.iter().enumerate().map(|(axis, stretch)| match self.shear.is_empty() {
-            true => *stretch,
-            false => {
-                let line = self.shear.row(axis);
-                stretch * (1.0 + 2.0 * line[axis] + line.dot(&line)).max(0.0).sqrt()
+    pub(super) fn step_lengths(&self) -> impl Iterator<Item = f64> {
+        self.axes.inverse_lengths.iter().enumerate().map(|(axis, factor)| {
+            match self.shear.is_empty() {
+                true => *factor,
+                false => {
+                    let line = self.shear.row(axis);
+                    factor * (1.0 + 2.0 * line[axis] + line.dot(&line)).max(0.0).sqrt()
+                }
             }
         })
     }
 
     pub(super) fn check(&self, inputs: usize) -> Result<()> {
-        let (Axes { columns, centers, spreads, bends, stretches }, width) =
+        let (Axes { columns, centers, spreads, rank_shares, inverse_lengths }, width) =
             (&self.axes, self.width());
         let last = columns.iter().copied().max();
         require(
@@ -179,7 +181,7 @@ impl Metric {
             "among the inputs",
             width as f64,
         )?;
-        for list in [centers, spreads, bends, stretches] {
+        for list in [centers, spreads, rank_shares, inverse_lengths] {
             require_size("the metric's axes", width, list.len())?;
             require_finite(list, "the metric")?;
         }
@@ -194,16 +196,11 @@ impl Metric {
             "one rising row a column",
             width as f64,
         )?;
-        require_learned(bends.iter().chain(stretches), "the metric")?;
+        require_learned(rank_shares.iter().chain(inverse_lengths), "the metric")?;
         [&self.shear, &self.knots, &self.ranks]
             .into_iter()
             .try_for_each(|part| require_learned(part, "the metric"))
     }
-}
-
-/// A spread of 0 marks a constant.
-pub(super) fn standardised(value: f64, center: f64, spread: f64) -> f64 {
-    if spread > 0.0 { ((value - center) / spread).clamp(-FARTHEST, FARTHEST) } else { 0.0 }
 }
 
 /// The variance of the targets' means between eighths of a column.

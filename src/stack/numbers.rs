@@ -1,9 +1,12 @@
 //! Small numerical helpers that the parts of a stack share.
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView1};
 
+use crate::data::outliers::Fences;
+use crate::runtime::control::{Control, Spares};
 use crate::runtime::error::{Result, require_all};
-use crate::runtime::memory::TryVec;
+use crate::runtime::limits;
+use crate::runtime::memory::{TryVec, into_matrix};
 
 /// No learned number comes near this, and products of a few such numbers stay finite.
 const MAX_LEARNED: f64 = 1e40;
@@ -51,7 +54,7 @@ pub(super) fn add_scaled(out: &mut [f64], factor: f64, values: &[f64]) {
     out.iter_mut().zip(values).for_each(|(out, value)| *out += factor * value);
 }
 
-/// The places of the `most` largest values, largest first; the earlier wins a tie.
+/// The indices of the `most` largest values, largest first; the earlier wins a tie.
 pub(super) fn largest(values: &[f64], most: usize) -> Result<Vec<usize>> {
     let mut order = (0..values.len()).try_vec()?;
     order.sort_unstable_by(|&a, &b| values[b].total_cmp(&values[a]).then(a.cmp(&b)));
@@ -64,4 +67,41 @@ pub(super) fn softmax(scores: &mut [f64]) {
     scores.iter_mut().for_each(|score| *score = (*score - top).exp());
     let total: f64 = scores.iter().sum();
     scores.iter_mut().for_each(|score| *score /= total);
+}
+
+/// The index of the least value; the earlier wins a tie.
+pub(super) fn smallest(values: &[f64]) -> usize {
+    (0..values.len()).min_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0)
+}
+
+/// The values, without any that would wreck a scale.
+pub(super) fn bulk(values: ArrayView1<'_, f64>) -> impl Iterator<Item = f64> + Clone {
+    let fences = Fences::of_scale(values.iter().copied());
+    values.into_iter().copied().filter(move |&value| fences.contain(value))
+}
+
+/// How far a standardised value lies outside a range, in lengths of that range, or of 1 if more.
+pub(super) fn excess(value: f64, low: f64, high: f64) -> f64 {
+    (low - value).max(value - high).max(0.0) / (high - low).max(1.0)
+}
+
+/// `1 / (1 + (2 e)^4)` for an [`excess`] `e`: 1 within the range, and a half at half a range out.
+/// It falls faster than any linear term grows.
+pub(super) fn fade(squared_excess: f64) -> f64 {
+    1.0 / (1.0 + (4.0 * squared_excess).powi(2))
+}
+
+/// Fills `width` numbers for each of `rows` in parallel, with a workspace for each thread.
+pub(super) fn map_rows<W: Default + Send>(
+    rows: usize,
+    width: usize,
+    control: &Control,
+    work: impl Fn(usize, &mut W, &mut [f64]) -> Result<()> + Sync,
+) -> Result<Array2<f64>> {
+    let (mut out, spares) = (limits::matrix("the result", rows, width)?, Spares::<W>::default());
+    control.fill(rows, &mut out, |block, out| {
+        let mut rows = block.zip(out.chunks_exact_mut(width));
+        spares.lend(|workspace| rows.try_for_each(|(row, out)| work(row, workspace, out)))
+    })?;
+    Ok(into_matrix(out, rows, width))
 }

@@ -1,14 +1,17 @@
 //! The whole stack against its promises, and the parts that can be reached from here against
 //! naive sums.
 
-use ndarray::{Array2, Axis, s};
+use ndarray::{Array2, Axis};
 use proptest::prelude::*;
 use rand_mt::Mt;
 
 use super::global::{Global, Surrogate};
-use super::panel::{Link, Panel};
-use super::rounds::Plan;
+use super::link::Link;
+use super::metric::Metric;
+use super::out_of_fold::OutOfFold;
+use super::splits::Plan;
 use super::v1::V1;
+use super::validation::CrossValidation;
 use super::{Stack, Tuning};
 use crate::data::features::Table;
 use crate::data::sample::Sample;
@@ -74,21 +77,22 @@ impl Problem {
         Stack::fit(self.sample(), &folds, Criterion::BuiltIn(loss), control).unwrap()
     }
 
-    /// Checks the stack as a file would be, and that its terms add up to its finite predictions.
+    /// Checks the stack as a file would be, and its explanation. In regression no term is computed
+    /// from the prediction, so they add up only if each is right. Among classes the weights are shares.
     fn assert_explained(&self, stack: &Stack) {
-        let (control, outputs) = (Control::serial(), self.targets.outputs());
-        let classes = self.targets.are_classes().then_some(outputs);
-        stack.check(self.inputs.ncols(), self.predictions.ncols(), classes).unwrap();
+        let control = Control::serial();
+        stack.check(self.inputs.ncols(), self.predictions.ncols(), self.targets.classes()).unwrap();
         let terms = stack.explain(self.rows(), &control).unwrap();
-        for ((row, output), predicted) in
-            stack.predict(self.rows(), &control).unwrap().indexed_iter()
-        {
-            let models = self
-                .predictions
-                .slice(s![row, output..;outputs])
-                .dot(&terms.model_weights.row(row));
-            let others: f64 = terms.others.iter().map(|(_, term)| term[[row, output]]).sum();
-            assert!((models + others - predicted).abs() < 1e-9);
+        let predicted = stack.predict(self.rows(), &control).unwrap();
+        assert!(predicted.iter().all(|value| value.is_finite()));
+        for (row, weights) in terms.model_weights.outer_iter().enumerate() {
+            if self.targets.are_classes() {
+                assert!(weights.iter().all(|&weight| weight >= 0.0) && weights.sum() < 1.0 + 1e-9);
+            } else {
+                let others: f64 = terms.others.iter().map(|(_, term)| term[[row, 0]]).sum();
+                let sum = self.predictions.row(row).dot(&weights) + others;
+                assert!((sum - predicted[[row, 0]]).abs() < 1e-9);
+            }
         }
     }
 }
@@ -127,6 +131,46 @@ fn tiny_and_degenerate_tables_fit() {
 }
 
 #[test]
+fn the_terms_add_up_in_other_units_far_from_the_data_and_beside_an_absurd_model() {
+    let rescale = |problem: &mut Problem| {
+        problem.predictions.column_mut(1).mapv_inplace(|value| 50.0 + 1000.0 * value)
+    };
+    let (mut problem, mut queries) = (Problem::new(150, 3, 3, 0, 0), Problem::new(40, 3, 3, 0, 5));
+    rescale(&mut problem);
+    rescale(&mut queries);
+    for row in 0..20 {
+        queries.inputs[[row, row % 3]] *= 1.0 + row as f64;
+        queries.predictions[[row + 10, 2]] += 1.5f64.powi(row as i32);
+    }
+    for (loss, _) in &LOSSES[..4] {
+        queries.assert_explained(&problem.fit(*loss, &Control::serial()).0);
+    }
+}
+
+#[test]
+fn no_target_reaches_the_local_corrections_of_its_own_split() {
+    let (problem, control) = (Problem::new(100, 2, 3, 0, 0), Control::serial());
+    let plan = Plan::new(&problem.sample(), &Folds::leave_one_out(100).unwrap()).unwrap();
+    let corrections = |shift: f64| {
+        let mut values = problem.targets.values().unwrap().to_vec();
+        plan.scored[0].validation.iter().for_each(|&row| values[row] += shift);
+        let (link, targets) = (Link::Values { center: 0.0, spread: 1.0 }, Targets::Values(values));
+        let (rows, predictions) = (plan.rows.clone(), problem.predictions.clone());
+        let table = OutOfFold::new(link, 3, rows, predictions, targets, vec![1.0; 100]).unwrap();
+        let criterion = Criterion::BuiltIn(Loss::Squared);
+        let validation = CrossValidation::new(&table, &plan.scored, criterion, &control).unwrap();
+        let (_, by_split) = validation.global_stacks(Surrogate::Squared).unwrap();
+        let metrics = [Metric::standard(vec![0, 1], vec![0.0; 2], vec![1.0; 2]).unwrap()];
+        validation
+            .local_corrections(&problem.sample(), &metrics, &by_split, Surrogate::Squared)
+            .unwrap()
+    };
+    let (plain, shifted) = (corrections(0.0), corrections(3.0));
+    assert_eq!(plain[0].by_fit, shifted[0].by_fit);
+    assert_ne!(plain[1].by_fit, shifted[1].by_fit);
+}
+
+#[test]
 fn threads_and_batches_change_no_bit() {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(3).build().unwrap();
     for (rows, loss, classes) in [(300, Loss::Squared, 0), (90, Loss::Log, 3)] {
@@ -145,13 +189,15 @@ fn threads_and_batches_change_no_bit() {
 #[test]
 fn the_global_weights_are_where_their_loss_is_least() {
     let (rows, noise) = (20_000, uniform(20_000, 1, 9));
-    let members = uniform(rows, 3, 1);
-    let values = members.dot(&ndarray::aview1(&[0.7, 0.5, -0.3])) + 0.1 * &noise.column(0) + 2.0;
+    let predictions = uniform(rows, 3, 1);
+    let values =
+        predictions.dot(&ndarray::aview1(&[0.7, 0.5, -0.3])) + 0.1 * &noise.column(0) + 2.0;
     let (link, targets) =
         (Link::Values { center: 0.0, spread: 1.0 }, Targets::Values(values.to_vec()));
-    let panel = Panel::new(link, 3, (0..rows).collect(), members, targets, vec![1.0; rows]);
+    let table = OutOfFold::new(link, 3, (0..rows).collect(), predictions, targets, vec![1.0; rows])
+        .unwrap();
     for (loss, _) in &LOSSES[..4] {
-        let global = Global::fit(&panel, Surrogate::of(*loss, link)).unwrap();
+        let global = Global::fit(&table, Surrogate::of(*loss, link)).unwrap();
         assert_eq!(global.weights[2], 0.0, "no weight is negative");
         let mut trials = vec![global; 7];
         for (trial, nudge) in trials[1..].chunks_mut(3).zip([0.03, -0.03]) {
@@ -159,11 +205,13 @@ fn the_global_weights_are_where_their_loss_is_least() {
             trial[1].weights[1] += nudge;
             trial[2].offsets[0] += nudge;
         }
-        let (features, width) = (trials[0].all_features(&panel).unwrap(), trials[0].width());
-        let scores = |place: usize, trial: usize, out: &mut [f64]| {
-            trials[trial].scores(&features[place * width..], out)
+        let (features, width) = (trials[0].all_terms(&table).unwrap(), trials[0].width());
+        let scores = |index: usize, trial: usize, out: &mut [f64]| {
+            trials[trial].scores(&features[index * width..], out)
         };
-        let losses = panel.judge(Criterion::BuiltIn(*loss), &panel.rows, 7, scores).unwrap();
+        let losses = table
+            .losses(Criterion::BuiltIn(*loss), (&table.rows, &table.weights), 7, scores)
+            .unwrap();
         assert!(losses[1..].iter().all(|&other| other > losses[0]), "{loss:?}: {losses:?}");
     }
 }
@@ -224,13 +272,13 @@ fn a_stack_of_format_1_is_a_ridge_around_the_query() {
 }
 
 #[test]
-fn a_large_table_needs_one_lesson_unless_its_groups_are_large() {
+fn a_large_table_needs_one_split_unless_its_groups_are_large() {
     let (problem, folds) =
         (Problem::new(50_000, 1, 1, 0, 0), Folds::leave_one_out(50_000).unwrap());
     let groups: Vec<usize> = (0..50_000).map(|row| row % 20).collect();
-    for (groups, lessons) in [(None, 1), (Some(groups.as_slice()), 5)] {
+    for (groups, cross_fitted) in [(None, 1), (Some(groups.as_slice()), 5)] {
         let plan = Plan::new(&Sample { groups, ..problem.sample() }, &folds).unwrap();
-        assert_eq!((plan.lessons.len(), plan.scored.len()), (lessons, 5));
+        assert_eq!((plan.cross_fitted.len(), plan.scored.len()), (cross_fitted, 5));
     }
 }
 
@@ -238,7 +286,7 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 60, rng_seed: prop::test_runner::RngSeed::Fixed(0), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn no_round_has_a_teacher_that_the_folds_forbid(count in 2..40usize, window in prop::option::of(5..90usize), grouped: bool, seed in 0..99u32) {
+    fn no_split_has_a_training_row_that_the_folds_forbid(count in 2..40usize, window in prop::option::of(5..90usize), grouped: bool, seed in 0..99u32) {
         let mut problem = Problem::new(90, 1, 1, 0, seed);
         problem.weights.iter_mut().step_by(7).for_each(|weight| *weight = 0.0);
         let mut folds = Folds::k_fold(90, count, Some(seed), None).unwrap();
@@ -249,13 +297,13 @@ proptest! {
         folds.scored = Some((0..90).map(|row| row % 5 > 0).collect());
         let groups: Vec<usize> = (0..90).map(|row| if grouped { row % 9 } else { row }).collect();
         let sample = Sample { groups: grouped.then_some(&groups), ..problem.sample() };
-        for round in Plan::new(&sample, &folds).unwrap().scored {
-            for &pupil in &round.pupils {
-                prop_assert!(pupil % 5 > 0 && pupil % 7 > 0);
-                let fold = folds.folds.iter().find(|fold| fold.held_out.contains(&pupil)).unwrap();
-                for teacher in &round.teachers {
-                    prop_assert!(teacher % 7 > 0 && groups[*teacher] != groups[pupil] && !fold.held_out.contains(teacher));
-                    prop_assert!(fold.voters.as_ref().is_none_or(|voters| voters.contains(teacher)));
+        for split in Plan::new(&sample, &folds).unwrap().scored {
+            for &held in &split.validation {
+                prop_assert!(held % 5 > 0 && held % 7 > 0);
+                let fold = folds.folds.iter().find(|fold| fold.held_out.contains(&held)).unwrap();
+                for trained in &split.train {
+                    prop_assert!(trained % 7 > 0 && groups[*trained] != groups[held] && !fold.held_out.contains(trained));
+                    prop_assert!(fold.voters.as_ref().is_none_or(|voters| voters.contains(trained)));
                 }
             }
         }

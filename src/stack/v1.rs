@@ -1,18 +1,18 @@
-//! A stack stored in format 1, as a setting of today's: a plain metric, no expert, and the local
+//! A stack stored in format 1, as a setting of today's: a plain metric, no process, and the local
 //! ridge solved at each query from the stored rows.
 
 use ndarray::{Array2, s};
 
 use super::Stack;
-use super::global::{Global, Plain, Term};
-use super::local::frame::{Frame, Site};
+use super::global::{Global, LinearStack, Term};
+use super::learners::Learners;
+use super::link::Link;
+use super::local::features::{FeatureMap, LocalFeatures};
 use super::local::rows::Rows;
-use super::local::{Local, Mix, Solutions};
+use super::local::{Grid, Local, Solutions};
 use super::metric::Metric;
 use super::numbers::inner;
-use super::panel::Link;
-use super::predict::Members;
-use super::units::Unit;
+use super::units::UnitMap;
 use crate::data::features::Table;
 use crate::data::sample::HeldOut;
 use crate::data::weights::relative_weights;
@@ -58,13 +58,13 @@ impl Stack {
             models as f64,
         )?;
 
-        // The stored spreads were divided by the column weights, which become the stretches.
+        // The stored spreads were divided by the column weights, which become the inverse lengths.
         let weights = &parts.column_weights;
         let spreads =
             input_scaling.spread.iter().zip(weights).map(|(spread, weight)| spread * weight);
         let mut metric =
-            Metric::plain((0..inputs).try_vec()?, input_scaling.center, spreads.try_vec()?)?;
-        metric.axes.stretches =
+            Metric::standard((0..inputs).try_vec()?, input_scaling.center, spreads.try_vec()?)?;
+        metric.axes.inverse_lengths =
             weights.iter().map(|weight| weight * input_scaling.factor).try_vec()?;
         let factor = prediction_scaling.factor;
         require(factor > 0.0, "the factor of the predictions", "positive", factor)?;
@@ -75,34 +75,37 @@ impl Stack {
 
         let mut directions = copied_matrix(prediction_design.t())?;
         directions *= factor;
-        let mut guesses = zero_matrix(models, models)?;
-        guesses.diag_mut().fill(factor);
+        let mut prediction_axes = zero_matrix(models, models)?;
+        prediction_axes.diag_mut().fill(factor);
         let global = Global {
             mixture: Vec::new(),
             terms: (0..models).map(Term::Value).try_vec()?,
             weights: directions.row(models).iter().copied().try_vec()?,
             offsets: vec![parts.stack_offset],
         };
-        let frame = Frame {
-            zoom: 1.0,
-            guesses,
+        let features = FeatureMap {
+            distance_scale: 1.0,
+            prediction_axes,
             directions,
             axes: parts.local_columns,
             input_scale: parts.input_scale,
+            ranges: Vec::new(),
         };
-        frame.check(inputs, models)?;
+        features.check(inputs, models)?;
 
-        let (mut design, mut residuals, mut site) =
-            (zero_matrix(count, frame.design_width())?, targets, Site::default());
+        let (mut design, mut residuals, mut local) =
+            (zero_matrix(count, features.design_width())?, targets, LocalFeatures::default());
         for (row, (mut design, residual)) in design.outer_iter_mut().zip(&mut residuals).enumerate()
         {
-            let place =
+            let coordinates =
                 voters.inputs.iter().flat_map(|inputs| inputs.row(row)).copied().try_vec()?;
-            let line = voters.predictions.row(row).iter().map(|value| value / factor).try_vec()?;
-            frame.locate(&place, &line, &mut site)?;
-            design.assign(&ndarray::aview1(&site.design));
-            *residual =
-                link.standardised(*residual) - inner(&global.weights, &line) - parts.stack_offset;
+            let gradient =
+                voters.predictions.row(row).iter().map(|value| value / factor).try_vec()?;
+            features.apply(&coordinates, &gradient, &mut local)?;
+            design.assign(&ndarray::aview1(&local.design));
+            *residual = link.standardised(*residual)
+                - inner(&global.weights, &gradient)
+                - parts.stack_offset;
         }
         let rows = Rows::new(
             voters,
@@ -112,15 +115,15 @@ impl Stack {
             |_| 1.0,
         )?;
         let local =
-            Local { frame, mix: mix(&parts.candidates)?, solutions: Solutions::AtQuery(rows) };
+            Local { features, grid: grid(&parts.candidates)?, solutions: Solutions::AtQuery(rows) };
         let stack = Self {
-            plain: Plain::of(&global, models)?,
-            members: Members {
+            linear: LinearStack::of(&global, models)?,
+            learners: Learners {
                 link,
                 inputs,
-                units: filled(Unit::SAME, models)?,
+                units: filled(UnitMap::IDENTITY, models)?,
                 metric,
-                expert: None,
+                process: None,
             },
             global,
             local,
@@ -133,29 +136,29 @@ impl Stack {
         let Solutions::AtQuery(rows) = &self.local.solutions else {
             return Err(Error::Unsupported("this stack keeps no rows to score".into()));
         };
-        let corrections = rows.held_out(&self.local.mix, folds, HELD_OUT_ROWS, control)?;
-        let stacked = rows.design().slice_move(s![.., self.local.frame.directions.nrows() - 1]);
+        let corrections = rows.held_out(&self.local.grid, folds, HELD_OUT_ROWS, control)?;
+        let stacked = rows.design().slice_move(s![.., self.local.features.directions.nrows() - 1]);
         let scores = corrections
             .iter()
             .map(|&(row, correction)| self.global.offsets[0] + stacked[row] + correction);
         let mut predicted = scores.try_vec()?;
-        predicted.chunks_mut(1).for_each(|score| self.members.link.predict(score));
+        predicted.chunks_mut(1).for_each(|score| self.learners.link.predict(score));
         let rows = corrections.iter().map(|&(row, _)| row).try_vec()?;
         Ok(HeldOut { predicted: into_matrix(predicted, rows.len(), 1), rows })
     }
 }
 
 /// From rows of alpha, beta, penalty and weight, kernel by kernel.
-fn mix(candidates: &Array2<f64>) -> Result<Mix> {
+fn grid(candidates: &Array2<f64>) -> Result<Grid> {
     require_size("columns of candidates", 4, candidates.ncols())?;
     if candidates.nrows() == 0 {
         let kernels = vec![Candidate { alpha: 0.5, beta: 0.0 }];
-        return Ok(Mix { kernels, penalties: vec![1.0], weights: vec![0.0] });
+        return Ok(Grid { kernels, penalties: vec![1.0], weights: vec![0.0] });
     }
     let kernels =
         candidates.outer_iter().map(|row| Candidate { alpha: row[0], beta: row[1] }).try_vec()?;
     let each = kernels.iter().take_while(|&&kernel| kernel == kernels[0]).count().max(1);
-    Ok(Mix {
+    Ok(Grid {
         kernels: kernels.into_iter().step_by(each).try_vec()?,
         penalties: candidates.column(2).iter().take(each).copied().try_vec()?,
         weights: candidates.column(3).iter().copied().try_vec()?,

@@ -330,3 +330,72 @@ def test_the_scale_of_the_weights_never_matters(kind):
         for own in (weights, weights / weights.sum(), weights * 1e9)
     ]
     assert_allclose(found[1:], [found[0]] * 2, atol=1e-5)
+
+
+def levels(rows, seed, sign=1):
+    """Levels from 10 to 1e5, their targets, and three unbiased models with 10% noise."""
+    random = np.random.default_rng(seed)
+    level = sign * 10 ** random.uniform(1, 5, rows)
+    noisy = level[:, None] * (1 + 0.1 * random.normal(size=(rows, 4)))
+    return level, noisy[:, 0], noisy[:, 1:]
+
+
+@pytest.mark.parametrize("loss", ["mse", "mae", "huber"])
+@pytest.mark.parametrize("with_inputs", [False, True])
+@pytest.mark.parametrize(("rows", "sign"), [(150, 1), (1000, 1), (400, -1)])
+def test_noisy_rows_do_not_spoil_quiet_ones(loss, with_inputs, rows, sign):
+    (_, y, P), (level, y_new, P_new) = levels(rows, 0, sign), levels(2000, 1, sign)
+    model = STACK(loss=loss, random_state=0)
+    if with_inputs:
+        found = model.fit(problem(rows)[0], y, pred_features=P).predict(problem(2000)[0], P_new)
+    else:
+        found = model.fit(P, y, as_predictions=True).predict(P_new)
+    assert (sign * found > 0).all()
+    for part in (abs(level) < 100, abs(level) > 1e4):
+        errors = [rmse(own[part], y_new[part]) for own in (found, P_new.mean(axis=1))]
+        assert errors[0] < 1.15 * errors[1]
+
+
+def test_weights_for_the_noise_still_aim_at_the_mean():
+    (level, _, P), (level_new, _, P_new) = levels(4000, 0), levels(2000, 1)
+    # The median of these targets is 0.73 of their mean.
+    y = level * np.random.default_rng(2).lognormal(-0.32, 0.8, 4000)
+    found = STACK(random_state=0).fit(P, y, as_predictions=True).predict(P_new)
+    assert np.mean(found / level_new) == pytest.approx(1, abs=0.08)
+
+
+def lognormal_rows(seed):
+    random = np.random.default_rng(seed)
+    X = random.lognormal(size=(600, 4))
+    noisy = X[:, :1] + 0.3 * random.normal(size=(600, 3))
+    return X, noisy[:, 0], noisy[:, 1:]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_learned_term_fades_away_from_the_data(seed):
+    X, y, P = lognormal_rows(seed)
+    queries = np.array([[1, far, 1, 1] for far in (1e2, 1e4, 1e7, -1e7, 1e30)])
+    model = STACK(random_state=0).fit(X, y, pred_features=P)
+    assert_allclose(model.predict(queries, np.ones((5, 2))), 1, atol=0.5)
+    model = mixcobra.LocalStackingClassifier(random_state=0)
+    model.fit(X, y > 1, pred_features=1 / (1 + np.exp(3 - 3 * P.clip(max=9))))
+    assert_allclose(model.predict_proba(queries, np.full((5, 2), 0.5)), 0.5, atol=0.35)
+
+
+@pytest.mark.parametrize("loss", [{}, {"loss": "quantile", "loss_params": {"tau": 0.8}}])
+def test_a_model_with_no_weight_has_no_say(loss):
+    X, y, P = problem(400)
+    # It makes the first model's errors twice over.
+    P = np.c_[P, 2 * P[:, 0] - y]
+    model = STACK(random_state=0, **loss).fit(X, y, pred_features=P)
+    assert model.weights_.iloc[3] == 0
+    for said in (0, 5, -6e11):
+        changed = np.c_[P[:, :3], np.full(400, said)]
+        assert_allclose(model.predict(X, changed), model.predict(X, P), atol=1e-9)
+
+
+def test_one_absurd_prediction_is_outvoted():
+    X, y, P = problem(400)
+    model = STACK(random_state=0).fit(X[:, 2:], y, pred_features=P)
+    assert model.weights_.iloc[0] > 0.2
+    assert rmse(model.predict(X[:, 2:], np.c_[np.full(400, -6e11), P[:, 1:]]), y) < 0.5

@@ -79,6 +79,6 @@ def test_local_stacking_keeps_to_a_right_global_stack_and_extrapolates():
     X = problem(400)[0]
     y = X @ [1, 2, 3] + 5 + 0.1 * np.random.default_rng(1).normal(size=400)
     model = quick(mixcobra.LocalStackingRegressor).fit(X, y)
-    assert_allclose(model.coef_, [1, 0, 0], atol=0.02)
+    assert_allclose(model.linear_weights_, [1, 0, 0], atol=0.02)
     assert_allclose(model.predict(10 * X), 10 * X @ [1, 2, 3] + 5, rtol=0.03, atol=0.5)
-    assert_allclose(model.pred_l_ @ model.coef_ + model.intercept_, y, atol=0.5)
+    assert_allclose(model.pred_l_ @ model.linear_weights_ + model.intercept_, y, atol=0.5)

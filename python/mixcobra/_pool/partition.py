@@ -128,7 +128,8 @@ def _with_copies_grouped(training: Training) -> tuple[Sample, Sample | None]:
         return _group_copies([sample], classes)[0], None
     if sample.inputs is not None or has_only_numbers(sample.X):
         train, voters = _group_copies([sample, explicit], classes)
-        if train is sample or np.isin(*map(np.asarray, (voters.groups, train.groups))).mean() < 0.5:
+        seen = np.asarray(train.groups)
+        if train is sample or np.isin(np.asarray(voters.groups), seen).mean() < 0.5:
             return train, voters
     # The user has asked to train on voters, or the two tables' numbers cannot be compared.
     return sample, explicit if sample.groups is not None else _group_copies([explicit], classes)[0]

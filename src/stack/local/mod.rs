@@ -1,23 +1,23 @@
 //! The local part: a correction to the global stack that varies from place to place.
 //!
-//! Around a point, a kernel-weighted ridge regression fits the global stack's residuals from the
-//! members' departures and a few inputs. It is solved once at each of a few *anchors*, and a query
-//! blends the anchors' solutions; or it is solved at the query, from stored rows. Among classes it
-//! corrects one number: the log odds of the leading class.
+//! Around a point, a kernel-weighted ridge regression (local regression; Cleveland and Devlin, 1988)
+//! fits the global stack's residuals from its terms and a few inputs. It is solved once at each of a
+//! few *anchors*, and a query interpolates their solutions; or it is solved at the query, from stored
+//! rows. Among classes it corrects one number: the log odds of the leading class. Outside the
+//! training rows' ranges the correction fades to 0.
 
-pub(super) mod frame;
+pub(super) mod features;
+pub(super) mod fit;
 mod ridge;
 pub(super) mod rows;
-pub(super) mod tune;
 
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use self::frame::{Frame, Site};
-
+use self::features::{FeatureMap, LocalFeatures};
 use self::rows::Rows;
-use super::expert::covariance::{PADDING, squared_distances};
 use super::numbers::{add_scaled, flat, inner, require_learned};
+use super::process::covariance::{PADDING, squared_distances};
 use crate::runtime::error::{Result, require, require_positive, require_size};
 use crate::runtime::memory::{Grow, TryVec, zero_matrix};
 use crate::runtime::simd::Level;
@@ -26,14 +26,14 @@ use crate::voters::ballot::Candidate;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Local {
-    pub(super) frame: Frame,
-    pub(super) mix: Mix,
+    pub(super) features: FeatureMap,
+    pub(super) grid: Grid,
     pub(super) solutions: Solutions,
 }
 
 /// The local fits that are averaged: every kernel with every penalty.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Mix {
+pub(super) struct Grid {
     #[serde(with = "stored::list")]
     pub(super) kernels: Vec<Candidate>,
     /// In units of one row of average weight.
@@ -55,27 +55,27 @@ pub(super) struct Anchors {
     /// Coordinates by anchors, padded with zeros.
     #[serde(with = "stored::matrix")]
     points: Array2<f64>,
-    /// For each anchor, one or more runs of the slopes and the value where the design is 0.
+    /// For each anchor, one or more planes: the slopes, and the value where the design is 0.
     #[serde(with = "stored::matrix")]
     planes: Array2<f64>,
 }
 
 impl Anchors {
-    /// Solves every local fit of `mix` at the rows `at` of `rows`.
-    fn solve(rows: &Rows, at: &[usize], mix: &Mix, control: &crate::Control) -> Result<Self> {
-        let (places, centers) = rows.select(at)?;
-        let mut planes = rows.solve(mix, places.view(), centers.view(), control)?;
+    /// Solves every local fit of `grid` at the rows `at` of `rows`.
+    fn solve(rows: &Rows, at: &[usize], grid: &Grid, control: &crate::Control) -> Result<Self> {
+        let (selected, centers) = rows.select(at)?;
+        let mut planes = rows.solve(grid, selected.view(), centers.view(), control)?;
         for (mut planes, center) in planes.outer_iter_mut().zip(centers.outer_iter()) {
             for mut plane in planes.exact_chunks_mut(center.len() + 1) {
                 plane[center.len()] -=
                     plane.iter().zip(center).map(|(slope, at)| slope * at).sum::<f64>();
             }
         }
-        let coordinates = places
+        let coordinates = selected
             .inputs
             .iter()
             .flat_map(|inputs| inputs.columns())
-            .chain(places.predictions.columns());
+            .chain(selected.predictions.columns());
         let coordinates = coordinates.try_vec()?;
         let mut points = zero_matrix(coordinates.len(), at.len().next_multiple_of(PADDING))?;
         for (mut line, coordinate) in points.outer_iter_mut().zip(coordinates) {
@@ -96,19 +96,20 @@ impl Anchors {
         Ok(Self { planes, ..self })
     }
 
-    /// Fills `out` with the anchors' planes, weighted by the inverse fourth power of distance.
-    fn blend(
+    /// Fills `out` with the anchors' planes, weighted by the inverse fourth power of distance
+    /// (Shepard, 1968).
+    fn interpolate(
         &self,
         level: Level,
-        place: &[f64],
+        point: &[f64],
         shares: &mut Vec<f64>,
         out: &mut Vec<f64>,
     ) -> Result<()> {
-        /// Keeps an anchor from ruling its own close surroundings alone.
+        /// Keeps an anchor from having all the weight close to it.
         const CORE: f64 = 0.05;
         let [points, planes] = [&self.points, &self.planes].map(flat);
         shares.try_resize(self.points.ncols())?;
-        squared_distances(level, points, self.points.ncols(), place, shares);
+        squared_distances(level, points, self.points.ncols(), point, shares);
         shares.truncate(self.planes.nrows());
         shares.iter_mut().for_each(|share| *share = (*share + CORE).powi(-2));
         let total = shares.iter().sum::<f64>().max(f64::MIN_POSITIVE);
@@ -121,33 +122,43 @@ impl Anchors {
 }
 
 /// A plane's value at a row of the design.
-fn value(plane: &[f64], design: &[f64]) -> f64 {
+fn plane_at(plane: &[f64], design: &[f64]) -> f64 {
     inner(plane, design) + plane[design.len()]
 }
 
+/// The correction for one query.
+#[derive(Default)]
+pub(super) struct Correction {
+    /// Its slopes in the design, and its value where that is 0.
+    pub(super) plane: Vec<f64>,
+    shares: Vec<f64>,
+}
+
 impl Local {
-    /// The correction at `site`. `plane` receives its slopes in the design, and one more number.
-    pub(super) fn correction(
+    /// Returns the correction's value at `at`.
+    pub(super) fn correct(
         &self,
         level: Level,
-        site: &Site,
-        scratch: &mut Vec<f64>,
-        plane: &mut Vec<f64>,
+        at: &LocalFeatures,
+        out: &mut Correction,
     ) -> Result<f64> {
+        let Correction { plane, shares } = out;
         match &self.solutions {
             Solutions::AtAnchors(anchors) => {
-                anchors.blend(level, &site.place, scratch, plane)?;
-                Ok(value(plane, &site.design))
+                anchors.interpolate(level, &at.point, shares, plane)?;
+                let support = self.features.support(at.point.iter().chain(&at.design));
+                plane.iter_mut().for_each(|coefficient| *coefficient *= support);
+                Ok(plane_at(plane, &at.design))
             }
-            Solutions::AtQuery(rows) => rows.correction(&self.mix, site, plane),
+            Solutions::AtQuery(rows) => rows.correction(&self.grid, at, plane),
         }
     }
 
     pub(super) fn check(&self, axes: usize, terms: usize) -> Result<()> {
         /// Far above any that a fit makes.
         const MAX_FITS: usize = 1000;
-        self.frame.check(axes, terms)?;
-        let Mix { kernels, penalties, weights } = &self.mix;
+        self.features.check(axes, terms)?;
+        let Grid { kernels, penalties, weights } = &self.grid;
         kernels.iter().try_for_each(|kernel| kernel.check())?;
         penalties.iter().try_for_each(|&penalty| require_positive("a penalty", penalty))?;
         require(
@@ -164,15 +175,16 @@ impl Local {
         weights.iter().try_for_each(|&weight| {
             require((0.0..=1.0).contains(&weight), "a local fit's weight", "from 0 to 1", weight)
         })?;
-        let (design, guesses) = (self.frame.design_width(), self.frame.guesses.nrows());
+        let (design, prediction_axes) =
+            (self.features.design_width(), self.features.prediction_axes.nrows());
         match &self.solutions {
             Solutions::AtAnchors(Anchors { points, planes }) => {
-                require_size("coordinates of the anchors", axes + guesses, points.nrows())?;
+                require_size("coordinates of the anchors", axes + prediction_axes, points.nrows())?;
                 require_size("slopes of the anchors", design + 1, planes.ncols())?;
                 require_size("anchors", planes.nrows().next_multiple_of(PADDING), points.ncols())?;
                 require_learned(points.iter().chain(planes), "the anchors")
             }
-            Solutions::AtQuery(rows) => rows.check(axes, guesses, design),
+            Solutions::AtQuery(rows) => rows.check(axes, prediction_axes, design),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::runtime::error::{Result, require_positive, require_size};
 use crate::runtime::limits::{self, require_moderate, require_within};
 use crate::runtime::memory::{Grow, TryVec};
 use crate::runtime::simd::*;
-use crate::stack::numbers::inner;
+use crate::solve::cholesky::{solve, view_mut};
 use crate::voters::Walk;
 use crate::voters::ballot::{Ballot, Candidate};
 use crate::{Control, Features, Kernel, Validation, Voters};
@@ -33,6 +33,7 @@ struct Scratch {
     /// For each candidate, the upper triangle of the weighted products of the terms.
     grams: Buffer,
     factor: Vec<f64>,
+    solution: Vec<f64>,
 }
 
 impl<'a> LocalRidge<'a> {
@@ -110,7 +111,7 @@ impl<'a> LocalRidge<'a> {
         out: &mut [f64],
     ) -> Result<()> {
         let center = &center.iter().copied().try_vec()?;
-        let Scratch { weights, terms, weighted, grams, factor } = scratch;
+        let Scratch { weights, terms, weighted, grams, factor, solution } = scratch;
         // The terms are the centred design, the intercept and the target.
         let count = center.len() + 2;
         let step = count.next_multiple_of(granule(level));
@@ -161,40 +162,18 @@ impl<'a> LocalRidge<'a> {
             .flat_map(|gram| self.penalties.iter().map(move |&penalty| (gram, penalty)));
         let kept = (out.len() / self.outputs().max(1)).max(1);
         for (out, (gram, penalty)) in out.chunks_exact_mut(kept).zip(solutions) {
-            factor.refill(gram[..(count - 1) * step].iter().copied())?;
-            last_coefficients(factor, step, count - 1, penalty, out);
+            // The upper triangle by rows is the lower one by columns, and its last row the right side.
+            let unknowns = count - 1;
+            factor.refill(gram[..unknowns * step].iter().copied())?;
+            factor.iter_mut().step_by(step + 1).for_each(|diagonal| *diagonal += penalty);
+            solution.refill(gram[unknowns..].iter().step_by(step).take(unknowns).copied())?;
+            let solved =
+                solve(view_mut(factor, unknowns, step), view_mut(solution, unknowns, unknowns))?;
+            if !(solved && solution.iter().all(|coefficient| coefficient.is_finite())) {
+                solution.fill(0.0);
+            }
+            out.copy_from_slice(&solution[unknowns - out.len()..]);
         }
         Ok(())
-    }
-}
-
-/// Solves the upper triangle of `[G + penalty I | right side]` for as many of the last unknowns
-/// as `out` holds.
-fn last_coefficients(
-    system: &mut [f64],
-    step: usize,
-    unknowns: usize,
-    penalty: f64,
-    out: &mut [f64],
-) {
-    // No true pivot is below the penalty; a computed one can be, by rounding.
-    let pivot = |diagonal: f64| diagonal.max(0.0) + penalty;
-    for first in 0..unknowns - 1 {
-        let (line, rest) = system[first * step..].split_at_mut(step);
-        let inverse = 1.0 / pivot(line[first]);
-        for (row, target) in (first + 1..unknowns).zip(rest.chunks_exact_mut(step)) {
-            let multiple = line[row] * inverse;
-            target[row..=unknowns]
-                .iter_mut()
-                .zip(&line[row..])
-                .for_each(|(entry, above)| *entry -= multiple * above);
-        }
-    }
-    let skipped = unknowns - out.len();
-    for row in (skipped..unknowns).rev() {
-        let line = &system[row * step..];
-        let known = inner(&line[row + 1..unknowns], &out[row + 1 - skipped..]);
-        let coefficient = (line[unknowns] - known) / pivot(line[row]);
-        out[row - skipped] = if coefficient.is_finite() { coefficient } else { 0.0 };
     }
 }

@@ -1,21 +1,18 @@
-//! What the expert regresses: one-hot classes, or a target both warped and as it is.
+//! What the Gaussian process regresses: one-hot classes, or a target both warped and as it is.
 //!
 //! A target is first mapped to `u` in [0, 1]. The warp `ln(1 + (e^w - 1) u) / w` then runs from a
-//! logarithm (`w` large) through the identity to a mirrored logarithm.
+//! logarithm (`w` large) through the identity to a mirrored logarithm. It is learned with the
+//! covariance, as in Snelson, Rasmussen and Ghahramani (2004).
 
 use serde::{Deserialize, Serialize};
 
 use crate::data::targets::Targets;
 use crate::runtime::error::{Result, require};
 use crate::runtime::memory::TryVec;
-use crate::stack::numbers::{quantile, require_learned, sorted};
+use crate::stack::numbers::require_learned;
 
 /// At this warp the ends of the range are stretched 400 times apart.
 pub(super) const MAX_WARP: f64 = 6.0;
-/// The share of targets at either end that may be gross errors.
-const TAIL: f64 = 0.04;
-/// A target this many times the bulk's range beyond the bulk teaches the expert nothing.
-const FENCE: f64 = 6.0;
 /// How far beyond the targets' range, as a share of it, a prediction may go.
 const MARGIN: f64 = 0.25;
 
@@ -26,20 +23,12 @@ pub(super) enum Response {
 }
 
 impl Response {
-    /// The unwarped response, and those of `rows` that it accepts.
-    pub(super) fn survey(targets: &Targets, rows: &[usize]) -> Result<(Self, Vec<usize>)> {
-        let Some(values) = targets.values() else {
-            return Ok((Self::Classes(targets.outputs()), rows.iter().copied().try_vec()?));
-        };
-        let mut kept = sorted(rows.iter().map(|&row| values[row]))?;
-        let tail = TAIL.max(1.0 / kept.len() as f64).min(0.1);
-        let (low, high) = (quantile(&kept, tail), quantile(&kept, 1.0 - tail));
-        let reach = if high > low { FENCE * (high - low) } else { f64::INFINITY };
-        let inside = |value: f64| (low - reach..=high + reach).contains(&value);
-        kept.retain(|&value| inside(value));
-        let range = (kept[kept.len() - 1] - kept[0]).max(f64::MIN_POSITIVE);
-        let rows = rows.iter().copied().filter(|&row| inside(values[row])).try_vec()?;
-        Ok((Self::Values { low: kept[0], range, warp: 0.0 }, rows))
+    /// The unwarped response.
+    pub(super) fn new(targets: &Targets, rows: &[usize]) -> Self {
+        let Some(values) = targets.values() else { return Self::Classes(targets.outputs()) };
+        let low = rows.iter().map(|&row| values[row]).fold(f64::MAX, f64::min);
+        let range = rows.iter().map(|&row| values[row] - low).fold(f64::MIN_POSITIVE, f64::max);
+        Self::Values { low, range, warp: 0.0 }
     }
 
     pub(super) fn warped(self, warp: f64) -> Self {
@@ -121,10 +110,10 @@ impl Response {
         let fits = match self {
             Self::Classes(count) => classes == Some(count),
             Self::Values { low, range, warp } => {
-                require_learned(&[low, range], "the expert's range")?;
+                require_learned(&[low, range], "the process's range")?;
                 classes.is_none() && warp.abs() <= MAX_WARP
             }
         };
-        require(fits, "the expert's outputs", "those of the model", self.outputs() as f64)
+        require(fits, "the process's outputs", "those of the model", self.outputs() as f64)
     }
 }

@@ -1,23 +1,19 @@
-//! The expert's covariance function, and the dense algebra on its matrices.
+//! The Gaussian process's covariance function.
 //!
 //! At a distance `r` it is `exp(-r) (a + b (1 + r) + c (1 + r + r^2 / 3)) + d / (1 + r^2 / 25)`:
-//! three Matern kernels, from rough to smooth, that share one exponential, and a far-reaching one.
+//! the Matern kernels of smoothness 1/2, 3/2 and 5/2, and a rational quadratic of long range.
 
-use faer::dyn_stack::{MemBuffer, MemStack};
-use faer::linalg::cholesky::llt;
-use faer::linalg::triangular_solve::{
-    solve_lower_triangular_in_place, solve_upper_triangular_in_place,
-};
-use faer::{MatMut, MatRef, Par};
+use faer::MatMut;
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::error::{Error, Result};
 use crate::runtime::simd::*;
+use crate::solve::cholesky;
 
 pub(super) const PARTS: usize = 4;
 /// Added to every squared distance, so that the rough kernel has a slope between equal rows.
 const SOFTENING: f64 = 1e-8;
-/// One over the squared range of the far-reaching kernel.
+/// One over the squared range of the rational quadratic kernel.
 const FAR: f64 = 0.04;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -83,34 +79,9 @@ pub(in crate::stack) fn squared_distances(
     });
 }
 
-/// The first `rows` of a column-major table whose columns lie `step` apart.
-pub(super) fn view(values: &[f64], rows: usize, step: usize) -> MatRef<'_, f64> {
-    MatRef::from_column_major_slice(values, step, values.len() / step).subrows(0, rows)
-}
-
-pub(super) fn view_mut(values: &mut [f64], rows: usize, step: usize) -> MatMut<'_, f64> {
-    let columns = values.len() / step;
-    MatMut::from_column_major_slice_mut(values, step, columns).subrows_mut(0, rows)
-}
-
 /// Replaces the lower triangle of `matrix` by its Cholesky factor, and `sides` by the solution.
-pub(super) fn solve(mut matrix: MatMut<f64>, mut sides: MatMut<f64>) -> Result<()> {
-    let needs =
-        llt::factor::cholesky_in_place_scratch::<f64>(matrix.nrows(), Par::Seq, Default::default());
-    let mut memory =
-        MemBuffer::try_new(needs).map_err(|_| Error::OutOfMemory(needs.size_bytes()))?;
-    let stack = MemStack::new(&mut memory);
-    llt::factor::cholesky_in_place(
-        matrix.as_mut(),
-        Default::default(),
-        Par::Seq,
-        stack,
-        Default::default(),
-    )
-    .map_err(|_| {
-        Error::Unsupported("the kernel expert's covariance is not positive definite".into())
-    })?;
-    solve_lower_triangular_in_place(matrix.as_ref(), sides.as_mut(), Par::Seq);
-    solve_upper_triangular_in_place(matrix.as_ref().transpose(), sides, Par::Seq);
-    Ok(())
+pub(super) fn solve(matrix: MatMut<f64>, sides: MatMut<f64>) -> Result<()> {
+    cholesky::solve(matrix, sides)?.then_some(()).ok_or_else(|| {
+        Error::Unsupported("the Gaussian process's covariance is not positive definite".into())
+    })
 }

@@ -1,25 +1,26 @@
 //! The exact solution on one cell's rows.
 //!
 //! Left out of the fit, row `i` would be predicted as `y_i - a_i / P_ii`, with `P = K^-1` and
-//! `a = P y`. The block of `P` for the last rows needs only the last block of the Cholesky factor,
-//! so rows that are to be left out in turn come last.
+//! `a = P y` (Rasmussen and Williams, 2006, equation 5.12). The block of `P` for the last rows needs
+//! only the last block of the Cholesky factor, so rows that are to be left out in turn come last.
 
 use faer::Par;
 use faer::linalg::triangular_inverse::invert_lower_triangular;
 use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 
-use super::covariance::{Covariance, PADDING, solve, squared_distances, view, view_mut};
+use super::covariance::{Covariance, PADDING, solve, squared_distances};
 use super::response::Response;
 use crate::data::targets::Targets;
 use crate::runtime::error::{Result, require};
 use crate::runtime::memory::{Grow, TryVec, into_matrix, zero_matrix, zeros};
 use crate::runtime::simd::{Buffer, LANES, Level, dispatch, dot};
 use crate::runtime::stored;
+use crate::solve::cholesky::{view, view_mut};
 use crate::stack::numbers::{flat, inner, require_learned};
 
-/// A row's vote is its squared distance plus the core, to minus this power: a tenth further away
-/// is a fifth of the weight. The core lets rows that all but coincide vote alike.
+/// A row's vote is `(squared distance + VOTE_CORE)^-VOTE_POWER`: a tenth further away is a fifth
+/// of the weight, and rows that all but coincide vote alike.
 const VOTE_POWER: i32 = 8;
 const VOTE_CORE: f64 = 0.01;
 
@@ -40,49 +41,47 @@ pub(super) struct Cell {
 
 /// What it takes to leave one of a cell's rows out.
 #[derive(Clone, Copy)]
-pub(in crate::stack) struct Seat {
+pub(in crate::stack) struct LeftOut {
     index: usize,
     precision: f64,
 }
 
-/// The rows that cells are cut from: first the teachers, and then the pupils.
-pub(super) struct Roll<'a> {
+/// The rows that cells are cut from: first `train` training rows, then those to leave out in turn.
+pub(super) struct TrainingSet<'a> {
     pub(super) targets: &'a Targets,
     pub(super) response: Response,
     pub(super) covariance: Covariance,
     pub(super) rows: &'a [usize],
-    pub(super) teachers: usize,
-    pub(super) places: ArrayView2<'a, f64>,
+    pub(super) train: usize,
+    pub(super) points: ArrayView2<'a, f64>,
     pub(super) noise_factors: &'a [f64],
 }
 
 impl Cell {
-    /// Solves for the rising `members` of the roll, and gives each pupil among them its seat.
+    /// Solves for the rising `indices` into the set. Also returns what leaves each validation row out.
     pub(super) fn solve(
         level: Level,
-        roll: &Roll,
-        members: &[usize],
+        set: &TrainingSet,
+        indices: &[usize],
         memory: &mut Buffer,
-    ) -> Result<(Self, Vec<Seat>)> {
-        let (size, outputs) = (members.len(), roll.response.outputs());
-        let (padded, teachers) = (
-            size.next_multiple_of(PADDING),
-            members.partition_point(|&member| member < roll.teachers),
-        );
-        let mut points = zero_matrix(roll.places.ncols(), padded)?;
+    ) -> Result<(Self, Vec<LeftOut>)> {
+        let (size, outputs) = (indices.len(), set.response.outputs());
+        let (padded, train) =
+            (size.next_multiple_of(PADDING), indices.partition_point(|&index| index < set.train));
+        let mut points = zero_matrix(set.points.ncols(), padded)?;
         points
             .columns_mut()
             .into_iter()
-            .zip(members)
-            .for_each(|(mut point, &member)| point.assign(&roll.places.row(member)));
-        let rows = members.iter().map(|&member| roll.rows[member]).try_vec()?;
-        let factors = members.iter().map(|&member| roll.noise_factors[member]).try_vec()?;
+            .zip(indices)
+            .for_each(|(mut point, &index)| point.assign(&set.points.row(index)));
+        let rows = indices.iter().map(|&index| set.rows[index]).try_vec()?;
+        let factors = indices.iter().map(|&index| set.noise_factors[index]).try_vec()?;
 
         let (step, mut query) = (padded + LANES, Vec::new());
         let matrix = memory.take(step * size)?;
         for (index, column) in matrix.chunks_exact_mut(step).enumerate() {
             let first = index / PADDING * PADDING;
-            query.refill(roll.places.row(members[index]).iter().copied())?;
+            query.refill(set.points.row(indices[index]).iter().copied())?;
             squared_distances(
                 level,
                 &flat(&points)[first..],
@@ -90,13 +89,12 @@ impl Cell {
                 &query,
                 &mut column[first..padded],
             );
-            roll.covariance.apply(level, &mut column[first..padded]);
-            column[index] += roll.covariance.noise * factors[index];
+            set.covariance.apply(level, &mut column[first..padded]);
+            column[index] += set.covariance.noise * factors[index];
         }
         let mut sides = zeros(outputs * padded)?;
-        // The pupils have no part in the means, which they could not be left out of.
-        let means =
-            roll.response.fill(roll.targets, &rows, &factors[..teachers], &mut sides, padded)?;
+        // The validation rows have no part in the means, which they could not be left out of.
+        let means = set.response.fill(set.targets, &rows, &factors[..train], &mut sides, padded)?;
         let mut votes = zero_matrix(1 + outputs, padded)?;
         for (index, factor) in factors.iter().enumerate() {
             let values = [&1.0].into_iter().chain(sides[index..].iter().step_by(padded));
@@ -108,49 +106,53 @@ impl Cell {
         }
         solve(view_mut(matrix, size, step), view_mut(&mut sides, size, padded))?;
 
-        let (pupils, mut seats) = (size - teachers, Vec::new());
-        if pupils > 0 {
-            let mut inverse = zeros(pupils * pupils)?;
-            let corner = view(matrix, size, step).submatrix(teachers, teachers, pupils, pupils);
-            invert_lower_triangular(view_mut(&mut inverse, pupils, pupils), corner, Par::Seq);
-            let columns = inverse.chunks_exact(pupils).zip(teachers..size);
-            seats.refill(
-                columns.map(|(column, index)| Seat { index, precision: inner(column, column) }),
+        let (validation, mut left_out) = (size - train, Vec::new());
+        if validation > 0 {
+            let mut inverse = zeros(validation * validation)?;
+            let corner = view(matrix, size, step).submatrix(train, train, validation, validation);
+            invert_lower_triangular(
+                view_mut(&mut inverse, validation, validation),
+                corner,
+                Par::Seq,
+            );
+            let columns = inverse.chunks_exact(validation).zip(train..size);
+            left_out.refill(
+                columns.map(|(column, index)| LeftOut { index, precision: inner(column, column) }),
             )?;
         }
         Ok((
             Self { points, coefficients: into_matrix(sides, outputs, padded), means, votes },
-            seats,
+            left_out,
         ))
     }
 
-    /// Fills `out` with the process's outputs and then the vote's, without the row in `seat`.
-    pub(super) fn answer(
+    /// Fills `out` with the process's outputs and then the vote's, without any `left_out` row.
+    pub(super) fn predict(
         &self,
         level: Level,
         covariance: &Covariance,
-        place: &[f64],
-        seat: Option<Seat>,
+        point: &[f64],
+        left_out: Option<LeftOut>,
         scratch: &mut Vec<f64>,
         out: &mut [f64],
     ) -> Result<()> {
         let size = self.points.ncols();
         scratch.try_resize(2 * size)?;
         let (covariances, closeness) = scratch.split_at_mut(size);
-        squared_distances(level, flat(&self.points), size, place, covariances);
+        squared_distances(level, flat(&self.points), size, point, covariances);
         dispatch!(level, _ => for (out, squared) in closeness.iter_mut().zip(&*covariances) {
             *out = (squared + VOTE_CORE).recip().powi(VOTE_POWER);
         });
         covariance.apply(level, covariances);
-        seat.inspect(|seat| closeness[seat.index] = 0.0);
+        left_out.inspect(|left_out| closeness[left_out.index] = 0.0);
         let (weights, votes) = flat(&self.votes).split_at(size);
         let total = dot(level, closeness, weights).max(f64::MIN_POSITIVE);
         let (process, vote) = out.split_at_mut(self.means.len());
         let lines = flat(&self.coefficients).chunks_exact(size).zip(votes.chunks_exact(size));
         for (output, (coefficients, votes)) in lines.enumerate() {
             process[output] = self.means[output]
-                + match seat {
-                    Some(Seat { index, precision }) => {
+                + match left_out {
+                    Some(LeftOut { index, precision }) => {
                         votes[index] / weights[index] - coefficients[index] / precision
                     }
                     None => dot(level, covariances, coefficients),
@@ -174,7 +176,7 @@ impl Cell {
         )?;
         require_learned(
             points.iter().chain(coefficients).chain(means).chain(votes),
-            "a cell of the expert",
+            "a cell of the process",
         )
     }
 }

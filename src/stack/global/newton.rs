@@ -1,17 +1,19 @@
-//! Fits the global weights and offsets by Newton's method, under a prior at the mixture.
+//! Fits the global weights and offsets by Newton's method, under a normal prior at the mixture.
 //!
 //! The loss is divided by its own typical size, which makes it a negative log likelihood; the
-//! prior then counts for much on a small or noisy table and for nothing on a large one. Members'
+//! prior then counts for much on a small or noisy table and for nothing on a large one. Learners'
 //! weights stay at 0 or above. The offsets' Hessian is bounded by a diagonal and eliminated, so a
-//! step is linear in the classes.
+//! step is linear in the classes. A loss with a kink is minimised through quadratic majorants
+//! (Hunter and Lange, 2000).
 
 use super::{Global, Term};
 use crate::formula::loss::Loss;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{TryVec, copied, filled, zeros};
-use crate::runtime::simd::{Level, dot};
+use crate::solve::quadratic::minimise;
+use crate::stack::link::Link;
 use crate::stack::numbers::{add_scaled, inner, quantile, softmax, sorted};
-use crate::stack::panel::{Link, Panel};
+use crate::stack::out_of_fold::OutOfFold;
 
 /// The priors' precisions: of a weight in regression, among classes, and of a class's offset.
 const VALUE_PRIOR: f64 = 100.0;
@@ -21,11 +23,10 @@ const OFFSET_PRIOR: f64 = 5.0;
 /// Steps for the log loss, and for those losses that are bounded by a parabola at each step.
 const NEWTON_STEPS: usize = 12;
 const REWEIGHTINGS: usize = 30;
-const SWEEPS: usize = 200;
 /// Keeps the log loss of a mixture finite.
 const LEAST_PROBABILITY: f64 = 1e-3;
 
-/// A loss with slopes, of standardised residuals or of classes.
+/// A differentiable stand-in for the loss, of standardised residuals or of classes.
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::stack) enum Surrogate {
     Squared,
@@ -48,13 +49,13 @@ impl Surrogate {
         }
     }
 
-    /// Members are judged before any offset shifts them, so without a preference for either side.
-    pub(super) fn symmetric(self) -> Self {
+    /// Learners are compared before any offset shifts them, so without a preference for either side.
+    pub(in crate::stack) fn symmetric(self) -> Self {
         if let Self::Quantile(_) = self { Self::Quantile(0.5) } else { self }
     }
 
-    /// The weighted sum of the losses of residuals, or of the true classes' probabilities.
-    pub(super) fn total(self, values: &mut [f64], weights: &[f64]) -> f64 {
+    /// Replaces residuals, or the true classes' probabilities, by their losses.
+    pub(in crate::stack) fn apply(self, values: &mut [f64]) {
         let loss = match self {
             Self::Squared => Loss::Squared,
             Self::Huber(delta) => Loss::Huber { delta },
@@ -67,12 +68,11 @@ impl Surrogate {
             }
         };
         loss.apply(values);
-        dot(Level::new(), values, weights)
     }
 
     /// The slope at a residual, and the curvature of a parabola that touches the loss there and
-    /// stays above it. Residuals within `flat` of a kink count as lying in a parabola.
-    pub(in crate::stack) fn bound(self, residual: f64, flat: f64) -> (f64, f64) {
+    /// stays above it. Residuals within `flat` of a kink count as lying in a quadratic.
+    pub(in crate::stack) fn majorant(self, residual: f64, flat: f64) -> (f64, f64) {
         let (curvature, tilt) = match self {
             Self::Huber(delta) => (delta / residual.abs().max(delta).max(flat), 0.0),
             Self::Quantile(tau) => (0.5 / residual.abs().max(flat), 0.5 - tau),
@@ -82,89 +82,63 @@ impl Surrogate {
     }
 }
 
-/// A parabola in the weights and the offsets.
-struct Parabola {
+/// A quadratic model of the loss, in the weights and the offsets.
+struct Quadratic {
     slopes: Vec<f64>,
     /// Terms by terms.
     hessian: Vec<f64>,
     offset_slopes: Vec<f64>,
     offset_curvatures: Vec<f64>,
     /// Outputs by terms.
-    mixed: Vec<f64>,
+    cross_terms: Vec<f64>,
 }
 
-impl Parabola {
+impl Quadratic {
     fn new(terms: usize, outputs: usize) -> Result<Self> {
         Ok(Self {
             slopes: zeros(terms)?,
             hessian: zeros(terms * terms)?,
             offset_slopes: zeros(outputs)?,
             offset_curvatures: zeros(outputs)?,
-            mixed: zeros(outputs * terms)?,
+            cross_terms: zeros(outputs * terms)?,
         })
     }
 
-    /// Adds a score that moves by `line` with the weights, and by 1 with the output's offset.
-    fn add(&mut self, output: usize, line: &[f64], slope: f64, curvature: f64) {
-        add_scaled(&mut self.slopes, slope, line);
-        for (row, value) in self.hessian.chunks_exact_mut(line.len()).zip(line) {
-            add_scaled(row, curvature * value, line);
+    /// Adds a score that moves by `gradient` with the weights, and by 1 with the output's offset.
+    fn add(&mut self, output: usize, gradient: &[f64], slope: f64, curvature: f64) {
+        add_scaled(&mut self.slopes, slope, gradient);
+        for (row, value) in self.hessian.chunks_exact_mut(gradient.len()).zip(gradient) {
+            add_scaled(row, curvature * value, gradient);
         }
-        add_scaled(&mut self.mixed[output * line.len()..], curvature, line);
+        add_scaled(&mut self.cross_terms[output * gradient.len()..], curvature, gradient);
         self.offset_slopes[output] += slope;
     }
 
-    /// The stack at the least point of this parabola and the prior.
-    fn descend(mut self, global: &Global, prior: &Prior) -> Result<Global> {
+    /// The stack that minimises this model plus the prior.
+    fn minimum(mut self, global: &Global, prior: &Prior) -> Result<Global> {
         let (terms, mut next) = (self.slopes.len(), global.clone());
-        for (output, mixed) in self.mixed.chunks_exact(terms).enumerate() {
+        for (output, cross_terms) in self.cross_terms.chunks_exact(terms).enumerate() {
             self.offset_slopes[output] += prior.of_offsets * global.offsets[output];
             self.offset_curvatures[output] += prior.of_offsets;
             let inverse = 1.0 / self.offset_curvatures[output];
-            add_scaled(&mut self.slopes, -inverse * self.offset_slopes[output], mixed);
-            for (row, value) in self.hessian.chunks_exact_mut(terms).zip(mixed) {
-                add_scaled(row, -inverse * value, mixed);
+            add_scaled(&mut self.slopes, -inverse * self.offset_slopes[output], cross_terms);
+            for (row, value) in self.hessian.chunks_exact_mut(terms).zip(cross_terms) {
+                add_scaled(row, -inverse * value, cross_terms);
             }
         }
-        // The members of a regression move together, which stalls single coordinates; so every
-        // sweep also moves weight between each pair.
-        let rank = |a: usize, b: usize| {
-            self.hessian[a * terms + b] + if a == b { prior.precisions[a] } else { 0.0 }
-        };
-        let least =
-            |term: usize| if global.terms[term] == Term::Disagreement { f64::MIN } else { 0.0 };
-        let mut slopes = (0..terms)
-            .map(|term| {
-                self.slopes[term]
-                    + prior.precisions[term] * (global.weights[term] - prior.center[term])
-            })
-            .try_vec()?;
-        for _ in 0..SWEEPS {
-            let mut moved = 0.0;
-            for (a, b) in (0..terms).flat_map(|a| (0..=a).map(move |b| (a, b))) {
-                let other = f64::from(a != b);
-                let curvature = rank(a, a) + other * (rank(b, b) - 2.0 * rank(a, b));
-                let most = if a == b { f64::MAX } else { next.weights[b] - least(b) };
-                let step = ((other * slopes[b] - slopes[a]) / curvature.max(prior.precisions[a]))
-                    .min(most)
-                    .max(least(a) - next.weights[a]);
-                if step != 0.0 {
-                    next.weights[a] += step;
-                    next.weights[b] -= other * step;
-                    slopes.iter_mut().enumerate().for_each(|(term, slope)| {
-                        *slope += step * (rank(a, term) - other * rank(b, term))
-                    });
-                    moved += step.abs();
-                }
-            }
-            if moved < 1e-9 {
-                break;
-            }
+        for (term, precision) in prior.precisions.iter().enumerate() {
+            self.hessian[term * terms + term] += precision;
+            self.slopes[term] += precision * (global.weights[term] - prior.center[term]);
         }
-        let steps =
-            next.weights.iter().zip(&global.weights).map(|(new, old)| new - old).try_vec()?;
+        let lower = global.terms.iter().zip(&global.weights).map(|(&term, weight)| match term {
+            Term::Disagreement => f64::NEG_INFINITY,
+            _ => -weight,
+        });
+        let steps = minimise(&self.hessian, &self.slopes, &lower.try_vec()?)?;
+        add_scaled(&mut next.weights, 1.0, &steps);
         for (output, offset) in next.offsets.iter_mut().enumerate() {
-            *offset -= (self.offset_slopes[output] + inner(&self.mixed[output * terms..], &steps))
+            *offset -= (self.offset_slopes[output]
+                + inner(&self.cross_terms[output * terms..], &steps))
                 / self.offset_curvatures[output];
         }
         Ok(next)
@@ -177,17 +151,17 @@ struct Prior {
     of_offsets: f64,
 }
 
-pub(super) fn refine(global: &mut Global, panel: &Panel, surrogate: Surrogate) -> Result<()> {
-    let features = global.all_features(panel)?;
+pub(super) fn fit(global: &mut Global, table: &OutOfFold, surrogate: Surrogate) -> Result<()> {
+    let features = global.all_terms(table)?;
     match surrogate {
-        Surrogate::Log => refine_classes(global, panel, &features),
-        _ => refine_values(global, panel, &features, surrogate),
+        Surrogate::Log => fit_classes(global, table, &features),
+        _ => fit_values(global, table, &features, surrogate),
     }
 }
 
-fn refine_values(
+fn fit_values(
     global: &mut Global,
-    panel: &Panel,
+    table: &OutOfFold,
     features: &[f64],
     surrogate: Surrogate,
 ) -> Result<()> {
@@ -200,10 +174,10 @@ fn refine_values(
         of_offsets: 1e-9,
     };
     let residuals = |global: &Global| {
-        let lines = features.chunks_exact(terms).enumerate();
-        lines
-            .map(|(place, line)| {
-                global.offsets[0] + inner(&global.weights, line) - panel.value(place)
+        let gradients = features.chunks_exact(terms).enumerate();
+        gradients
+            .map(|(index, gradient)| {
+                global.offsets[0] + inner(&global.weights, gradient) - table.value(index)
             })
             .try_vec()
     };
@@ -213,29 +187,30 @@ fn refine_values(
     // For a likelihood, the mean of the slope times the residual is 1. Gross errors are left out
     // of it wherever the loss itself discounts them.
     let cap = if surrogate == Surrogate::Squared { f64::MAX } else { 10.0 * typical };
-    let products = first.iter().zip(&panel.weights).map(|(residual, weight)| {
+    let weights = table.fit_weights()?;
+    let products = first.iter().zip(&weights).map(|(residual, weight)| {
         let size = residual.abs().min(cap).max(1e-6);
-        weight * size * surrogate.symmetric().bound(size, flat).0
+        weight * size * surrogate.symmetric().majorant(size, flat).0
     });
-    let scale = products.sum::<f64>() / panel.weights.iter().sum::<f64>();
+    let scale = products.sum::<f64>() / table.effective_size();
     if let Surrogate::Quantile(tau) = surrogate {
         global.offsets[0] = quantile(&sorted(first.iter().map(|residual| -residual))?, tau);
     }
     for _ in 0..if surrogate == Surrogate::Squared { 1 } else { REWEIGHTINGS } {
-        let mut parabola = Parabola::new(terms, 1)?;
-        for ((line, residual), weight) in
-            features.chunks_exact(terms).zip(residuals(global)?).zip(&panel.weights)
+        let mut quadratic = Quadratic::new(terms, 1)?;
+        for ((gradient, residual), weight) in
+            features.chunks_exact(terms).zip(residuals(global)?).zip(&weights)
         {
-            let (slope, curvature) = surrogate.bound(residual, flat);
-            parabola.add(0, line, slope * weight / scale, curvature * weight / scale);
-            parabola.offset_curvatures[0] += curvature * weight / scale;
+            let (slope, curvature) = surrogate.majorant(residual, flat);
+            quadratic.add(0, gradient, slope * weight / scale, curvature * weight / scale);
+            quadratic.offset_curvatures[0] += curvature * weight / scale;
         }
-        *global = parabola.descend(global, &prior)?;
+        *global = quadratic.minimum(global, &prior)?;
     }
     Ok(())
 }
 
-fn refine_classes(global: &mut Global, panel: &Panel, features: &[f64]) -> Result<()> {
+fn fit_classes(global: &mut Global, table: &OutOfFold, features: &[f64]) -> Result<()> {
     let (terms, classes) = (global.terms.len(), global.offsets.len());
     let precisions = global
         .terms
@@ -246,46 +221,47 @@ fn refine_classes(global: &mut Global, panel: &Panel, features: &[f64]) -> Resul
         precisions: precisions.try_vec()?,
         of_offsets: OFFSET_PRIOR,
     };
-    let (mut shares, mut line, mut usual) =
+    let (mut shares, mut gradient, mut means) =
         (zeros(classes)?, zeros::<f64>(terms)?, filled(0.0, terms)?);
-    let mut survey = |global: &Global| -> Result<(f64, Parabola)> {
-        let mut parabola = Parabola::new(terms, classes)?;
-        let strays = global.weights.iter().zip(&prior.center).zip(&prior.precisions);
+    let mut expand = |global: &Global| -> Result<(f64, Quadratic)> {
+        let mut quadratic = Quadratic::new(terms, classes)?;
+        let deviations = global.weights.iter().zip(&prior.center).zip(&prior.precisions);
         let mut cost = 0.5
-            * strays
+            * deviations
                 .map(|((weight, center), precision)| precision * (weight - center).powi(2))
                 .sum::<f64>()
             + 0.5 * prior.of_offsets * inner(&global.offsets, &global.offsets);
-        for (place, (features, weight)) in
-            features.chunks_exact(terms * classes).zip(&panel.weights).enumerate()
+        for (index, (features, weight)) in
+            features.chunks_exact(terms * classes).zip(&table.weights).enumerate()
         {
             global.scores(features, &mut shares);
             softmax(&mut shares);
-            let own = panel.targets.class(place);
+            let own = table.targets.class(index);
             cost -= weight * shares[own].max(1e-300).ln();
-            usual
+            means
                 .iter_mut()
                 .zip(features.chunks_exact(classes))
-                .for_each(|(usual, feature)| *usual = inner(feature, &shares));
+                .for_each(|(means, feature)| *means = inner(feature, &shares));
             for (class, &share) in shares.iter().enumerate() {
-                line.iter_mut()
+                gradient
+                    .iter_mut()
                     .enumerate()
-                    .for_each(|(term, out)| *out = features[term * classes + class] - usual[term]);
-                parabola.add(
+                    .for_each(|(term, out)| *out = features[term * classes + class] - means[term]);
+                quadratic.add(
                     class,
-                    &line,
+                    &gradient,
                     weight * (share - f64::from(class == own)),
                     weight * share,
                 );
-                parabola.offset_curvatures[class] += 2.0 * weight * share * (1.0 - share);
+                quadratic.offset_curvatures[class] += 2.0 * weight * share * (1.0 - share);
             }
         }
-        Ok((cost, parabola))
+        Ok((cost, quadratic))
     };
-    let (mut least, parabola) = survey(global)?;
-    let mut trial = parabola.descend(global, &prior)?;
+    let (mut least, quadratic) = expand(global)?;
+    let mut trial = quadratic.minimum(global, &prior)?;
     for _ in 0..NEWTON_STEPS {
-        let (cost, parabola) = survey(&trial)?;
+        let (cost, quadratic) = expand(&trial)?;
         if cost > least + 1e-9 {
             let pairs = trial
                 .weights
@@ -300,7 +276,7 @@ fn refine_classes(global: &mut Global, panel: &Panel, features: &[f64]) -> Resul
         if least - cost < 0.01 {
             break;
         }
-        (least, trial) = (cost, parabola.descend(global, &prior)?);
+        (least, trial) = (cost, quadratic.minimum(global, &prior)?);
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Cuts a large table into overlapping cells, each small enough for an exact solution.
 //!
 //! A complete binary tree halves the rows across their widest direction. A cell answers the
-//! queries that fall into it, from its own rows and from those that lie just beyond its walls.
+//! queries that fall into it, from its own rows and from those that lie just outside it.
 
 use ndarray::Array2;
 
@@ -10,22 +10,22 @@ use crate::runtime::error::Result;
 use crate::runtime::memory::{TryVec, into_matrix, zeros};
 use crate::stack::numbers::{add_scaled, flat, inner, mean};
 
-/// A cell has at least this many rows for each that lies within its walls.
+/// A cell has at least this many rows for each that lies inside it.
 const OVERLAP: f64 = 2.0;
 /// Rows that the widest direction is estimated from, and the power iterations for it.
 const PROBES: usize = 256;
 const ITERATIONS: usize = 6;
 
 pub(super) struct Partition {
-    /// The walls, level by level: a unit normal, and then its threshold.
-    pub(super) walls: Array2<f64>,
+    /// The dividing hyperplanes, level by level: a unit normal, and then its threshold.
+    pub(super) hyperplanes: Array2<f64>,
     /// The rows of each cell, rising.
     pub(super) cells: Vec<Vec<usize>>,
 }
 
-/// A row, and the sum of its squared distances beyond a node's walls.
+/// A row, and the sum of its squared distances beyond a node's hyperplanes.
 #[derive(Clone, Copy)]
-struct Member {
+struct Entry {
     row: usize,
     outside: f64,
 }
@@ -34,60 +34,60 @@ struct Member {
 pub(super) fn partition(points: &Array2<f64>, size: usize, control: &Control) -> Result<Partition> {
     let (count, width) = points.dim();
 
-    let point = |member: &Member| &flat(points)[member.row * width..][..width];
-    let mut nodes = vec![(0..count).map(|row| Member { row, outside: 0.0 }).try_vec()?];
-    let mut walls = Vec::new();
+    let point = |entry: &Entry| &flat(points)[entry.row * width..][..width];
+    let mut nodes = vec![(0..count).map(|row| Entry { row, outside: 0.0 }).try_vec()?];
+    let mut hyperplanes = Vec::new();
     while nodes[0].len() > size {
         let inside = count as f64 / (2 * nodes.len()) as f64;
         let kept = ((OVERLAP * inside) as usize).clamp(size, nodes[0].len());
         let halves = control.map(nodes.len(), |node| {
-            let members = &nodes[node];
-            // The members are ordered so that those inside come first.
-            let core = &members[..((2.0 * inside) as usize).clamp(1, members.len())];
-            let mut wall =
+            let entries = &nodes[node];
+            // The entries are ordered so that those inside come first.
+            let core = &entries[..((2.0 * inside) as usize).clamp(1, entries.len())];
+            let mut hyperplane =
                 widest(&core.iter().step_by(core.len().div_ceil(PROBES)).map(point).try_vec()?)?;
-            let heights = members.iter().map(|member| inner(&wall, point(member))).try_vec()?;
+            let heights = entries.iter().map(|entry| inner(&hyperplane, point(entry))).try_vec()?;
             let mut middle = heights[..core.len()].iter().copied().try_vec()?;
             // Just off the median, so that no row's side depends on rounding.
             let threshold = *middle.select_nth_unstable_by(core.len() / 2, f64::total_cmp).1 + 1e-6;
-            let half = |sign: f64| -> Result<Vec<Member>> {
-                let beyond = members.iter().zip(&heights).map(|(member, height)| Member {
-                    outside: member.outside + (sign * (height - threshold)).max(0.0).powi(2),
-                    ..*member
+            let half = |sign: f64| -> Result<Vec<Entry>> {
+                let beyond = entries.iter().zip(&heights).map(|(entry, height)| Entry {
+                    outside: entry.outside + (sign * (height - threshold)).max(0.0).powi(2),
+                    ..*entry
                 });
                 let mut half = beyond.try_vec()?;
-                half.sort_unstable_by_key(|member| ((member.outside as f32).to_bits(), member.row));
+                half.sort_unstable_by_key(|entry| ((entry.outside as f32).to_bits(), entry.row));
                 half[..kept].iter().copied().try_vec()
             };
-            wall.push(threshold);
-            Ok((wall, [half(1.0)?, half(-1.0)?]))
+            hyperplane.push(threshold);
+            Ok((hyperplane, [half(1.0)?, half(-1.0)?]))
         })?;
         nodes.clear();
-        for (wall, halves) in halves {
-            walls.extend(wall);
+        for (hyperplane, halves) in halves {
+            hyperplanes.extend(hyperplane);
             nodes.extend(halves);
         }
     }
-    nodes.iter_mut().for_each(|members| members.sort_unstable_by_key(|member| member.row));
-    let cells = nodes.iter().map(|members| members.iter().map(|member| member.row).try_vec());
+    nodes.iter_mut().for_each(|entries| entries.sort_unstable_by_key(|entry| entry.row));
+    let cells = nodes.iter().map(|entries| entries.iter().map(|entry| entry.row).try_vec());
     Ok(Partition {
-        walls: into_matrix(walls, nodes.len() - 1, width + 1),
+        hyperplanes: into_matrix(hyperplanes, nodes.len() - 1, width + 1),
         cells: cells.collect::<Result<_>>()?,
     })
 }
 
 /// The cell that `point` falls into.
-pub(super) fn locate(walls: &Array2<f64>, point: &[f64]) -> usize {
+pub(super) fn locate(hyperplanes: &Array2<f64>, point: &[f64]) -> usize {
     let width = point.len();
     let mut node = 0;
-    while node < walls.nrows() {
-        let wall = &flat(walls)[node * (width + 1)..];
-        node = 2 * node + 1 + usize::from(inner(wall, point) > wall[width]);
+    while node < hyperplanes.nrows() {
+        let hyperplane = &flat(hyperplanes)[node * (width + 1)..];
+        node = 2 * node + 1 + usize::from(inner(hyperplane, point) > hyperplane[width]);
     }
-    node - walls.nrows()
+    node - hyperplanes.nrows()
 }
 
-/// Roughly the first principal direction.
+/// Roughly the first principal direction, by power iteration.
 fn widest(points: &[&[f64]]) -> Result<Vec<f64>> {
     let width = points[0].len();
     let center = (0..width).map(|axis| mean(points.iter().map(|point| point[axis]))).try_vec()?;

@@ -1,14 +1,15 @@
-//! Improves the global stack for a loss that is only a black box, by a pattern search.
+//! Improves the global stack for a loss that is only a black box, by a pattern search (Hooke and
+//! Jeeves, 1961).
 //!
-//! Each step asks the loss once about a move either way in each direction, and about all of the
-//! previous step's good moves together. A direction's stride grows while it pays.
+//! Each step evaluates the loss once for a move either way in each direction, and for all of the
+//! previous step's good moves together. A direction's stride grows while it lowers the loss.
 
 use super::{Global, Term};
 use crate::formula::criterion::Criterion;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, filled};
 use crate::stack::numbers::{add_scaled, inner, largest, quantile, sorted};
-use crate::stack::panel::Panel;
+use crate::stack::out_of_fold::OutOfFold;
 
 const STEPS: usize = 8;
 /// With more classes than this the offsets stay as they are, so that the cost stays linear.
@@ -23,13 +24,13 @@ enum Direction {
     Offset(usize),
 }
 
-pub(in crate::stack) fn polish(
+pub(in crate::stack) fn pattern_search(
     start: &Global,
-    panel: &Panel,
+    table: &OutOfFold,
     criterion: Criterion,
 ) -> Result<Global> {
-    let (features, width, places) = (start.all_features(panel)?, start.width(), panel.everyone()?);
-    let (outputs, classifying) = (start.offsets.len(), panel.link.classes().is_some());
+    let (features, width, indices) = (start.all_terms(table)?, start.width(), table.all()?);
+    let (outputs, classifying) = (start.offsets.len(), table.link.classes().is_some());
     let mut directions = (0..start.terms.len())
         .filter(|&term| !(classifying && matches!(start.terms[term], Term::Value(_))))
         .map(Direction::Towards)
@@ -41,11 +42,11 @@ pub(in crate::stack) fn polish(
     let unit = if classifying {
         1.0
     } else {
-        let residual = |place| {
-            start.offsets[0] + inner(&start.weights, &features[place * width..])
-                - panel.value(place)
+        let residual = |index| {
+            start.offsets[0] + inner(&start.weights, &features[index * width..])
+                - table.value(index)
         };
-        quantile(&sorted(places.iter().map(|&place| residual(place).abs()))?, 0.5)
+        quantile(&sorted(indices.iter().map(|&index| residual(index).abs()))?, 0.5)
     };
     let shift = |global: &mut Global, direction: Direction, stride: f64| match direction {
         Direction::Towards(term) if start.terms[term] == Term::Disagreement => {
@@ -68,26 +69,27 @@ pub(in crate::stack) fn polish(
     let (mut best, mut joint, mut strides) =
         (start.clone(), start.clone(), filled(0.4, directions.len())?);
     for _ in 0..STEPS {
-        let mut trials = vec![best.clone(), joint];
+        let mut candidates = vec![best.clone(), joint];
         for (&direction, &stride) in directions.iter().zip(&strides) {
             for stride in [stride, -stride] {
-                let mut trial = best.clone();
-                shift(&mut trial, direction, stride);
-                trials.try_push(trial)?;
+                let mut candidate = best.clone();
+                shift(&mut candidate, direction, stride);
+                candidates.try_push(candidate)?;
             }
         }
-        let verdicts = panel.judge(criterion, &places, trials.len(), |place, trial, out| {
-            trials[trial].scores(&features[place * width..][..width], out)
-        })?;
+        let losses = table.losses(
+            criterion,
+            (&indices, &table.weights),
+            candidates.len(),
+            |index, candidate, out| {
+                candidates[candidate].scores(&features[index * width..][..width], out)
+            },
+        )?;
         // A move must gain more than rounding could.
-        let gain = |verdict: f64| {
-            if verdict < verdicts[0] - 1e-9 * verdicts[0].abs() {
-                verdicts[0] - verdict
-            } else {
-                0.0
-            }
+        let gain = |loss: f64| {
+            if loss < losses[0] - 1e-9 * losses[0].abs() { losses[0] - loss } else { 0.0 }
         };
-        let gains = verdicts.iter().map(|&verdict| gain(verdict)).try_vec()?;
+        let gains = losses.iter().map(|&loss| gain(loss)).try_vec()?;
         joint = best;
         for ((&direction, stride), gains) in
             directions.iter().zip(&mut strides).zip(gains[2..].chunks(2))
@@ -99,7 +101,7 @@ pub(in crate::stack) fn polish(
                 *stride *= 0.5;
             }
         }
-        best = trials.swap_remove(largest(&gains, 1)?[0]);
+        best = candidates.swap_remove(largest(&gains, 1)?[0]);
     }
     Ok(best)
 }

@@ -1,12 +1,12 @@
-//! The expert's fast paths against textbook formulas.
+//! The process's fast paths against textbook formulas.
 
 use ndarray::{Array2, ArrayView1};
 
 use super::covariance::Covariance;
-use super::likelihood::{AXES, Study, WARP, covariance};
+use super::likelihood::{AXES, Likelihood, WARP, covariance};
 use super::partition::{locate, partition};
 use super::response::Response;
-use super::{Expert, Lesson, noise_factors};
+use super::{GaussianProcess, Hyperparameters, noise_factors};
 use crate::Control;
 use crate::stack::metric::Metric;
 use crate::stack::numbers::inner;
@@ -21,12 +21,12 @@ fn kernel(covariance: &Covariance, a: ArrayView1<f64>, b: ArrayView1<f64>) -> f6
 
 fn matrix(
     covariance: &Covariance,
-    places: &Array2<f64>,
+    points: &Array2<f64>,
     rows: &[usize],
     factors: &[f64],
 ) -> Array2<f64> {
     Array2::from_shape_fn((rows.len(), rows.len()), |(a, b)| {
-        kernel(covariance, places.row(rows[a]), places.row(rows[b]))
+        kernel(covariance, points.row(rows[a]), points.row(rows[b]))
             + if a == b { covariance.noise * factors[rows[a]] } else { 0.0 }
     })
 }
@@ -38,41 +38,48 @@ fn weighted_mean(values: &[f64], rows: &[usize], factors: &[f64]) -> f64 {
 }
 
 #[test]
-fn the_process_and_the_vote_match_a_refit_without_the_pupil() {
+fn the_process_and_the_vote_match_a_refit_without_the_row() {
     let (problem, all): (_, Vec<usize>) = (Problem::new(45, 3, 1, 0, 0), (0..45).collect());
-    let (values, places) = (problem.targets.values().unwrap(), &problem.inputs);
+    let (values, points) = (problem.targets.values().unwrap(), &problem.inputs);
     let covariance = Covariance { amplitudes: [0.1, 0.3, 1.0, 0.5], noise: 0.05 };
-    let metric = Metric::plain(vec![0, 1, 2], vec![0.0; 3], vec![1.0; 3]).unwrap();
-    let (lesson, (teachers, pupils)) = (Lesson { metric, covariance, warp: 0.0 }, all.split_at(37));
+    let metric = Metric::standard(vec![0, 1, 2], vec![0.0; 3], vec![1.0; 3]).unwrap();
+    let (hyperparameters, (train, validation)) =
+        (Hyperparameters { metric, covariance, warp: 0.0 }, all.split_at(37));
     for (name, control) in Control::for_each_instruction_set() {
-        for seated in [pupils, &[]] {
-            let (expert, seats) =
-                Expert::fit(&problem.sample(), &lesson, teachers, seated, &control).unwrap();
-            let usual = problem.weights[..37 + seated.len()].iter().sum::<f64>()
-                / (37 + seated.len()) as f64;
+        for one_by_one in [validation, &[]] {
+            let (process, left_out) = GaussianProcess::fit(
+                &problem.sample(),
+                &hyperparameters,
+                train,
+                one_by_one,
+                &control,
+            )
+            .unwrap();
+            let usual = problem.weights[..37 + one_by_one.len()].iter().sum::<f64>()
+                / (37 + one_by_one.len()) as f64;
             let factors: Vec<f64> = problem.weights.iter().map(|weight| usual / weight).collect();
-            let center = weighted_mean(values, teachers, &factors);
-            for (index, &pupil) in pupils.iter().enumerate() {
+            let center = weighted_mean(values, train, &factors);
+            for (index, &held) in validation.iter().enumerate() {
                 let others: Vec<usize> =
-                    teachers.iter().chain(seated).copied().filter(|&row| row != pupil).collect();
+                    train.iter().chain(one_by_one).copied().filter(|&row| row != held).collect();
                 let side = others.iter().map(|&row| values[row] - center).collect();
-                let (solution, _) = eliminate(matrix(&covariance, places, &others, &factors), side);
+                let (solution, _) = eliminate(matrix(&covariance, points, &others, &factors), side);
                 let near: Vec<f64> = others
                     .iter()
-                    .map(|&row| kernel(&covariance, places.row(row), places.row(pupil)))
+                    .map(|&row| kernel(&covariance, points.row(row), points.row(held)))
                     .collect();
-                let faintness = all.iter().map(|&row| {
+                let remoteness = all.iter().map(|&row| {
                     factors[row]
-                        * ((&places.row(row) - &places.row(pupil)).pow2().sum() + 0.01).powi(8)
+                        * ((&points.row(row) - &points.row(held)).pow2().sum() + 0.01).powi(8)
                 });
-                let vote = weighted_mean(values, &others, &faintness.collect::<Vec<_>>());
+                let vote = weighted_mean(values, &others, &remoteness.collect::<Vec<_>>());
 
-                let (mut out, seat) = ([0.0; 4], seats.get(index).copied().flatten());
-                let place = places.row(pupil).to_vec();
-                expert
+                let (mut out, own) = ([0.0; 4], left_out.get(index).copied().flatten());
+                let point = points.row(held).to_vec();
+                process
                     .as_ref()
                     .unwrap()
-                    .predict(control.level, &place, seat, &mut Vec::new(), &mut out)
+                    .predict(control.level, &point, own, &mut Vec::new(), &mut out)
                     .unwrap();
                 assert!((out[1] - center - inner(&near, &solution)).abs() < 1e-9, "{name}");
                 assert!((out[3] - vote).abs() < 1e-9, "{name}");
@@ -87,22 +94,23 @@ fn the_gradient_matches_differences_of_the_likelihood() {
         let (problem, all): (_, Vec<usize>) =
             (Problem::new(27, 2, 1, classes, 1), (0..27).collect());
         let (sample, targets) = (problem.sample(), &problem.targets);
-        let surveyed = Metric::survey(&sample, &all, &all).unwrap();
+        let initial = Metric::initial(&sample, &all, &all).unwrap();
         let factors = noise_factors(&problem.weights, &all).unwrap();
         let cost = |parameters: &[f64]| {
-            let mut metric = surveyed.clone();
-            metric.axes.stretches = parameters[AXES..][..2].iter().map(|log| log.exp()).collect();
-            metric.axes.bends = parameters[AXES + 2..][..2].to_vec();
+            let mut metric = initial.clone();
+            metric.axes.inverse_lengths =
+                parameters[AXES..][..2].iter().map(|log| log.exp()).collect();
+            metric.axes.rank_shares = parameters[AXES + 2..][..2].to_vec();
             metric.shear = Array2::from_shape_vec((2, 2), parameters[AXES + 4..].to_vec()).unwrap();
-            let mut places = Array2::zeros((27, 2));
+            let mut points = Array2::zeros((27, 2));
             all.iter().for_each(|&row| {
-                metric.place(problem.inputs.row(row), places.row_mut(row).into_slice().unwrap())
+                metric.embed(problem.inputs.row(row), points.row_mut(row).into_slice().unwrap())
             });
-            let response = Response::survey(targets, &all).unwrap().0.warped(parameters[WARP]);
+            let response = Response::new(targets, &all).warped(parameters[WARP]);
             let mut sides = vec![0.0; 27 * classes.max(1)];
             response.fill(targets, &all, &factors, &mut sides, 27).unwrap();
             let solve = |side: &[f64]| {
-                eliminate(matrix(&covariance(parameters), &places, &all, &factors), side.to_vec())
+                eliminate(matrix(&covariance(parameters), &points, &all, &factors), side.to_vec())
             };
             let misfit: f64 = sides.chunks(27).map(|side| inner(side, &solve(side).0)).sum();
             let slopes: f64 = all.iter().map(|&row| response.log_slope(targets, row)).sum();
@@ -110,17 +118,17 @@ fn the_gradient_matches_differences_of_the_likelihood() {
         };
         let parameters = uniform(1, AXES + 8, 5).row(0).to_vec();
         for (name, control) in Control::for_each_instruction_set() {
-            let mut study = Study::new(&sample, &surveyed, &all, 0).unwrap();
-            for (place, slope) in
-                study.gradient(control.level, &parameters, &all).unwrap().iter().enumerate()
+            let mut likelihood = Likelihood::new(&sample, &initial, &all, 0).unwrap();
+            for (index, slope) in
+                likelihood.gradient(control.level, &parameters, &all).unwrap().iter().enumerate()
             {
                 let [above, below] = [1e-5, -1e-5].map(|nudge| {
                     let mut nudged = parameters.clone();
-                    nudged[place] += nudge;
+                    nudged[index] += nudge;
                     cost(&nudged)
                 });
                 // The gradient takes the rough kernel as 1 on the diagonal, where it is 1e-4 less.
-                assert!((slope - (above - below) / 2e-5).abs() < 5e-4, "{name}, parameter {place}");
+                assert!((slope - (above - below) / 2e-5).abs() < 5e-4, "{name}, parameter {index}");
             }
         }
     }
@@ -136,7 +144,7 @@ fn a_row_falls_into_a_cell_that_holds_it_and_its_nearest_neighbour() {
         let nearest = (0..1000)
             .filter(|&other| other != row)
             .min_by(|&a, &b| distance(a).total_cmp(&distance(b)));
-        let cell = &parts.cells[locate(&parts.walls, &point.to_vec())];
+        let cell = &parts.cells[locate(&parts.hyperplanes, &point.to_vec())];
         assert!(cell.contains(&row) && cell.contains(&nearest.unwrap()));
     }
 }

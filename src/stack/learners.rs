@@ -1,0 +1,124 @@
+//! What a stack weighs: the base models, then the Gaussian process's outputs.
+
+use serde::{Deserialize, Serialize};
+
+use super::link::Link;
+use super::metric::Metric;
+use super::process::{GaussianProcess, LeftOut};
+use super::units::UnitMap;
+use crate::data::features::Features;
+use crate::runtime::error::{Result, require, require_finite, require_size};
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::Level;
+use crate::runtime::stored;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Learners {
+    pub(super) link: Link,
+    /// The number of columns of inputs.
+    pub(super) inputs: usize,
+    /// One for each base model.
+    #[serde(with = "stored::list")]
+    pub(super) units: Vec<UnitMap>,
+    pub(super) metric: Metric,
+    pub(super) process: Option<GaussianProcess>,
+}
+
+/// What the learners make of one row.
+#[derive(Default)]
+pub(super) struct Evaluation {
+    /// Its coordinates in the metric.
+    pub(super) point: Vec<f64>,
+    /// Learner after learner: a standardised value, or a probability for each class.
+    pub(super) predictions: Vec<f64>,
+    scratch: Vec<f64>,
+}
+
+impl Learners {
+    pub(super) fn models(&self) -> usize {
+        self.units.len()
+    }
+
+    /// The length of [`Evaluation::predictions`].
+    pub(super) fn width(&self) -> usize {
+        let process = self.process.as_ref().map_or(0, GaussianProcess::outputs);
+        self.models() * self.link.outputs() + process
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.width() / self.link.outputs()
+    }
+
+    /// Turns the weights of the base models' mapped predictions into those of their own.
+    pub(super) fn to_model_units(&self, weights: &mut [f64]) {
+        weights.iter_mut().zip(&self.units).for_each(|(weight, unit)| *weight *= unit.slope);
+    }
+
+    /// The constant, in the targets' units, of the score `offset + weights . predictions`.
+    pub(super) fn intercept(&self, offset: f64, weights: &[f64]) -> f64 {
+        let Link::Values { center, spread } = self.link else { return 0.0 };
+        let shifts = self.units.iter().map(|unit| unit.shift).chain(std::iter::repeat(0.0));
+        let shifted = weights.iter().zip(shifts).map(|(weight, shift)| weight * (shift - center));
+        center + spread * offset + shifted.sum::<f64>()
+    }
+
+    /// With `left_out`, the process predicts one of its own training rows without that row.
+    pub(super) fn evaluate(
+        &self,
+        level: Level,
+        rows: Features,
+        row: usize,
+        left_out: Option<LeftOut>,
+        out: &mut Evaluation,
+    ) -> Result<()> {
+        let Evaluation { point, predictions, scratch } = out;
+        point.try_resize(self.metric.width())?;
+        if let Some(inputs) = rows.inputs {
+            self.metric.embed(inputs.row(row), point);
+        }
+        predictions.try_resize(self.width())?;
+        let (models, own) = predictions.split_at_mut(rows.predictions.ncols());
+        models.iter_mut().zip(rows.predictions.row(row)).for_each(|(out, value)| *out = *value);
+        if self.link.classes().is_none() {
+            models
+                .iter_mut()
+                .zip(&self.units)
+                .for_each(|(value, unit)| *value = unit.apply(*value));
+        }
+        if let Some(process) = &self.process {
+            process.predict(level, point, left_out, scratch, own)?;
+        }
+        predictions.iter_mut().for_each(|value| *value = self.link.standardised(*value));
+        Ok(())
+    }
+
+    pub(super) fn check_queries(&self, rows: Features) -> Result<()> {
+        let columns = self.models() * self.link.outputs();
+        require_size("columns of inputs", self.inputs, rows.input_width())?;
+        require_size("columns of predictions", columns, rows.predictions.ncols())?;
+        rows.check_rows()?;
+        rows.inputs.map_or(Ok(()), |inputs| require_finite(inputs, "inputs"))?;
+        require_finite(rows.predictions, "predictions")
+    }
+
+    pub(super) fn check(
+        &self,
+        inputs: usize,
+        columns: usize,
+        classes: Option<usize>,
+    ) -> Result<()> {
+        let Self { link, units, metric, process, .. } = self;
+        let outputs = link.outputs();
+        let same = link.classes() == classes && outputs > 0;
+        require(same, "the stack's classes", "those of the model", outputs as f64)?;
+        if let Link::Values { center, spread } = link {
+            require_finite([center, spread], "the stack's scale")?;
+        }
+        require_size("inputs of the stack", inputs, self.inputs)?;
+        require_size("predictions of the stack", columns, units.len().saturating_mul(outputs))?;
+        let maps = units.iter().flat_map(|unit| [&unit.shift, &unit.slope]);
+        require_finite(maps, "the models' units")?;
+        metric.check(inputs)?;
+        process.iter().try_for_each(|process| process.check(metric.width(), classes))
+    }
+}

@@ -1,0 +1,182 @@
+//! A Gaussian process on the inputs (Rasmussen and Williams, 2006), which joins the base models.
+//!
+//! It predicts `mean + k(z, points)' (K + noise)^-1 (y - mean)` in the learned metric. From the
+//! same distances it also gives a *vote* of the nearest rows, weighted by a steep inverse power,
+//! which sees fine detail that the process takes for noise. A large table is cut into cells, so
+//! that a fit is linear in the rows and a query meets one cell only.
+
+mod cell;
+pub(super) mod covariance;
+pub(super) mod hyperparameters;
+mod likelihood;
+mod partition;
+mod response;
+#[cfg(test)]
+mod tests;
+
+use ndarray::Array2;
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::cell::LeftOut;
+use self::cell::{Cell, TrainingSet};
+use self::covariance::Covariance;
+use self::partition::{Partition, locate, partition};
+use self::response::Response;
+use super::metric::Metric;
+use super::numbers::{flat, mean, require_learned};
+use super::splits::subsample;
+use crate::data::sample::Sample;
+use crate::runtime::control::{Control, Spares};
+use crate::runtime::error::{Result, require};
+use crate::runtime::memory::{Grow, TryVec, filled, into_matrix, zeros};
+use crate::runtime::simd::{Buffer, Level};
+use crate::runtime::stored;
+
+/// Rows in a cell. A fit costs the table's rows times their square, so larger tables get smaller
+/// cells, to keep that product near `MAX_WORK`.
+const LARGEST_CELL: usize = 2048;
+const SMALLEST_CELL: usize = 512;
+const MAX_WORK: f64 = 1e10;
+/// Beyond this many rows, or numbers in their coordinates and outputs, the process learns from a sample.
+const MAX_ROWS: usize = 131_072;
+const MAX_NUMBERS: usize = 4_000_000;
+
+/// What a process needs besides its rows.
+pub(super) struct Hyperparameters {
+    pub(super) metric: Metric,
+    covariance: Covariance,
+    warp: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct GaussianProcess {
+    response: Response,
+    covariance: Covariance,
+    #[serde(with = "stored::matrix")]
+    hyperplanes: Array2<f64>,
+    #[serde(with = "stored::list")]
+    cells: Vec<Cell>,
+}
+
+impl GaussianProcess {
+    /// Fits the rows of `train` and the rising ones of `validation`. For each of the latter that it
+    /// took in, it returns what leaves it out again. There is no process if the metric has no column.
+    pub(super) fn fit(
+        sample: &Sample,
+        hyperparameters: &Hyperparameters,
+        train: &[usize],
+        validation: &[usize],
+        control: &Control,
+    ) -> Result<(Option<Self>, Vec<Option<LeftOut>>)> {
+        let (metric, width, mut left_out) = (
+            &hyperparameters.metric,
+            hyperparameters.metric.width(),
+            filled(None, validation.len())?,
+        );
+        let Some(inputs) = sample.rows.inputs.filter(|_| width > 0) else {
+            return Ok((None, left_out));
+        };
+        let most =
+            (MAX_NUMBERS / (width + 2 * sample.targets.outputs())).clamp(LARGEST_CELL, MAX_ROWS);
+        let mut rows = weighted_subsample(sample, train, most, sample.seed)?;
+        validation
+            .iter()
+            .filter(|&&row| sample.weights[row] > 0.0)
+            .try_for_each(|&row| rows.try_push(row))?;
+        let response = Response::new(sample.targets, &rows);
+        let mut points = zeros(rows.len() * width)?;
+        control.fill(rows.len(), &mut points, |block, out| {
+            rows[block]
+                .iter()
+                .zip(out.chunks_exact_mut(width))
+                .for_each(|(&row, out)| metric.embed(inputs.row(row), out));
+            Ok(())
+        })?;
+        let points = into_matrix(points, rows.len(), width);
+        let size =
+            ((MAX_WORK / rows.len() as f64).sqrt() as usize).clamp(SMALLEST_CELL, LARGEST_CELL);
+        let Partition { hyperplanes, cells } = partition(&points, size, control)?;
+
+        let set = TrainingSet {
+            targets: sample.targets,
+            response: response.warped(hyperparameters.warp),
+            covariance: hyperparameters.covariance,
+            rows: &rows,
+            train: rows.partition_point(|row| validation.binary_search(row).is_err()),
+            points: points.view(),
+            noise_factors: &noise_factors(sample.weights, &rows)?,
+        };
+        let spares = Spares::<Buffer>::default();
+        let solved = control.map(cells.len(), |cell| {
+            spares.lend(|memory| Cell::solve(control.level, &set, &cells[cell], memory))
+        })?;
+        for (cell, (indices, (_, own))) in cells.iter().zip(&solved).enumerate() {
+            for (&index, &own) in indices[indices.len() - own.len()..].iter().zip(own) {
+                if locate(&hyperplanes, &flat(&points)[index * width..][..width]) == cell {
+                    left_out[validation.partition_point(|&row| row < rows[index])] = Some(own);
+                }
+            }
+        }
+        let cells = solved.into_iter().map(|(cell, _)| cell).try_vec()?;
+        Ok((
+            Some(Self { response: set.response, covariance: set.covariance, hyperplanes, cells }),
+            left_out,
+        ))
+    }
+
+    /// The process's outputs, and then the vote's.
+    pub(super) fn outputs(&self) -> usize {
+        2 * self.response.outputs()
+    }
+
+    pub(super) fn predict(
+        &self,
+        level: Level,
+        point: &[f64],
+        left_out: Option<LeftOut>,
+        scratch: &mut Vec<f64>,
+        out: &mut [f64],
+    ) -> Result<()> {
+        self.cells[locate(&self.hyperplanes, point)].predict(
+            level,
+            &self.covariance,
+            point,
+            left_out,
+            scratch,
+            out,
+        )?;
+        out.chunks_exact_mut(self.response.outputs())
+            .for_each(|outputs| self.response.decode(outputs));
+        Ok(())
+    }
+
+    pub(super) fn check(&self, width: usize, classes: Option<usize>) -> Result<()> {
+        self.response.check(classes)?;
+        require_learned(&self.covariance.amplitudes, "the process's covariance")?;
+        require_learned(&self.hyperplanes, "the process's hyperplanes")?;
+        let count = self.cells.len();
+        let complete = count.is_power_of_two() && self.hyperplanes.dim() == (count - 1, width + 1);
+        require(complete, "the process's cells", "the leaves of its tree", count as f64)?;
+        self.cells.iter().try_for_each(|cell| cell.check(width, self.response.outputs()))
+    }
+}
+
+/// At most `most` of those `rows` that have any weight, or of all if none has.
+fn weighted_subsample(
+    sample: &Sample,
+    rows: &[usize],
+    most: usize,
+    seed: u32,
+) -> Result<Vec<usize>> {
+    let none = rows.iter().all(|&row| sample.weights[row] == 0.0);
+    subsample(rows.iter().copied().filter(|&row| none || sample.weights[row] > 0.0), most, seed)
+}
+
+/// What multiplies each row's noise: the mean weight over its own.
+fn noise_factors(weights: &[f64], rows: &[usize]) -> Result<Vec<f64>> {
+    let average = mean(rows.iter().map(|&row| weights[row]));
+    // The bounds keep the matrix well conditioned.
+    rows.iter()
+        .map(|&row| (average / weights[row].max(f64::MIN_POSITIVE)).clamp(0.01, 1e12))
+        .try_vec()
+}
