@@ -1,6 +1,6 @@
 """The arguments of `fit`, read and checked against each other."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +8,17 @@ import numpy as np
 from .._mixcobra import Column, Encoder
 from .arrays import Labels
 from .columns import learn_and_read, read_columns
-from .predictions import Layout, learn_layout, read_predictions
+from .predictions import Layout, learn_layout, order_outputs, read_predictions
 from .sample import Sample, as_groups, as_labels, as_values, as_weights, has_rows
-from .tables import Table, as_table, check_features, is_frame, is_pandas, require_aligned
+from .tables import (
+    Table,
+    as_table,
+    check_features,
+    column_names,
+    is_frame,
+    is_pandas,
+    require_aligned,
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,8 @@ class Training:
     columns: list[Column] | None
     #: None unless the predictions were given.
     layout: Layout | None
+    #: The names of y's columns, if it was a frame.
+    outputs: list[str] = field(default_factory=list)
 
 
 def read_training(
@@ -63,6 +73,8 @@ def read_training(
     per_row = {"sample_weight": sample_weight, "groups": groups, "pred_features": pred_features}
     require_aligned(X=X, y=y, **per_row, **params)
     require_aligned(X_l=X_l, y_l=y_l)
+    output_names = column_names(y)
+    y_l = order_outputs(y_l, output_names, "y_l")
     read_targets = as_values if task.predictions == "values" else as_labels
     targets = [read_targets(y, "y"), *([] if y_l is None else [read_targets(y_l, "y_l")])]
     if len({(own.dtype.kind in "OSU", own.shape[1:]) for own in targets}) > 1:
@@ -81,15 +93,17 @@ def read_training(
         as_table(X, "X", False)
     if given is not None:
         outputs, prefers_labels = targets[0][:1].size, task.predictions == "labels"
-        layout = learn_layout(given, rows, classes, outputs, prefers_labels, name)
-        predictions = read_predictions(given, layout, rows, name)
+        layout = learn_layout(given, rows, classes, outputs, prefers_labels, name, output_names)
+        predictions = read_predictions(given, layout, rows, name, classes)
         if np.isnan(predictions).all():
             raise ValueError(f"{name} holds only NaN: no model has any answer")
         if as_predictions and not is_frame(X):
             X = layout.decode(predictions)
     X = as_table(X, "X", not task.inputs)
     check_features(estimator, X, reset=True)
-    columns, inputs = learn_and_read(X) if task.inputs and not as_predictions else (None, None)
+    columns = inputs = None
+    if task.inputs and not as_predictions:
+        columns, inputs = learn_and_read(X, targets[0], classes is not None)
 
     # Weights cover X and then X_l, or X alone.
     weights = as_weights(sample_weight, rows if has_rows(sample_weight, rows) else total)
@@ -107,7 +121,7 @@ def read_training(
     for part in (sample, explicit):
         if part is not None and columns:
             require_no_infinity(part.inputs, columns)
-    return Training(task, sample, explicit, classes, columns, layout)
+    return Training(task, sample, explicit, classes, columns, layout, output_names)
 
 
 def require_no_infinity(inputs: Any, columns: list[Column]) -> None:

@@ -124,7 +124,7 @@ class RobustRegressor(StandardizedRegressor):
 def _explaining(X: Table) -> Floats:
     """The columns that may explain a far target, with an indicator for each level."""
     if sparse.issparse(X):
-        return np.empty((X.shape[0], 0))
+        return np.empty((np.shape(X)[0], 0))
     return np.asarray(TableEncoder().fit_transform(X))
 
 
