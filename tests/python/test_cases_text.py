@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 from cases import Untouchable, answers, friedman_frame
-from helpers import CLASSIFIERS, ESTIMATORS
+from helpers import CLASSIFIERS, ESTIMATORS, quick
 from numpy.testing import assert_allclose, assert_array_equal
 
 from mixcobra import TableEncoder
@@ -184,10 +184,19 @@ def test_arrow_views_are_text_and_dictionaries_are_categories(kind):
         assert_allclose(answers(kind, table, y, table), expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_labels_and_predictions_may_be_arrow_views(kind):
+    frame = arrow_forms(pa.array(TOWNS.tolist(), pa.string_view()))[2]
+    model = quick(kind).fit(frame[["d"]], frame["d"], as_predictions=True)
+    assert model.score(frame[["d"]], frame["d"]) == 1
+    assert_array_equal(model.predict([frame["d"]]), TOWNS)
+
+
 def test_other_arrow_encodings_are_read_by_their_values():
     runs = pc.run_end_encode(pa.array(np.sort(TOWNS)))
     gaps = pa.array([10, 20, None] * 100).dictionary_encode()
     days = pa.array(DAYS, pa.string_view())
-    for column, plain in ((runs, np.sort(TOWNS)), (gaps, ["x", "y", None] * 100), (days, DAYS)):
+    cases = (runs, np.sort(TOWNS)), (gaps, ["x", "y", None] * 100), (days, DAYS)
+    for column, plain in (*cases, (pa.array(TIMES.date, pa.date32()), DAYS)):
         for table in arrow_forms(column):
             assert_array_equal(TableEncoder().fit_transform(table)[:, 1:], encoded(plain))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._mixcobra import MAX_MATRIX_ENTRIES
+from .arrow import with_plain_arrow_types
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
@@ -15,7 +16,7 @@ Labels = NDArray[Any]
 def as_array(values: ArrayLike, name: str) -> Labels:
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has masked entries: fill or drop them")
-    return np.asarray(values)
+    return np.asarray(values if type(values) is np.ndarray else with_plain_arrow_types(values))
 
 
 def as_floats(values: ArrayLike, name: str, ndim: int | None = None) -> Floats:
@@ -51,7 +52,7 @@ def or_ones(weights: Floats | None, count: int) -> Floats:
 
 def code_labels(labels: ArrayLike, classes: Labels) -> Indices:
     """The position of each label in `classes`, or -1."""
-    values = np.asarray(labels)
+    values = as_array(labels, "y")
     positions = {label: code for code, label in enumerate(classes.tolist())}
     if values.dtype == object:
         codes = [positions.get(label, -1) for label in values.ravel().tolist()]

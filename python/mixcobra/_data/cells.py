@@ -9,7 +9,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .arrays import Floats, Indices
-from .tables import Table, column_names, is_frame, is_pandas, with_plain_arrow_types
+from .arrow import with_plain_arrow_types
+from .tables import Table, column_names, is_frame, is_pandas
 
 #: The kind that each NumPy kind of dtype is read as.
 KINDS = dict.fromkeys("fiub", "number") | {"M": "date", "m": "duration"}
@@ -105,8 +106,8 @@ def cells_of(name: str, values: Any, as_levels: bool = False) -> Cells:
         raise cells.refusal("is complex: split it into its real and imaginary parts")
     if values.dtype.kind in KINDS and not as_levels:
         cells.kind, cells.values = KINDS[values.dtype.kind], as_quantities(values)
-        if cells.kind == "date" and not isinstance(values.dtype, np.dtype):
-            cells.zone = values.dt.tz and pd.DatetimeTZDtype(tz=values.dt.tz)
+        if zone := getattr(getattr(values.dtype, "pyarrow_dtype", values.dtype), "tz", None):
+            cells.zone = pd.DatetimeTZDtype(tz=zone)
         return cells
     try:
         cells.places, found = pd.factorize(values if values.ndim == 1 else np.array([{}]))

@@ -13,10 +13,11 @@ from scipy import sparse
 
 from .._mixcobra import Column, parse_numbers
 from .arrays import Floats, Labels
+from .arrow import with_plain_arrow_types
 from .cells import KINDS, Cells, cells_of, each_column, is_dictionary, names_of
 from .dates import zone_offsets
 from .identifiers import require_uninformative
-from .tables import Table, is_frame, is_pandas, is_plain, require_columns, with_plain_arrow_types
+from .tables import Table, is_frame, is_pandas, is_plain, require_columns
 from .text import learn_text, read_text, require_no_zone
 
 

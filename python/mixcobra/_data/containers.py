@@ -61,7 +61,7 @@ def stack_models(given: Any, rows: int | None, targets: Targets, name: str) -> N
 
             given = pd.DataFrame(given)
         names = _names(given) if is_frame(given) else []
-        found = Named(np.asarray(given) if names else as_array(given, name), names, [])
+        found = Named(as_array(given, name), names, [])
     array = found.array
     if not 1 <= array.ndim <= 3 or array.size == 0 or rows not in (None, len(array)):
         raise ValueError(

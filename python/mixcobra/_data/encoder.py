@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._mixcobra import Column, Encoder
-from .arrays import Floats, Labels, one_hot, or_ones
+from .arrays import Floats, Labels, as_array, one_hot, or_ones
 from .cells import as_text
 from .columns import describe_columns, learn_and_read, read_columns
 from .sample import as_weights
@@ -112,7 +112,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             require_choice(self.target, "target", ("values", "classes"))
         X = as_table(X, "X", False)
         if self.columns is None:
-            targets = None if y is None else np.asarray(y)
+            targets = None if y is None else as_array(y, "y")
             columns, inputs = learn_and_read(X, targets, self.target == "classes")
         else:
             columns, inputs = list(self.columns), read_columns(X, self.columns)

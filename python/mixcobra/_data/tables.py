@@ -1,6 +1,5 @@
 """The containers that X comes in: frames of any library, arrays, sparse matrices, documents."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +10,10 @@ from sklearn.utils import _safe_indexing, check_array
 from sklearn.utils.validation import validate_data
 
 from .arrays import Indices, as_array
+from .arrow import with_plain_arrow_types
 
 #: A pandas, polars or pyarrow frame, a CSR matrix, or an array.
 Table = Any
-_VIEW_OR_RUN_ENDS = re.compile(r"run_end_encoded|(dictionary<values=)?(string|binary)_view")
 
 
 def is_frame(X: Table) -> bool:
@@ -123,40 +122,3 @@ def take(X: Table, rows: Indices | slice) -> Table:
     if is_frame(X) and not is_pandas(X):
         return nw.from_native(X, eager_only=True)[rows].to_native()
     return _safe_indexing(X, rows)
-
-
-def with_plain_arrow_types(X: Table) -> Table:
-    """The same values without Arrow's views and run ends, whose rows pyarrow cannot select."""
-    if hasattr(X, "column_names"):
-        import pyarrow as pa  # type: ignore[import-untyped]
-
-        if type(X) is pa.Table and not any(map(_lacks_take, X.schema.types)):
-            return X
-        return pa.table(list(map(_plain_column, X.columns)), X.column_names)
-    if is_pandas(X) and is_frame(X):
-        for place, dtype in enumerate(X.dtypes.tolist()):
-            if _lacks_take(getattr(dtype, "pyarrow_dtype", None)):
-                import pandas as pd
-                import pyarrow as pa
-
-                column, X = _plain_column(pa.array(X.iloc[:, place].array)), X.copy(deep=False)
-                X.isetitem(place, pd.arrays.ArrowExtensionArray(column))
-    return X
-
-
-def _plain_column(column: Any) -> Any:
-    import pyarrow as pa
-    import pyarrow.compute as pc  # type: ignore[import-untyped]
-
-    kind = column.type
-    if not _lacks_take(kind):
-        return column
-    if pa.types.is_run_end_encoded(kind):
-        return _plain_column(pc.run_end_decode(column))
-    plain = pa.large_binary() if "binary" in str(kind) else pa.large_string()
-    is_dictionary = pa.types.is_dictionary(kind)
-    return column.cast(pa.dictionary(kind.index_type, plain) if is_dictionary else plain)
-
-
-def _lacks_take(kind: Any) -> bool:
-    return kind is not None and _VIEW_OR_RUN_ENDS.match(str(kind)) is not None

@@ -1,0 +1,46 @@
+"""Arrow's views and run-end encoding, from which pyarrow and pandas cannot select rows."""
+
+import re
+from typing import Any
+
+_VIEW_OR_RUN_ENDS = re.compile(r"run_end_encoded|(dictionary<values=)?(string|binary)_view")
+
+
+def with_plain_arrow_types(X: Any) -> Any:
+    """A table or a series with those columns as plain arrays. Anything else stays as it is."""
+    if hasattr(X, "column_names"):
+        import pyarrow as pa  # type: ignore[import-untyped]
+
+        if type(X) is pa.Table and not any(map(_lacks_take, X.schema.types)):
+            return X
+        return pa.table(list(map(_plain_column, X.columns)), X.column_names)
+    if hasattr(X, "iloc") and X.ndim == 1:
+        if _lacks_take(getattr(X.dtype, "pyarrow_dtype", None)):
+            return with_plain_arrow_types(X.to_frame()).iloc[:, 0]
+    elif hasattr(X, "iloc"):
+        for place, dtype in enumerate(X.dtypes.tolist()):
+            if _lacks_take(getattr(dtype, "pyarrow_dtype", None)):
+                import pandas as pd
+                import pyarrow as pa
+
+                column, X = _plain_column(pa.array(X.iloc[:, place].array)), X.copy(deep=False)
+                X.isetitem(place, pd.arrays.ArrowExtensionArray(column))
+    return X
+
+
+def _plain_column(column: Any) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc  # type: ignore[import-untyped]
+
+    kind = column.type
+    if not _lacks_take(kind):
+        return column
+    if pa.types.is_run_end_encoded(kind):
+        return _plain_column(pc.run_end_decode(column))
+    plain = pa.large_binary() if "binary" in str(kind) else pa.large_string()
+    is_dictionary = pa.types.is_dictionary(kind)
+    return column.cast(pa.dictionary(kind.index_type, plain) if is_dictionary else plain)
+
+
+def _lacks_take(kind: Any) -> bool:
+    return kind is not None and _VIEW_OR_RUN_ENDS.match(str(kind)) is not None
