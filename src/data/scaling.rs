@@ -16,7 +16,7 @@ use crate::runtime::stored;
 
 /// Values further than this many spreads from the centre count as lying there, so that the
 /// distances from a very far query still differ in floating point.
-const FARTHEST: f64 = 1e10;
+pub(crate) const FARTHEST: f64 = 1e10;
 /// The share of the input constant that [`Normalizer::Standard`] applies. With the next, it puts
 /// the optimum of most real tables inside the default grid.
 const INPUT_SHARE: f64 = 0.2;

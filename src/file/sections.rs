@@ -12,12 +12,14 @@ use serde::de::{self, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::corrupt;
+use crate::data::scaling::FARTHEST;
 use crate::formula::own::Own;
 use crate::model::Contents;
 use crate::model::growth::Growth;
 use crate::model::head::{Derived, Head, Rule, Settings, Training, Trial};
 use crate::model::reader::Reader;
 use crate::runtime::error::{Error, Result};
+use crate::runtime::limits::MAX_VALUE;
 use crate::runtime::memory::TryVec;
 use crate::runtime::stored::{self, Lazy};
 use crate::stream::Stream;
@@ -59,7 +61,20 @@ struct Predictor<'a> {
     settings: Cow<'a, Settings>,
     reader: Cow<'a, Reader>,
     rule: Cow<'a, Rule>,
+    limits: Limits,
 }
+
+/// The sizes at which a query's numbers are clipped, so that sums of their squares stay finite.
+/// The whole crate relies on them, so a file with other limits is refused.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Limits {
+    /// Of a standardised value.
+    standardised: f64,
+    /// Of a base model's prediction.
+    value: f64,
+}
+
+const LIMITS: Limits = Limits { standardised: FARTHEST, value: MAX_VALUE };
 
 /// What the calibrator and the online state are rebuilt from.
 #[derive(Serialize, Deserialize)]
@@ -127,6 +142,7 @@ impl<'a> Output<'a> {
                 settings: Cow::Borrowed(&head.settings),
                 reader: Cow::Borrowed(&head.reader),
                 rule: Cow::Borrowed(&head.rule),
+                limits: LIMITS,
             }),
             training: Section::Read(TrainingRows {
                 data: head.training.clone(),
@@ -145,6 +161,9 @@ impl<'a> Output<'a> {
 
     fn into_head(self) -> Result<Head> {
         let predictor = self.predictor.required("predictor")?;
+        if predictor.limits != LIMITS {
+            return Err(corrupt("it clips numbers at other limits than this release does"));
+        }
         let training = self.training.required("training")?;
         let mut growth = self.recent.required("recent")?;
         growth.stream = self.online.optional();

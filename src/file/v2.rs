@@ -135,16 +135,17 @@ const STACK: Shape = record! {
         mixture: List(&record! { learner: Count, share: Float }),
         terms: List(&choice! { Value: Count, Log: Count, LogMixture: Unit, Disagreement: Unit }),
         weights: Floats, offsets: Floats,
-        member_floor: Implied(0.01), mixture_floor: Implied(0.0005),
+        learner_floor: Implied(0.01), mixture_floor: Implied(0.0005),
     },
     local: LOCAL,
-    linear: record! { weights: Floats, offset: Float },
+    linear: record! { weights: Floats, offset: Float, fade: Implied(0.5) },
 };
 const METRIC: Shape = record! {
     axes: record! {
-        columns: COUNTS, centers: Floats, spreads: Floats, rank_shares: Floats, inverse_lengths: Floats,
+        columns: COUNTS, centers: Floats, spreads: Floats, rank_shares: Floats,
+        inverse_lengths: Floats,
     },
-    shear: MATRIX, knots: MATRIX, ranks: MATRIX, half_outside: Implied(0.5),
+    shear: MATRIX, knots: MATRIX, ranks: MATRIX, fade: Implied(0.5),
 };
 const PROCESS: Shape = record! {
     response: choice! { Classes: Count, Values: record! { low: Float, range: Float, warp: Float } },
@@ -157,7 +158,8 @@ const PROCESS: Shape = record! {
 };
 const LOCAL: Shape = record! {
     features: record! {
-        distance_scale: Float, prediction_axes: MATRIX, directions: MATRIX, axes: COUNTS, input_scale: Float,
+        distance_scale: Float, prediction_axes: MATRIX, directions: MATRIX, axes: COUNTS,
+        input_scale: Float, fade: Implied(0.5),
     },
     grid: record! { kernels: List(&CANDIDATE), penalties: Floats, weights: Floats },
     solutions: choice! {

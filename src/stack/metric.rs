@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayView1, ArrayView2};
 use serde::{Deserialize, Serialize};
 
 use super::numbers::{
-    add_scaled, bulk, excess, fade, flat, largest, mean, quantile, require_learned, sorted,
+    Fade, add_scaled, bulk, excess, flat, largest, mean, quantile, require_learned, sorted,
     variance,
 };
 use super::splits::subsample;
@@ -36,6 +36,7 @@ pub(super) struct Metric {
     pub(super) knots: Array2<f64>,
     #[serde(with = "stored::matrix")]
     pub(super) ranks: Array2<f64>,
+    fade: Fade,
 }
 
 /// One entry for each column that is used.
@@ -68,6 +69,7 @@ impl Metric {
             shear: zero_matrix(0, 0)?,
             knots: zero_matrix(width, 1)?,
             ranks: zero_matrix(width, 1)?,
+            fade: Fade::FITTED,
         })
     }
 
@@ -155,7 +157,7 @@ impl Metric {
             outside += (weight * excess(value, knots[0], knots[knots.len() - 1])).powi(2);
             total += weight * weight;
         }
-        fade(outside / total)
+        self.fade.at(outside / total)
     }
 
     /// How far a unit step along each axis moves a row.
@@ -185,6 +187,7 @@ impl Metric {
             require_size("the metric's axes", width, list.len())?;
             require_finite(list, "the metric")?;
         }
+        self.fade.check()?;
         let side = if self.shear.is_empty() { 0 } else { width };
         require(self.shear.dim() == (side, side), "the metric's shear", "square", side as f64)?;
         let shape = (width, self.knots.ncols().max(1));

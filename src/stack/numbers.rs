@@ -1,12 +1,13 @@
 //! Small numerical helpers that the parts of a stack share.
 
-use ndarray::{Array2, ArrayView1};
+use ndarray::{Array2, ArrayView1, s};
+use serde::{Deserialize, Serialize};
 
 use crate::data::outliers::Fences;
 use crate::runtime::control::{Control, Spares};
 use crate::runtime::error::{Result, require_all};
 use crate::runtime::limits;
-use crate::runtime::memory::{TryVec, into_matrix};
+use crate::runtime::memory::{TryVec, into_matrix, zero_matrix};
 
 /// No learned number comes near this, and products of a few such numbers stay finite.
 const MAX_LEARNED: f64 = 1e40;
@@ -17,6 +18,18 @@ pub(super) fn require_learned<'a>(
     name: &'static str,
 ) -> Result<()> {
     require_all(values, name, "finite and at most 1e40 in size", |value| value.abs() <= MAX_LEARNED)
+}
+
+/// Refuses a stored tuning constant that is so small or large that a power of it could overflow.
+pub(super) fn require_tuning(values: &[f64], name: &'static str) -> Result<()> {
+    require_all(values, name, "from 1e-12 to 1e6", |value| (1e-12..=1e6).contains(&value))
+}
+
+/// A copy with so many columns: the last ones are cut off, or zeros are added.
+pub(super) fn with_columns(matrix: &Array2<f64>, columns: usize) -> Result<Array2<f64>> {
+    let (mut copy, kept) = (zero_matrix(matrix.nrows(), columns)?, columns.min(matrix.ncols()));
+    copy.slice_mut(s![.., ..kept]).assign(&matrix.slice(s![.., ..kept]));
+    Ok(copy)
 }
 
 /// Every matrix that a stack makes or reads is stored row by row.
@@ -85,10 +98,21 @@ pub(super) fn excess(value: f64, low: f64, high: f64) -> f64 {
     (low - value).max(value - high).max(0.0) / (high - low).max(1.0)
 }
 
-/// `1 / (1 + (2 e)^4)` for an [`excess`] `e`: 1 within the range, and a half at half a range out.
-/// It falls faster than any linear term grows.
-pub(super) fn fade(squared_excess: f64) -> f64 {
-    1.0 / (1.0 + (4.0 * squared_excess).powi(2))
+/// `1 / (1 + (e / h)^4)` for an [`excess`] `e`, where `h` is this number: 1 within the range, and a
+/// half at `h` ranges out. It falls faster than any linear term grows.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Fade(f64);
+
+impl Fade {
+    pub(super) const FITTED: Self = Self(0.5);
+
+    pub(super) fn at(self, squared_excess: f64) -> f64 {
+        1.0 / (1.0 + (squared_excess / self.0.powi(2)).powi(2))
+    }
+
+    pub(super) fn check(self) -> Result<()> {
+        require_tuning(&[self.0], "the reach of a fade")
+    }
 }
 
 /// Fills `width` numbers for each of `rows` in parallel, with a workspace for each thread.

@@ -11,7 +11,7 @@ use super::local::features::{FeatureMap, LocalFeatures};
 use super::local::rows::Rows;
 use super::local::{Grid, Local, Solutions};
 use super::metric::Metric;
-use super::numbers::inner;
+use super::numbers::{Fade, inner};
 use super::units::UnitMap;
 use crate::data::features::Table;
 use crate::data::sample::HeldOut;
@@ -77,12 +77,12 @@ impl Stack {
         directions *= factor;
         let mut prediction_axes = zero_matrix(models, models)?;
         prediction_axes.diag_mut().fill(factor);
-        let global = Global {
-            mixture: Vec::new(),
-            terms: (0..models).map(Term::Value).try_vec()?,
-            weights: directions.row(models).iter().copied().try_vec()?,
-            offsets: vec![parts.stack_offset],
-        };
+        let global = Global::new(
+            Vec::new(),
+            (0..models).map(Term::Value).try_vec()?,
+            directions.row(models).iter().copied().try_vec()?,
+            vec![parts.stack_offset],
+        );
         let features = FeatureMap {
             distance_scale: 1.0,
             prediction_axes,
@@ -90,6 +90,7 @@ impl Stack {
             axes: parts.local_columns,
             input_scale: parts.input_scale,
             ranges: Vec::new(),
+            fade: Fade::FITTED,
         };
         features.check(inputs, models)?;
 

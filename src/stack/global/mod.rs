@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(super) use self::newton::Surrogate;
 pub(super) use self::pattern_search::pattern_search;
 pub(super) use self::selection::select;
-use super::numbers::{add_scaled, excess, fade, inner, mean, require_learned};
+use super::numbers::{Fade, add_scaled, excess, inner, mean, require_learned, require_tuning};
 use super::out_of_fold::OutOfFold;
 use crate::runtime::error::{Result, require, require_positive, require_size};
 use crate::runtime::memory::{Grow, TryVec, zeros};
@@ -53,6 +53,9 @@ pub(super) struct Global {
     pub(super) weights: Vec<f64>,
     #[serde(with = "stored::floats")]
     pub(super) offsets: Vec<f64>,
+    /// [`LEARNER_FLOOR`] and [`MIXTURE_FLOOR`], as they were at the fit.
+    learner_floor: f64,
+    mixture_floor: f64,
 }
 
 /// A linear stack of the base models alone. It guards a regression's queries in two ways.
@@ -64,6 +67,7 @@ pub(super) struct LinearStack {
     /// The range of the standardised targets. Without one, no model is ever outvoted.
     #[serde(default)]
     target_range: Option<f64>,
+    fade: Fade,
 }
 
 /// What [`LinearStack::outvote`] did to one query.
@@ -101,7 +105,7 @@ impl LinearStack {
     pub(super) fn of(global: &Global, models: usize) -> Result<Self> {
         let mut weights = zeros(models)?;
         global.learner_weights(&global.weights, &mut weights);
-        Ok(Self { weights, offset: global.offsets[0], target_range: None })
+        Ok(Self { weights, offset: global.offsets[0], target_range: None, fade: Fade::FITTED })
     }
 
     /// Where a model lies further from the models' weighted median than the targets' whole range,
@@ -123,8 +127,9 @@ impl LinearStack {
         });
         out.median = *median.unwrap_or(&out.order[models.len() / 2]);
         let median = models[out.median];
-        out.kept
-            .refill(models.iter().map(|x| fade(excess((x - median).abs(), 0.0, range).powi(2))))?;
+        out.kept.refill(
+            models.iter().map(|x| self.fade.at(excess((x - median).abs(), 0.0, range).powi(2))),
+        )?;
         models.iter_mut().zip(&out.kept).for_each(|(x, kept)| *x = median + kept * (*x - median));
         Ok(())
     }
@@ -138,6 +143,7 @@ impl LinearStack {
 
     pub(super) fn check(&self, models: usize) -> Result<()> {
         require_size("weights of the linear stack", models, self.weights.len())?;
+        self.fade.check()?;
         self.target_range.map_or(Ok(()), |range| require_positive("the targets' range", range))?;
         require_learned(self.weights.iter().chain([&self.offset]), "the linear stack")
     }
@@ -200,7 +206,17 @@ impl Global {
             Surrogate::Quantile(tau) if tau != 0.5 => add(Term::Disagreement, 0.0)?,
             _ => {}
         }
-        Ok(Self { mixture, terms, weights, offsets: zeros(table.link.outputs())? })
+        Ok(Self::new(mixture, terms, weights, zeros(table.link.outputs())?))
+    }
+
+    pub(super) fn new(
+        mixture: Vec<Component>,
+        terms: Vec<Term>,
+        weights: Vec<f64>,
+        offsets: Vec<f64>,
+    ) -> Self {
+        let (learner_floor, mixture_floor) = (LEARNER_FLOOR, MIXTURE_FLOOR);
+        Self { mixture, terms, weights, offsets, learner_floor, mixture_floor }
     }
 
     /// Fills `out`, terms by outputs, from one row of the learners' predictions.
@@ -213,8 +229,8 @@ impl Global {
                     || self.mixture.iter().map(|part| part.share * of(part.learner)).sum::<f64>();
                 *out = match *term {
                     Term::Value(learner) => of(learner),
-                    Term::Log(learner) => (of(learner).max(0.0) + LEARNER_FLOOR).ln(),
-                    Term::LogMixture => (mixed().max(0.0) + MIXTURE_FLOOR).ln(),
+                    Term::Log(learner) => (of(learner).max(0.0) + self.learner_floor).ln(),
+                    Term::LogMixture => (mixed().max(0.0) + self.mixture_floor).ln(),
                     Term::Disagreement => {
                         let mixed = mixed();
                         mean(self.mixture.iter().map(|part| (of(part.learner) - mixed).abs()))
@@ -284,6 +300,7 @@ impl Global {
         )?;
         require_size("weights of the global stack", self.terms.len(), self.weights.len())?;
         require_size("offsets of the global stack", outputs, self.offsets.len())?;
+        require_tuning(&[self.learner_floor, self.mixture_floor], "the floor of a probability")?;
         let shares = self.mixture.iter().map(|part| &part.share);
         require_learned(self.weights.iter().chain(&self.offsets).chain(shares), "the global stack")
     }

@@ -11,7 +11,7 @@ use crate::runtime::memory::{Grow, TryVec, zero_matrix};
 use crate::runtime::stored;
 use crate::stack::global::Global;
 use crate::stack::numbers::{
-    bulk, excess, fade, inner, largest, mean, require_learned, softmax, variance,
+    Fade, bulk, excess, inner, largest, mean, require_learned, softmax, variance,
 };
 
 /// The most terms and inputs in the design, and the scale of those inputs against the terms.
@@ -37,6 +37,7 @@ pub(in crate::stack) struct FeatureMap {
     /// Where there are none, the correction never fades.
     #[serde(default, with = "stored::floats")]
     pub(in crate::stack) ranges: Vec<f64>,
+    pub(in crate::stack) fade: Fade,
 }
 
 #[derive(Default)]
@@ -112,6 +113,7 @@ impl FeatureMap {
             axes: largest(&variances, LOCAL_INPUTS)?,
             input_scale: INPUT_SCALE,
             ranges: Vec::new(),
+            fade: Fade::FITTED,
         })
     }
 
@@ -126,7 +128,7 @@ impl FeatureMap {
     /// 1 within the training rows' ranges, and towards 0 outside them.
     pub(super) fn support<'a>(&self, features: impl IntoIterator<Item = &'a f64>) -> f64 {
         let ranges = features.into_iter().zip(self.ranges.chunks_exact(2));
-        fade(ranges.map(|(&value, range)| excess(value, range[0], range[1]).powi(2)).sum())
+        self.fade.at(ranges.map(|(&value, range)| excess(value, range[0], range[1]).powi(2)).sum())
     }
 
     pub(in crate::stack) fn design_width(&self) -> usize {
@@ -161,6 +163,7 @@ impl FeatureMap {
         }
         let known = self.axes.len() <= axes && self.axes.iter().all(|&axis| axis < axes);
         require(known, "the local fit's inputs", "among the metric's", self.axes.len() as f64)?;
+        self.fade.check()?;
         let scales = [&self.distance_scale, &self.input_scale];
         require_learned(self.ranges.iter().chain(scales), "the local fit's scales")
     }

@@ -12,14 +12,14 @@ mod ridge;
 pub(super) mod rows;
 
 use ndarray::Array2;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use self::features::{FeatureMap, LocalFeatures};
 use self::rows::Rows;
-use super::numbers::{add_scaled, flat, inner, require_learned};
+use super::numbers::{add_scaled, flat, inner, require_learned, require_tuning, with_columns};
 use super::process::covariance::{PADDING, squared_distances};
 use crate::runtime::error::{Result, require, require_positive, require_size};
-use crate::runtime::memory::{Grow, TryVec, zero_matrix};
+use crate::runtime::memory::{Grow, TryVec, copied_matrix, zero_matrix};
 use crate::runtime::simd::Level;
 use crate::runtime::stored;
 use crate::voters::ballot::Candidate;
@@ -50,14 +50,42 @@ pub(super) enum Solutions {
     AtQuery(Rows),
 }
 
+/// Keeps an anchor from having all the weight close to it.
+const CORE: f64 = 0.05;
+
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub(super) struct Anchors {
-    /// Coordinates by anchors, padded with zeros.
+    /// Coordinates by anchors, padded with zeros in memory, and not in a file.
     #[serde(with = "stored::matrix")]
     points: Array2<f64>,
     /// For each anchor, one or more planes: the slopes, and the value where the design is 0.
     #[serde(with = "stored::matrix")]
     planes: Array2<f64>,
+    /// [`CORE`], as it was at the fit.
+    core: f64,
+}
+
+impl Serialize for Anchors {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let cut = with_columns(&self.points, self.planes.nrows()).and_then(|points| {
+            Ok(Self { points, planes: copied_matrix(self.planes.view())?, core: self.core })
+        });
+        Self::serialize(
+            &cut.map_err(|cause| ser::Error::custom(stored::remember(cause)))?,
+            serializer,
+        )
+    }
+}
+
+impl<'de> Deserialize<'de> for Anchors {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        let Self { points, planes, core } = Self::deserialize(deserializer)?;
+        let padded =
+            with_columns(&points, points.ncols().min(planes.nrows()).next_multiple_of(PADDING));
+        let points = padded.map_err(|cause| de::Error::custom(stored::remember(cause)))?;
+        Ok(Self { points, planes, core })
+    }
 }
 
 impl Anchors {
@@ -81,7 +109,7 @@ impl Anchors {
         for (mut line, coordinate) in points.outer_iter_mut().zip(coordinates) {
             line.iter_mut().zip(coordinate).for_each(|(out, value)| *out = *value);
         }
-        Ok(Self { points, planes })
+        Ok(Self { points, planes, core: CORE })
     }
 
     /// Keeps the weighted sum of each anchor's planes.
@@ -105,13 +133,11 @@ impl Anchors {
         shares: &mut Vec<f64>,
         out: &mut Vec<f64>,
     ) -> Result<()> {
-        /// Keeps an anchor from having all the weight close to it.
-        const CORE: f64 = 0.05;
         let [points, planes] = [&self.points, &self.planes].map(flat);
         shares.try_resize(self.points.ncols())?;
         squared_distances(level, points, self.points.ncols(), point, shares);
         shares.truncate(self.planes.nrows());
-        shares.iter_mut().for_each(|share| *share = (*share + CORE).powi(-2));
+        shares.iter_mut().for_each(|share| *share = (*share + self.core).powi(-2));
         let total = shares.iter().sum::<f64>().max(f64::MIN_POSITIVE);
         out.refill(std::iter::repeat_n(0.0, self.planes.ncols()))?;
         for (share, plane) in shares.iter().zip(planes.chunks_exact(self.planes.ncols())) {
@@ -178,7 +204,8 @@ impl Local {
         let (design, prediction_axes) =
             (self.features.design_width(), self.features.prediction_axes.nrows());
         match &self.solutions {
-            Solutions::AtAnchors(Anchors { points, planes }) => {
+            Solutions::AtAnchors(Anchors { points, planes, core }) => {
+                require_tuning(&[*core], "the anchors' core")?;
                 require_size("coordinates of the anchors", axes + prediction_axes, points.nrows())?;
                 require_size("slopes of the anchors", design + 1, planes.ncols())?;
                 require_size("anchors", planes.nrows().next_multiple_of(PADDING), points.ncols())?;

@@ -7,24 +7,52 @@
 use faer::Par;
 use faer::linalg::triangular_inverse::invert_lower_triangular;
 use ndarray::{Array2, ArrayView2};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::covariance::{Covariance, PADDING, solve, squared_distances};
 use super::response::Response;
 use crate::data::targets::Targets;
 use crate::runtime::error::{Result, require};
-use crate::runtime::memory::{Grow, TryVec, into_matrix, zero_matrix, zeros};
+use crate::runtime::memory::{Grow, TryVec, copied, into_matrix, zero_matrix, zeros};
 use crate::runtime::simd::{Buffer, LANES, Level, dispatch, dot};
 use crate::runtime::stored;
 use crate::solve::cholesky::{view, view_mut};
-use crate::stack::numbers::{flat, inner, require_learned};
+use crate::stack::numbers::{flat, inner, require_learned, require_tuning, with_columns};
 
-/// A row's vote is `(squared distance + VOTE_CORE)^-VOTE_POWER`: a tenth further away is a fifth
+/// A row's vote is `(squared distance + core)^-power`: a tenth further away is a fifth
 /// of the weight, and rows that all but coincide vote alike.
-const VOTE_POWER: i32 = 8;
-const VOTE_CORE: f64 = 0.01;
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct VoteKernel {
+    core: f64,
+    power: i32,
+}
 
+impl VoteKernel {
+    pub(super) const FITTED: Self = Self { core: 0.01, power: 8 };
+
+    fn weigh(self, level: Level, squared: &[f64], out: &mut [f64]) {
+        let Self { core, power } = self;
+        // Only a power that the compiler knows is vectorised.
+        if power == Self::FITTED.power {
+            dispatch!(level, _ => for (out, squared) in out.iter_mut().zip(squared) {
+                *out = (squared + core).recip().powi(Self::FITTED.power);
+            });
+        } else {
+            out.iter_mut()
+                .zip(squared)
+                .for_each(|(out, squared)| *out = (squared + core).powi(-power));
+        }
+    }
+
+    pub(super) fn check(self) -> Result<()> {
+        require_tuning(&[self.core], "the core of the vote")?;
+        require((1..=16).contains(&self.power), "the vote's power", "1 to 16", self.power.into())
+    }
+}
+
+/// Its matrices are padded in memory, and not in a file.
 #[derive(Clone, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub(super) struct Cell {
     /// Axes by rows, padded with zeros.
     #[serde(with = "stored::matrix")]
@@ -37,6 +65,25 @@ pub(super) struct Cell {
     /// Each row's weight, and then for each output that times its departure from the mean.
     #[serde(with = "stored::matrix")]
     votes: Array2<f64>,
+}
+
+impl Serialize for Cell {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        let last = self.votes.row(0).iter().rposition(|&weight| weight != 0.0);
+        let cut = self.resized(|_| last.unwrap_or(0) + 1);
+        Self::serialize(
+            &cut.map_err(|cause| ser::Error::custom(stored::remember(cause)))?,
+            serializer,
+        )
+    }
+}
+
+impl<'de> Deserialize<'de> for Cell {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
+        let padded =
+            Self::deserialize(deserializer)?.resized(|rows| rows.next_multiple_of(PADDING));
+        padded.map_err(|cause| de::Error::custom(stored::remember(cause)))
+    }
 }
 
 /// What it takes to leave one of a cell's rows out.
@@ -58,6 +105,16 @@ pub(super) struct TrainingSet<'a> {
 }
 
 impl Cell {
+    fn resized(&self, columns: impl Fn(usize) -> usize) -> Result<Self> {
+        let resized = |matrix: &Array2<f64>| with_columns(matrix, columns(matrix.ncols()));
+        Ok(Self {
+            points: resized(&self.points)?,
+            coefficients: resized(&self.coefficients)?,
+            means: copied(&self.means)?,
+            votes: resized(&self.votes)?,
+        })
+    }
+
     /// Solves for the rising `indices` into the set. Also returns what leaves each validation row out.
     pub(super) fn solve(
         level: Level,
@@ -130,7 +187,7 @@ impl Cell {
     pub(super) fn predict(
         &self,
         level: Level,
-        covariance: &Covariance,
+        (covariance, vote_kernel): (&Covariance, VoteKernel),
         point: &[f64],
         left_out: Option<LeftOut>,
         scratch: &mut Vec<f64>,
@@ -140,9 +197,7 @@ impl Cell {
         scratch.try_resize(2 * size)?;
         let (covariances, closeness) = scratch.split_at_mut(size);
         squared_distances(level, flat(&self.points), size, point, covariances);
-        dispatch!(level, _ => for (out, squared) in closeness.iter_mut().zip(&*covariances) {
-            *out = (squared + VOTE_CORE).recip().powi(VOTE_POWER);
-        });
+        vote_kernel.weigh(level, covariances, closeness);
         covariance.apply(level, covariances);
         left_out.inspect(|left_out| closeness[left_out.index] = 0.0);
         let (weights, votes) = flat(&self.votes).split_at(size);

@@ -21,6 +21,9 @@ pub(super) struct Covariance {
     pub(super) amplitudes: [f64; PARTS],
     /// The variance of the noise on a row of average weight.
     pub(super) noise: f64,
+    /// [`SOFTENING`] and [`FAR`], as they were at the fit.
+    pub(super) softening: f64,
+    pub(super) far_rate: f64,
 }
 
 /// The kernels at some squared distances, and the derivative of their weighted sum.
@@ -30,18 +33,22 @@ pub(super) struct Parts<S: Simd> {
 }
 
 impl Covariance {
+    pub(super) fn new(amplitudes: [f64; PARTS], noise: f64) -> Self {
+        Self { amplitudes, noise, softening: SOFTENING, far_rate: FAR }
+    }
+
     #[inline(always)]
     pub(super) fn parts<S: Simd>(&self, simd: S, squared: Vector<S>) -> Parts<S> {
         let [rough, middling, smooth, far] = self.amplitudes;
-        let r = (squared + SOFTENING).sqrt();
+        let r = (squared + self.softening).sqrt();
         let decay = exp(simd, -r);
         let once = decay * (r + 1.0);
-        let tail = splat(simd, 1.0) / squared.mul_add(FAR, 1.0);
+        let tail = splat(simd, 1.0) / squared.mul_add(self.far_rate, 1.0);
         Parts {
             values: [decay, once, (decay * squared).mul_add(1.0 / 3.0, once), tail],
             slope: -(decay * (splat(simd, 0.5 * rough) / r + 0.5 * middling)
                 + once * (smooth / 6.0)
-                + tail * tail * (far * FAR)),
+                + tail * tail * (far * self.far_rate)),
         }
     }
 

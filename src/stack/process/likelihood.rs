@@ -38,10 +38,8 @@ pub(super) const AXES: usize = PARTS + 2;
 
 pub(super) fn covariance(parameters: &[f64]) -> Covariance {
     let amplitudes: [f64; PARTS] = std::array::from_fn(|part| parameters[part].exp());
-    Covariance {
-        amplitudes,
-        noise: parameters[NOISE].exp() + LEAST_NOISE * amplitudes.iter().sum::<f64>(),
-    }
+    let noise = parameters[NOISE].exp() + LEAST_NOISE * amplitudes.iter().sum::<f64>();
+    Covariance::new(amplitudes, noise)
 }
 
 /// The rows that are learned from, and the memory of a step.

@@ -18,12 +18,12 @@ use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::cell::LeftOut;
-use self::cell::{Cell, TrainingSet};
+use self::cell::{Cell, TrainingSet, VoteKernel};
 use self::covariance::Covariance;
 use self::partition::{Partition, locate, partition};
-use self::response::Response;
+use self::response::{MARGIN, Response};
 use super::metric::Metric;
-use super::numbers::{flat, mean, require_learned};
+use super::numbers::{flat, mean, require_learned, require_tuning};
 use super::splits::subsample;
 use crate::data::sample::Sample;
 use crate::runtime::control::{Control, Spares};
@@ -56,6 +56,9 @@ pub(super) struct GaussianProcess {
     hyperplanes: Array2<f64>,
     #[serde(with = "stored::list")]
     cells: Vec<Cell>,
+    vote_kernel: VoteKernel,
+    /// [`MARGIN`], as it was at the fit.
+    margin: f64,
 }
 
 impl GaussianProcess {
@@ -119,7 +122,14 @@ impl GaussianProcess {
         }
         let cells = solved.into_iter().map(|(cell, _)| cell).try_vec()?;
         Ok((
-            Some(Self { response: set.response, covariance: set.covariance, hyperplanes, cells }),
+            Some(Self {
+                response: set.response,
+                covariance: set.covariance,
+                hyperplanes,
+                cells,
+                vote_kernel: VoteKernel::FITTED,
+                margin: MARGIN,
+            }),
             left_out,
         ))
     }
@@ -139,20 +149,23 @@ impl GaussianProcess {
     ) -> Result<()> {
         self.cells[locate(&self.hyperplanes, point)].predict(
             level,
-            &self.covariance,
+            (&self.covariance, self.vote_kernel),
             point,
             left_out,
             scratch,
             out,
         )?;
         out.chunks_exact_mut(self.response.outputs())
-            .for_each(|outputs| self.response.decode(outputs));
+            .for_each(|outputs| self.response.decode(self.margin, outputs));
         Ok(())
     }
 
     pub(super) fn check(&self, width: usize, classes: Option<usize>) -> Result<()> {
         self.response.check(classes)?;
         require_learned(&self.covariance.amplitudes, "the process's covariance")?;
+        let Covariance { softening, far_rate, .. } = self.covariance;
+        require_tuning(&[softening, far_rate, self.margin], "a constant of the process")?;
+        self.vote_kernel.check()?;
         require_learned(&self.hyperplanes, "the process's hyperplanes")?;
         let count = self.cells.len();
         let complete = count.is_power_of_two() && self.hyperplanes.dim() == (count - 1, width + 1);

@@ -7,14 +7,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::data::targets::Targets;
-use crate::runtime::error::{Result, require};
+use crate::runtime::error::{Result, require, require_finite};
 use crate::runtime::memory::TryVec;
-use crate::stack::numbers::require_learned;
 
 /// At this warp the ends of the range are stretched 400 times apart.
 pub(super) const MAX_WARP: f64 = 6.0;
 /// How far beyond the targets' range, as a share of it, a prediction may go.
-const MARGIN: f64 = 0.25;
+pub(super) const MARGIN: f64 = 0.25;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Response {
@@ -96,21 +95,21 @@ impl Response {
     }
 
     /// Turns predicted outputs into the targets' units.
-    pub(super) fn decode(self, outputs: &mut [f64]) {
+    pub(super) fn decode(self, margin: f64, outputs: &mut [f64]) {
         let Self::Values { low, range, warp } = self else { return };
         if warp.abs() > 1e-9 {
             outputs[0] = (warp * outputs[0].clamp(-1.0, 2.0)).exp_m1() / warp.exp_m1();
         }
         outputs
             .iter_mut()
-            .for_each(|share| *share = low + range * share.clamp(-MARGIN, 1.0 + MARGIN));
+            .for_each(|share| *share = low + range * share.clamp(-margin, 1.0 + margin));
     }
 
     pub(super) fn check(self, classes: Option<usize>) -> Result<()> {
         let fits = match self {
             Self::Classes(count) => classes == Some(count),
             Self::Values { low, range, warp } => {
-                require_learned(&[low, range], "the process's range")?;
+                require_finite(&[low, range], "the process's range")?;
                 classes.is_none() && warp.abs() <= MAX_WARP
             }
         };

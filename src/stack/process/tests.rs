@@ -41,7 +41,7 @@ fn weighted_mean(values: &[f64], rows: &[usize], factors: &[f64]) -> f64 {
 fn the_process_and_the_vote_match_a_refit_without_the_row() {
     let (problem, all): (_, Vec<usize>) = (Problem::new(45, 3, 1, 0, 0), (0..45).collect());
     let (values, points) = (problem.targets.values().unwrap(), &problem.inputs);
-    let covariance = Covariance { amplitudes: [0.1, 0.3, 1.0, 0.5], noise: 0.05 };
+    let covariance = Covariance::new([0.1, 0.3, 1.0, 0.5], 0.05);
     let metric = Metric::standard(vec![0, 1, 2], vec![0.0; 3], vec![1.0; 3]).unwrap();
     let (hyperparameters, (train, validation)) =
         (Hyperparameters { metric, covariance, warp: 0.0 }, all.split_at(37));
