@@ -24,14 +24,14 @@ def residual_forest(data: Split, seed: int) -> Answer:
     """Greedy selection, plus a quantile forest of its out-of-fold residuals."""
     weights = greedy_weights(data.P, lambda blend: float(np.mean((blend - data.y) ** 2)))
 
-    def cues(X: Floats, P: Floats) -> Floats:
+    def features(X: Floats, P: Floats) -> Floats:
         return np.column_stack([X, P @ weights, P.std(axis=1)])
 
     forest = RandomForestQuantileRegressor(
         min_samples_leaf=30, max_features=0.5, max_samples_leaf=None, random_state=seed
-    ).fit(cues(data.X, data.P), data.y - data.P @ weights)
+    ).fit(features(data.X, data.P), data.y - data.P @ weights)
     return lambda: (
-        forest.predict(cues(data.X_new, data.P_new), ENDS) + (data.P_new @ weights)[:, None]
+        forest.predict(features(data.X_new, data.P_new), ENDS) + (data.P_new @ weights)[:, None]
     )
 
 

@@ -48,7 +48,7 @@ struct Output<'a> {
     #[serde(default)]
     training: Permanent<TrainingRows<'a>, 1>,
     #[serde(default)]
-    calibrator: Rebuildable<Calibrator<'a>, 2>,
+    calibrator: Rebuildable<Calibrator<'a>, 3>,
     #[serde(default)]
     online: Rebuildable<Arc<Stream>, 1>,
     /// The rows since the last renewal, and the counts that time the next.

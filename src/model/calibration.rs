@@ -1,17 +1,23 @@
 //! Intervals, sets and novelty, calibrated on the out-of-fold predictions when first asked for.
 
-use ndarray::Array2;
+mod incomplete;
 
+use ndarray::{Array2, Axis, aview1};
+
+pub(crate) use self::incomplete::Incomplete;
+use self::incomplete::Suspects;
 use super::head::{Derived, HELD_OUT_ROWS, Head, Query, Trial};
 use super::vote::Overrides;
 use crate::Control;
 use crate::data::sample::Subsample;
-use crate::runtime::error::{Error, Result};
-use crate::runtime::memory::{TryVec, zero_matrix};
-use crate::uncertainty::{Novelty, Residuals, Sets};
+use crate::runtime::error::{Error, Result, require_size};
+use crate::runtime::memory::{TryVec, copied};
+use crate::uncertainty::{
+    Novelty, Residuals, Sets, effective_rows, inlier_weights, reweighted, select_rows,
+};
 
 impl Head {
-    /// Queries by `levels`, within the bounds.
+    /// Queries by `levels`, within the bounds. What a query lacks only ever widens its interval.
     pub(super) fn quantiles(
         &self,
         query: &Query,
@@ -19,11 +25,91 @@ impl Head {
         control: &Control,
     ) -> Result<Array2<f64>> {
         let (residuals, bounds) = (self.residuals(control)?, self.settings.bounds);
+        for &level in levels.iter().filter(|&&level| !residuals.supports(level)) {
+            self.refuse_few_groups(level.max(1.0 - level), control)?;
+        }
         let centers = self.center(query, Overrides::default(), control)?;
         let centers = centers.iter().map(|&center| bounds.clamp(center)).try_vec()?;
-        let rows = self.reader.standardise(&query.read)?;
-        let quantiles = residuals.quantiles(rows.view(), &centers, levels, control)?;
-        Ok(quantiles.mapv_into(|quantile| bounds.clamp(quantile)))
+        let standard = self.reader.standardise(&query.read)?;
+        let (rows, missing) =
+            (standard.view(), self.missing(query, standard.view(), Suspects::Masked)?);
+        let mut out = residuals.quantiles(rows, &centers, levels, control)?;
+        self.for_each_pattern(&missing, control, |masking, adjustment, queries| {
+            let centers = select_rows(aview1(&centers).insert_axis(Axis(1)), queries)?;
+            let rows = rows.select(queries)?;
+            let wider = masking.quantiles(
+                adjustment,
+                residuals,
+                rows.view(),
+                centers.view(),
+                levels,
+                control,
+            )?;
+            for ((query, place), &wider) in wider.indexed_iter() {
+                let own = &mut out[[queries[query], place]];
+                if (levels[place] - 0.5) * (wider - *own) > 0.0 {
+                    *own = wider;
+                }
+            }
+            Ok(())
+        })?;
+        Ok(out.mapv_into(|quantile| bounds.clamp(quantile)))
+    }
+
+    /// Queries by classes. What a query lacks only ever enlarges its set.
+    pub(super) fn prediction_sets(
+        &self,
+        query: &Query,
+        coverage: f64,
+        per_class: bool,
+        control: &Control,
+    ) -> Result<Array2<bool>> {
+        let sets = self.sets(control)?;
+        if !sets.supports(coverage) {
+            self.refuse_few_groups(coverage, control)?;
+        }
+        let probabilities = self.predict(query, Overrides::default(), control)?;
+        let mut out = sets.sets(probabilities.view(), coverage, per_class)?;
+        if !self.may_be_incomplete(query)? {
+            return Ok(out);
+        }
+        let standard = self.reader.standardise(&query.read)?;
+        let (rows, missing) =
+            (standard.view(), self.missing(query, standard.view(), Suspects::Masked)?);
+        self.for_each_pattern(&missing, control, |masking, adjustment, queries| {
+            let (rows, own) = (rows.select(queries)?, select_rows(probabilities.view(), queries)?);
+            let sets =
+                masking.sets(adjustment, rows.view(), own.view(), coverage, per_class, control)?;
+            queries.iter().zip(sets.outer_iter()).for_each(|(&row, set)| {
+                out.row_mut(row).zip_mut_with(&set, |own, more| *own |= more)
+            });
+            Ok(())
+        })?;
+        Ok(out)
+    }
+
+    /// For a `level` with no finite bound: an error if the rows are enough, and their groups are not.
+    fn refuse_few_groups(&self, level: f64, control: &Control) -> Result<()> {
+        if self.training.groups.is_none() {
+            return Ok(());
+        }
+        let (rows, _) = self.calibration(control)?;
+        let (sample, needed) = (rows.view(), level / (1.0 - level) - 1e-6);
+        if effective_rows(&[], sample.weights, None)? < needed {
+            return Ok(());
+        }
+        let mut groups = copied(sample.groups.unwrap_or_default())?;
+        groups.sort_unstable();
+        groups.dedup();
+        Err(Error::Unsupported(format!(
+            "the {} held-out rows fall into only {} groups (those of `groups`, or copies of a row) whose \
+             errors go together, and this coverage needs about {:.0} for it to hold on a new group. Ask \
+             for less coverage, or fit on more groups; if new rows will come from these same groups, \
+             make the group a column of X and leave `groups` out",
+            sample.len(),
+            groups.len(),
+            needed.ceil(),
+        )))
     }
 
     /// Replaces a vote's means by the target's quantile at `level`.
@@ -41,8 +127,30 @@ impl Head {
         Ok(())
     }
 
+    /// The root of the summed squares of three things: the distance from the data, how far the
+    /// inputs contradict each other, and the effect of what is missing.
     pub(super) fn novelty_of(&self, query: &Query, control: &Control) -> Result<Vec<f64>> {
-        self.novelty(control)?.of(self.reader.standardise(&query.read)?.view(), control)
+        let standard = self.reader.standardise(&query.read)?;
+        let (rows, dependence) = (standard.view(), self.dependence()?);
+        rows.check()?;
+        let missing = self.missing(query, rows, Suspects::Kept)?;
+        let mut out = self.novelty(control)?.of(missing.observed(rows), control)?;
+        for (out, row) in out.iter_mut().zip(missing.observed(rows).outer_iter()) {
+            *out = out.hypot(dependence.violation(row));
+        }
+        self.for_each_pattern(&missing, control, |_, adjustment, queries| {
+            queries.iter().for_each(|&row| out[row] = out[row].hypot(adjustment.novelty));
+            Ok(())
+        })?;
+        Ok(out)
+    }
+
+    /// The training weights over a power of two, which is exact, so that no weighted sum overflows.
+    fn unit_weights(&self) -> Result<Vec<f64>> {
+        let weights = self.sample().weights;
+        let largest = weights.iter().copied().fold(0.0, f64::max);
+        let unit = largest.log2().floor().min(1023.0).exp2();
+        weights.iter().map(|weight| weight / unit).try_vec()
     }
 
     /// The held-out rows and their predictions. Repeated folds score a row twice; it counts once.
@@ -55,13 +163,11 @@ impl Head {
             crate::data::folds::shuffle(&mut places, self.settings.seed);
             places.truncate(HELD_OUT_ROWS);
         }
-        let mut kept = zero_matrix(places.len(), predicted.ncols())?;
-        kept.outer_iter_mut()
-            .zip(&places)
-            .for_each(|(mut out, &place)| out.assign(&predicted.row(place)));
+        let rows = places.iter().map(|&place| scored.rows[place]).try_vec()?;
+        let weights = self.unit_weights()?;
         Ok((
-            self.sample().select(&places.iter().map(|&place| scored.rows[place]).try_vec()?)?,
-            kept,
+            reweighted(self.sample(), &weights).select(&rows)?,
+            select_rows(predicted.view(), &places)?,
         ))
     }
 
@@ -73,7 +179,16 @@ impl Head {
         }
         self.derived.residuals.get_or(|| {
             let (rows, predicted) = self.calibration(control)?;
-            control.install(|| Residuals::fit(rows.view(), predicted.view(), control))
+            let (sample, predicted) = (rows.view(), predicted.view());
+            // A quantile vote's predictions depend on the support, and stored ones must not move.
+            let support = match self.settings.quantile {
+                Some(_) => copied(sample.weights)?,
+                None => inlier_weights(sample)?,
+            };
+            let residuals =
+                control.install(|| Residuals::fit(sample, &support, predicted, control))?;
+            let fitted = || self.predict_training_rows(sample.rows, control);
+            residuals.with_numerical_error(sample, predicted, fitted)
         })
     }
 
@@ -90,7 +205,9 @@ impl Head {
     }
 
     pub(crate) fn novelty(&self, control: &Control) -> Result<&Novelty> {
-        self.derived.novelty.get_or(|| Novelty::fit(self.sample(), control))
+        self.derived
+            .novelty
+            .get_or(|| Novelty::fit(reweighted(self.sample(), &self.unit_weights()?), control))
     }
 
     /// Computes all that a model file holds.
@@ -108,8 +225,13 @@ impl Head {
     pub(super) fn check_calibration(&self) -> Result<()> {
         let ((inputs, columns), classes) = (self.reader.widths(), self.classes());
         let Derived { residuals, sets, novelty, .. } = &*self.derived;
-        residuals.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))?;
-        sets.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))?;
-        novelty.get().map_or(Ok(()), |part| part.check(inputs, columns, classes))
+        require_size(
+            "classes of a model with intervals",
+            0,
+            residuals.get().and(classes).unwrap_or(0),
+        )?;
+        residuals.get().map_or(Ok(()), |part| part.check(inputs, columns))?;
+        sets.get().map_or(Ok(()), |part| part.check(classes))?;
+        novelty.get().map_or(Ok(()), |part| part.check(inputs, columns))
     }
 }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView2, s};
+use ndarray::{Array2, ArrayView2, aview1, s};
 use serde::{Deserialize, Serialize};
 
 use crate::data::encoder::Encoder;
 use crate::data::features::Table;
 use crate::data::predictions::{Gaps, require_chances};
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
-use crate::runtime::memory::{TryVec, copied_matrix};
+use crate::runtime::memory::{Grow, TryVec, copied, copied_matrix, filled, into_matrix};
 use crate::runtime::stored;
-use crate::{Coding, Features, Normalizer, Scaling, Targets};
+use crate::uncertainty::Variable;
+use crate::{Coding, Features, Kind, Normalizer, Scaling, Targets};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Inputs {
@@ -157,6 +158,62 @@ impl Reader {
             .zip(read.inputs.as_ref())
             .map(|(scaling, inputs)| scaling.apply(inputs.view()));
         Ok(Standard { inputs: inputs.transpose()?, predictions: read.predictions.view() })
+    }
+
+    /// The inverse of [`Reader::standardise`].
+    pub(crate) fn unstandardise(&self, rows: Features) -> Result<Table> {
+        let mut table = rows.try_to_owned()?;
+        if let Some((scaling, inputs)) = self.standard.as_ref().zip(table.inputs.as_mut()) {
+            *inputs *= &aview1(&scaling.spread);
+            *inputs += &aview1(&scaling.center);
+        }
+        Ok(table)
+    }
+
+    /// Changes standardised `rows` to what they would be if these `models` had given no answer.
+    pub(crate) fn drop_models(&self, rows: &mut Table, models: &[usize]) -> Result<()> {
+        let Format { coding, indicators, .. } = self.format;
+        let no_answer = coding.expand(indicators, ndarray::aview2(&[[f64::NAN]]))?;
+        for &model in models {
+            let first = model * no_answer.len();
+            rows.predictions.slice_mut(s![.., first..first + no_answer.len()]).assign(&no_answer);
+        }
+        self.gaps.fill(&mut rows.predictions)?;
+        if let (Inputs::Predictions, Some(scaling)) = (&self.format.inputs, &self.standard) {
+            rows.inputs = Some(scaling.apply(rows.predictions.view())?);
+        }
+        Ok(())
+    }
+
+    /// The parts of the encoded inputs that can be missing: each column's number, and its level.
+    pub(crate) fn variables(&self) -> Result<Vec<Variable>> {
+        let (Inputs::Encoded(encoder), Some(scaling)) = (&self.format.inputs, &self.standard)
+        else {
+            return Ok(Vec::new());
+        };
+        let (kinds, suffixes) = (encoder.columns(), encoder.suffixes()?);
+        let key = |column: usize| {
+            let source = self.sources[column];
+            let has_levels = matches!(kinds[source].kind, Kind::Category { .. } | Kind::Code);
+            (source, has_levels && !suffixes[column].is_empty())
+        };
+        // A missing number is filled in, and an unseen level is the zero vector.
+        let all_nan = into_matrix(filled(f64::NAN, kinds.len())?, 1, kinds.len());
+        let mut blank = encoder.encode(all_nan.view())?;
+        blank
+            .indexed_iter_mut()
+            .filter(|((_, column), _)| key(*column).1)
+            .for_each(|(_, x)| *x = 0.0);
+        let blank = scaling.apply(blank.view())?;
+
+        let (mut order, mut variables) = ((0..self.sources.len()).try_vec()?, Vec::new());
+        order.sort_unstable_by_key(|&column| (key(column), column));
+        for columns in order.chunk_by(|&a, &b| key(a) == key(b)) {
+            let (source, is_level) = key(columns[0]);
+            let fill = columns.iter().map(|&column| blank[[0, column]]).try_vec()?;
+            variables.try_push(Variable { source, is_level, columns: copied(columns)?, fill })?;
+        }
+        Ok(variables)
     }
 
     /// The widths of what it reads: inputs, then predictions.

@@ -1,45 +1,52 @@
-//! Quantiles and intervals around a regressor's prediction.
+//! Quantiles and intervals around a regressor's prediction: locally weighted conformal prediction
+//! (Lei and others 2018).
 //!
-//! A forest learns from the held-out rows where residuals are large or off centre. That gives each
-//! row's residual a shape, and measured against its shape a residual is a score, comparable from
-//! row to row. The scores' conformal quantiles, put back through a query's shape, are its
-//! quantiles. The two tails are ranked apart, so an interval may be lopsided.
+//! A forest learns from the held-out rows where residuals are large or off centre, which gives each
+//! row a [`Shape`]. A residual standardised by its shape is a score, and the scores' conformal
+//! quantiles, put back through a query's shape, are its quantiles. The two tails are ranked apart,
+//! so an interval may be asymmetric.
 
 use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 
-use super::cues::{Cues, Reading, Sizes};
+use super::conformal::{Scores, effective_rows};
+use super::features::{FeatureRow, ResidualFeatures};
 use super::forest::Forest;
-use super::ranking::{Ranking, effective_rows, require_levels};
-use super::shape::{Outlook, Shape, Shaper};
+use super::shape::{Covariates, Shape, ShapeModel};
+use super::statistics::{ErrorScale, quantiles, require_levels, require_sizes};
+use super::subgroups::{MAX_SUBGROUPS, Subgroup};
 use crate::data::features::Features;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
-use crate::runtime::error::{Error, Result, require_size, require_some};
+use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::limits::{self, MAX_VALUE, require_moderate};
 use crate::runtime::memory::{Grow, TryVec, into_matrix};
+use crate::runtime::stored;
 
 /// Fewer effective rows get no forest: it would learn little, and plain ranks are exact.
 const FOREST_ROWS: f64 = 60.0;
-/// The forest sees residuals cut at this many times the cap of their [`Sizes`]: a wrong target is
-/// tamed, and a noisy tenth of the rows keeps its tails.
-const LEEWAY: f64 = 1.5;
-/// A residual below this share of the largest target is rounding.
-const ROUNDING: f64 = 1e-14;
+/// Errors below this share of the targets' interquartile range are the solver's, and not noise.
+const EXACT_FIT: f64 = 1e-3;
 
 /// A model of a regressor's held-out residuals.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Residuals {
-    cues: Cues,
+    features: ResidualFeatures,
     forest: Option<Forest>,
-    shaper: Shaper,
-    scores: Ranking,
+    shape_model: ShapeModel,
+    scores: Scores,
+    #[serde(with = "stored::list")]
+    subgroups: Vec<Subgroup>,
+    /// Where the fit is exact, the size of its numerical error.
+    numerical_error: Option<f64>,
 }
 
 impl Residuals {
-    /// `predicted` is one column of held-out predictions for the rows of `sample`.
+    /// `predicted` is one column of held-out predictions for the rows of `sample`. `support` are
+    /// the weights by which those rows define where the data lie.
     pub(crate) fn fit(
         sample: Sample,
+        support: &[f64],
         predicted: ArrayView2<f64>,
         control: &Control,
     ) -> Result<Self> {
@@ -50,38 +57,77 @@ impl Residuals {
         require_some("the list of held-out rows", count)?;
         require_size("held-out predictions", count, predicted.len())?;
         require_moderate(predicted, "held-out predictions")?;
-        let mut residuals = targets.iter().zip(predicted).map(|(y, guess)| y - guess).try_vec()?;
-        let sizes = Sizes::of(&residuals, weights)?;
-        let rounding = ROUNDING * Sizes::of(targets, weights)?.cap;
-        let unit = sizes.mean.max(rounding).max(1.0 / MAX_VALUE);
+        let mut residuals = targets.iter().zip(predicted).map(|(y, own)| y - own).try_vec()?;
+        let scale = ErrorScale::of(&residuals, weights)?;
+        let rounding = 1e-14 * ErrorScale::of(targets, weights)?.cap;
+        let unit = scale.mean.max(rounding).max(1.0 / MAX_VALUE);
         residuals.iter_mut().for_each(|residual| *residual /= unit);
 
-        let (cues, origins) = Cues::fit(sample, unit, control)?;
-        let mut table = limits::matrix("the held-out rows' cues", count, cues.len())?;
-        let (mut outlooks, mut reading) = (Vec::new(), Reading::default());
-        for (row, out) in table.chunks_exact_mut(cues.len()).enumerate() {
+        let (features, landmarks) = ResidualFeatures::fit(sample, support, unit, control)?;
+        let mut table = limits::matrix("the held-out rows' features", count, features.len())?;
+        let (mut rows, mut own) = (Vec::new(), FeatureRow::default());
+        for (row, out) in table.chunks_exact_mut(features.len()).enumerate() {
             control.check()?;
-            let related = |landmark| origins.related(row, landmark);
-            cues.read(control.level, sample.rows, row, related, &mut reading)?;
-            out.copy_from_slice(&reading.cues);
-            outlooks.try_push(outlook(&reading, None))?;
+            let skip = |landmark| landmarks.same_group(row, landmark);
+            features.compute(control.level, sample.rows, row, skip, &mut own)?;
+            out.copy_from_slice(&own.values);
+            rows.try_push(covariates(&own, None))?;
         }
+        let table = into_matrix(table, count, features.len());
 
         let effective = effective_rows(&residuals, weights, sample.groups)?;
-        let (mut forest, mut shaper) = (None, Shaper::default());
-        if effective > FOREST_ROWS - 0.5 && sizes.mean >= unit {
-            let cap = LEEWAY * sizes.cap / unit;
+        let (mut forest, mut shape_model) = (None, ShapeModel::default());
+        if effective > FOREST_ROWS - 0.5 && scale.mean >= unit {
+            // This cap tames a wrong target, and leaves a noisy tenth of the rows its tails.
+            let cap = 1.5 * scale.cap / unit;
             let capped = residuals.iter().map(|residual| residual.clamp(-cap, cap)).try_vec()?;
-            let table = into_matrix(table, count, cues.len());
-            let (grown, unseen) = Forest::fit(sample, table.view(), &capped, effective, control)?;
-            outlooks.iter_mut().zip(unseen).for_each(|(outlook, guess)| outlook.guess = guess);
-            (forest, shaper) = (Some(grown), Shaper::fit(&outlooks, &capped, weights, effective)?);
+            let (grown, out_of_bag) =
+                Forest::fit(sample, table.view(), &capped, effective, control)?;
+            rows.iter_mut().zip(out_of_bag).for_each(|(row, means)| row.forest = means);
+            shape_model = ShapeModel::fit(&rows, &capped, weights, effective)?;
+            forest = Some(grown);
         }
-        let scores = (outlooks.iter().zip(residuals))
-            .map(|(&row, residual)| shaper.shape(row).score(residual).clamp(-MAX_VALUE, MAX_VALUE))
+        let scores = (rows.iter().zip(residuals))
+            .map(|(&row, own)| shape_model.shape(row).score(own).clamp(-MAX_VALUE, MAX_VALUE))
             .try_vec()?;
-        let scores = Ranking::new(&scores, weights, sample.groups)?;
-        Ok(Self { cues, forest, shaper, scores })
+        let total: f64 = weights.iter().sum();
+        let counts = weights.iter().map(|weight| weight / total * effective).try_vec()?;
+        Ok(Self {
+            subgroups: Subgroup::find(table.view(), &scores, &counts)?,
+            scores: Scores::new(&scores, weights, sample.groups)?,
+            numerical_error: None,
+            features,
+            forest,
+            shape_model,
+        })
+    }
+
+    /// Where the target is an exact function of the row, the errors come from the solver. The final
+    /// fit's then differ from the held-out fits', and show on its own training rows. `fitted` gives
+    /// its predictions for the rows of `sample`, and is called only in that case.
+    pub(crate) fn with_numerical_error(
+        mut self,
+        sample: Sample,
+        predicted: ArrayView2<f64>,
+        fitted: impl FnOnce() -> Result<Array2<f64>>,
+    ) -> Result<Self> {
+        let targets = sample.targets.values().unwrap_or_default();
+        let error_quantile = |predicted: ArrayView2<f64>, level: f64| {
+            let errors = targets.iter().zip(predicted).map(|(y, own)| (y - own).abs()).try_vec()?;
+            quantiles(&errors, sample.weights, [level]).map(|[error]| error)
+        };
+        let [lower, upper] = quantiles(targets, sample.weights, [0.25, 0.75])?;
+        let limit = EXACT_FIT * (upper - lower);
+        if error_quantile(predicted, 0.5)? < limit {
+            let error = error_quantile(fitted()?.view(), 0.95)?;
+            self.numerical_error = (error < limit).then_some(error);
+        }
+        Ok(self)
+    }
+
+    /// Whether the held-out rows are enough for a finite bound at `level`.
+    pub(crate) fn supports(&self, level: f64) -> bool {
+        self.scores.quantile(level).is_finite()
     }
 
     /// Rows by `levels`. A quantile is infinite where the held-out rows are too few for its level.
@@ -92,19 +138,29 @@ impl Residuals {
         levels: &[f64],
         control: &Control,
     ) -> Result<Array2<f64>> {
-        /// A prediction's rounding, relative to its size. Where y has no noise it is all the error.
-        const ROUNDING: f64 = 64.0 * f64::EPSILON;
         require_levels(levels, "quantiles")?;
+        require_size("predictions", rows.len(), predicted.len())?;
         let scores = levels.iter().map(|&level| self.scores.quantile(level)).try_vec()?;
-        let mut quantiles = self.at_scores(rows, predicted, &scores, control)?;
-        for (quantile, &level) in quantiles.iter_mut().zip(levels.iter().cycle()) {
-            let outwards = f64::from(level > 0.5) - f64::from(level < 0.5);
-            *quantile += outwards * ROUNDING * quantile.abs().min(f64::MAX);
-        }
+        let quantiles = self.map_rows(rows, levels.len(), control, |row, own, out| {
+            let shape = self.shape(own, &self.subgroups);
+            for ((out, &score), &level) in out.iter_mut().zip(&scores).zip(levels) {
+                *out = self.allow_for_rounding(predicted[row], shape.residual(score), level);
+            }
+        })?;
         Ok(into_matrix(quantiles, rows.len(), levels.len()))
     }
 
-    /// The best guess at a quantile, which is finite however few the held-out rows are.
+    /// `predicted + residual`, moved away from the median by the rounding and numerical errors.
+    fn allow_for_rounding(&self, predicted: f64, mut residual: f64, level: f64) -> f64 {
+        let outwards = f64::from(level > 0.5) - f64::from(level < 0.5);
+        if let Some(error) = self.numerical_error.filter(|_| outwards != 0.0) {
+            residual = outwards * error.max(outwards * residual);
+        }
+        let quantile = predicted + residual;
+        quantile + outwards * 64.0 * f64::EPSILON * quantile.abs().min(f64::MAX)
+    }
+
+    /// The point estimate of a quantile, which is finite however few the held-out rows are.
     pub(crate) fn estimate(
         &self,
         rows: Features,
@@ -113,51 +169,68 @@ impl Residuals {
         control: &Control,
     ) -> Result<Vec<f64>> {
         require_levels(&[level], "the quantile")?;
-        self.at_scores(rows, predicted, &[self.scores.estimate(level)], control)
+        require_size("predictions", rows.len(), predicted.len())?;
+        let score = self.scores.estimate(level);
+        self.map_rows(rows, 1, control, |row, own, out| {
+            out[0] = predicted[row] + self.shape(own, &[]).residual(score);
+        })
     }
 
-    /// The target at which each row would get each of `scores`.
-    fn at_scores(
+    /// Each row's mean scale, in the target's units.
+    pub(super) fn scales(&self, rows: Features, control: &Control) -> Result<Vec<f64>> {
+        self.map_rows(rows, 1, control, |_, own, out| {
+            let shape = self.shape(own, &self.subgroups);
+            out[0] = shape.below.midpoint(shape.above);
+        })
+    }
+
+    /// A row's shape, in the target's units.
+    fn shape(&self, own: &FeatureRow, subgroups: &[Subgroup]) -> Shape {
+        let shape = self.shape_model.shape(covariates(own, self.forest.as_ref()));
+        let factor: f64 = subgroups.iter().map(|subgroup| subgroup.factor(&own.values)).product();
+        let [centre, below, above] = [shape.centre, factor * shape.below, factor * shape.above]
+            .map(|part| (part * self.features.unit).clamp(-MAX_VALUE, MAX_VALUE));
+        Shape { centre, below, above }
+    }
+
+    /// `width` numbers for each row, which `work` fills from the row's number and features.
+    fn map_rows(
         &self,
         rows: Features,
-        predicted: &[f64],
-        scores: &[f64],
+        width: usize,
         control: &Control,
+        work: impl Fn(usize, &FeatureRow, &mut [f64]) + Sync,
     ) -> Result<Vec<f64>> {
-        self.cues.check_rows(rows)?;
-        require_size("predictions", rows.len(), predicted.len())?;
-        let mut out = limits::matrix("the quantiles", rows.len(), scores.len())?;
+        self.features.check_widths(rows.input_width(), rows.predictions.ncols())?;
+        rows.check()?;
+        let mut out = limits::matrix("the quantiles", rows.len(), width)?;
         control.fill(rows.len(), &mut out, |block, out| {
-            let mut reading = Reading::default();
-            for (row, out) in block.zip(out.chunks_exact_mut(scores.len().max(1))) {
-                self.cues.read(control.level, rows, row, |_| false, &mut reading)?;
-                let shape = self.shaper.shape(outlook(&reading, self.forest.as_ref()));
-                let [centre, below, above] = [shape.centre, shape.below, shape.above]
-                    .map(|part| (part * self.cues.unit).clamp(-MAX_VALUE, MAX_VALUE));
-                for (out, &score) in out.iter_mut().zip(scores) {
-                    *out = predicted[row] + Shape { centre, below, above }.residual(score);
-                }
+            let mut own = FeatureRow::default();
+            for (row, out) in block.zip(out.chunks_exact_mut(width.max(1))) {
+                self.features.compute(control.level, rows, row, |_| false, &mut own)?;
+                work(row, &own, out);
             }
             Ok(())
         })?;
         Ok(out)
     }
 
-    pub(crate) fn check(
-        &self,
-        inputs: usize,
-        columns: usize,
-        classes: Option<usize>,
-    ) -> Result<()> {
-        require_size("classes of a model with intervals", 0, classes.unwrap_or(0))?;
-        self.cues.check(inputs, columns)?;
-        self.forest.iter().try_for_each(|forest| forest.check(self.cues.len()))?;
-        self.shaper.check()?;
+    pub(crate) fn check(&self, inputs: usize, columns: usize) -> Result<()> {
+        let (features, subgroups) = (self.features.len(), self.subgroups.len());
+        self.features.check(inputs, columns)?;
+        self.forest.iter().try_for_each(|forest| forest.check(features))?;
+        self.shape_model.check()?;
+        require(subgroups <= MAX_SUBGROUPS, "the subgroups", "at most 8", subgroups as f64)?;
+        self.subgroups.iter().try_for_each(|subgroup| subgroup.check(features))?;
+        require_sizes(self.numerical_error.as_slice(), "the numerical error")?;
         self.scores.check()
     }
 }
 
-fn outlook(reading: &Reading, forest: Option<&Forest>) -> Outlook {
-    let guess = forest.map(|forest| forest.guess(&reading.cues)).unwrap_or_default();
-    Outlook { guess, consensus: reading.consensus, beyond: reading.beyond }
+fn covariates(own: &FeatureRow, forest: Option<&Forest>) -> Covariates {
+    Covariates {
+        forest: forest.map(|forest| forest.predict(&own.values)).unwrap_or_default(),
+        consensus: own.values[0],
+        extrapolation: own.extrapolation,
+    }
 }

@@ -1,14 +1,15 @@
 //! Prediction sets: the likeliest class, and every other whose probability passes a threshold.
 //!
 //! A row's score is minus the probability of its true class, as in the least ambiguous sets of
-//! Sadinle, Lei and Wasserman. The likeliest class is always in the set, so it gets the least
-//! score of all: the threshold then takes credit for the rows that it covers, and sets are smaller
+//! Sadinle, Lei and Wasserman (2019). The likeliest class is always in the set, so it gets the least
+//! score of all. The threshold then counts the rows that this class covers, and sets are smaller
 //! than if it were added afterwards.
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 use serde::{Deserialize, Serialize};
 
-use super::ranking::{Members, Ranking, require_levels};
+use super::conformal::Scores;
+use super::statistics::{GroupBy, require_levels};
 use crate::data::sample::Sample;
 use crate::runtime::error::{Error, Result, require_size, require_some};
 use crate::runtime::limits::require_moderate;
@@ -23,9 +24,9 @@ const TIE: f64 = 1e-9;
 /// The held-out scores of a classifier.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Sets {
-    overall: Ranking,
+    overall: Scores,
     #[serde(with = "stored::list")]
-    by_class: Vec<Ranking>,
+    by_class: Vec<Scores>,
 }
 
 impl Sets {
@@ -41,14 +42,19 @@ impl Sets {
         let scores = (probabilities.outer_iter().zip(codes))
             .map(|(row, &class)| if class == likeliest(row) { LIKELIEST } else { -row[class] })
             .try_vec()?;
-        let mut by_class = filled(Ranking::new(&[], &[], None)?, probabilities.ncols())?;
-        for rows in Members::of(codes)?.groups() {
+        let mut by_class = filled(Scores::new(&[], &[], None)?, probabilities.ncols())?;
+        for rows in GroupBy::new(codes)?.groups() {
             let of = |all: &[f64]| rows.iter().map(|&row| all[row]).try_vec();
             let groups = sample.groups.map(|all| rows.iter().map(|&row| all[row]).try_vec());
             by_class[codes[rows[0]]] =
-                Ranking::new(&of(&scores)?, &of(sample.weights)?, groups.transpose()?.as_deref())?;
+                Scores::new(&of(&scores)?, &of(sample.weights)?, groups.transpose()?.as_deref())?;
         }
-        Ok(Self { overall: Ranking::new(&scores, sample.weights, sample.groups)?, by_class })
+        Ok(Self { overall: Scores::new(&scores, sample.weights, sample.groups)?, by_class })
+    }
+
+    /// Whether the held-out rows are enough to rule out any class at this `coverage`.
+    pub(crate) fn supports(&self, coverage: f64) -> bool {
+        self.overall.upper_bound(coverage).is_finite()
     }
 
     /// Rows by classes. With `per_class`, the coverage holds within each class. A class is in every
@@ -62,7 +68,9 @@ impl Sets {
         require_levels(&[coverage], "coverage")?;
         require_size("classes", self.by_class.len(), probabilities.ncols())?;
         let thresholds = (self.by_class.iter())
-            .map(|own| -if per_class { own } else { &self.overall }.ceiling(coverage) * (1.0 - TIE))
+            .map(|own| {
+                -if per_class { own } else { &self.overall }.upper_bound(coverage) * (1.0 - TIE)
+            })
             .try_vec()?;
         let mut sets = filled(false, probabilities.len())?;
         for (set, row) in sets.chunks_exact_mut(thresholds.len()).zip(probabilities.outer_iter()) {
@@ -74,10 +82,10 @@ impl Sets {
         Ok(Array2::from_shape_vec(probabilities.dim(), sets).expect("it was sized from this shape"))
     }
 
-    pub(crate) fn check(&self, _: usize, _: usize, classes: Option<usize>) -> Result<()> {
+    pub(crate) fn check(&self, classes: Option<usize>) -> Result<()> {
         require_some("the list of classes", self.by_class.len())?;
         require_size("classes of the sets", classes.unwrap_or(0), self.by_class.len())?;
-        self.by_class.iter().chain([&self.overall]).try_for_each(Ranking::check)
+        self.by_class.iter().chain([&self.overall]).try_for_each(Scores::check)
     }
 }
 

@@ -1,45 +1,45 @@
-//! From the forest's guess to the shape of a row's residual, and from a residual to its score.
+//! The location and the two scales of a row's residual, from the forest's prediction for it.
 //!
-//! A residual is `centre + below score` for a negative score, and `centre + above score` otherwise.
-//! The few numbers here are fitted on guesses for rows that the trees had not seen, so a forest
-//! that learned only noise is ignored.
+//! With m and s the forest's mean and size, u the rank of the consensus from -1 to 1, and d the
+//! distance beyond the data:
+//!
+//! ```text
+//! size   = s^size_power
+//! centre = mean_slope m + median size
+//! scale  = hypot(size exp(skew u), WIDENING d max(size, 1))    with one skew for each side
+//! ```
+//!
+//! The coefficients are fitted on out-of-bag predictions, so a forest that learned only noise is
+//! ignored. All is in units of the mean absolute residual.
 
 use serde::{Deserialize, Serialize};
 
-use super::cues::Sizes;
-use super::forest::Guess;
-use super::ranking::Ranking;
+use super::statistics::{ErrorScale, TIE, mean, quantiles};
+use super::tree::Means;
 use crate::runtime::error::{Result, require_all, require_finite};
 use crate::runtime::limits::require_moderate;
 use crate::runtime::memory::TryVec;
 
-/// The size of a residual beyond the data, in units, for each standard deviation of distance.
 const WIDENING: f64 = 0.7;
-/// Added to a guessed size, in units, so that a quiet corner keeps some width.
-const QUIETEST: f64 = 0.02;
-/// The power of a size above the mean. Few rows are that noisy, so their size is the least certain,
-/// and too small a one loses more coverage than too large a one gains.
-const CAUTION: f64 = 1.06;
-/// The largest belief or lean. A belief above 1 undoes the way that trees flatten their guesses.
-const FIRMEST: f64 = 1.5;
-/// The step in which a power is sought. Half of it changes a tenfold size by 6%.
-const STEP: f64 = 0.05;
-/// A lean is pulled to 0 as if by this many more rows that show none.
-const UPRIGHT_ROWS: f64 = 100.0;
-/// The quantiles of the consensus that place a row among the others.
+/// Added to the forest's size, so that no region has a scale of 0.
+const SIZE_FLOOR: f64 = 0.02;
+/// A further power on sizes above 1. They rest on few rows, and too small a one loses more coverage
+/// than too large a one gains.
+const LARGE_SIZE_POWER: f64 = 1.06;
+/// The bound on every coefficient. One above 1 undoes the forest's shrinkage.
+const MAX_SLOPE: f64 = 1.5;
+/// The quantiles of the consensus that its rank is interpolated between.
 const KNOTS: usize = 8;
 
-/// What is known of a row before its target, in units of the mean residual.
+/// What a row's shape depends on.
 #[derive(Clone, Copy)]
-pub(super) struct Outlook {
-    pub(super) guess: Guess,
-    /// The base models' consensus.
+pub(super) struct Covariates {
+    pub(super) forest: Means,
     pub(super) consensus: f64,
-    /// How far the row lies beyond the held-out ones.
-    pub(super) beyond: f64,
+    pub(super) extrapolation: f64,
 }
 
-/// The shape of one row's residual.
+/// A two-piece distribution: `residual = centre + score * (below or above)`, by the score's sign.
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub(super) centre: f64,
@@ -57,118 +57,112 @@ impl Shape {
     }
 }
 
-/// Makes a [`Shape`] of an [`Outlook`]. The default gives all rows within the data the same one.
+/// The coefficients. The default gives all rows within the data one shape.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Shaper {
-    /// How far the forest is believed: what multiplies its centre, and the power of its size.
-    centre_belief: f64,
-    size_belief: f64,
-    /// Where the two sides meet, in sizes from the forest's centre.
+pub(super) struct ShapeModel {
+    mean_slope: f64,
+    size_power: f64,
     median: f64,
-    /// How the logarithm of each side grows with the consensus. Near a floor of the targets, say,
-    /// the lower side is short.
-    lean_below: f64,
-    lean_above: f64,
+    /// Near a floor of the targets, say, the lower side is short.
+    skew_below: f64,
+    skew_above: f64,
     knots: [f64; KNOTS],
 }
 
-impl Shaper {
-    /// The rows are worth `effective` independent ones.
+impl ShapeModel {
+    /// The rows' effective number is `effective`.
     pub(super) fn fit(
-        rows: &[Outlook],
+        rows: &[Covariates],
         residuals: &[f64],
         weights: &[f64],
         effective: f64,
     ) -> Result<Self> {
-        let each = |term: &dyn Fn(Outlook, f64) -> f64| {
+        let each = |term: &dyn Fn(Covariates, f64) -> f64| {
             rows.iter().zip(residuals).map(|(&row, &residual)| term(row, residual)).try_vec()
         };
-        let mut shaper = Self::default();
+        let mut model = Self::default();
 
-        // Least squares, in which a row counts by its precision.
-        let pull = |row: Outlook| row.guess.centre / (row.guess.size + QUIETEST).powi(2);
-        let agreement = mean(&each(&|row, residual| pull(row) * residual)?, weights);
-        let variance = mean(&each(&|row, _| pull(row) * row.guess.centre)?, weights);
-        shaper.centre_belief = (agreement / variance.max(f64::MIN_POSITIVE)).clamp(0.0, FIRMEST);
+        // Least squares through the origin, with weights of 1 / size^2.
+        let scaled = |row: Covariates| row.forest.residual / (row.forest.size + SIZE_FLOOR).powi(2);
+        let covariance = mean(&each(&|row, residual| scaled(row) * residual)?, weights);
+        let variance = mean(&each(&|row, _| scaled(row) * row.forest.residual)?, weights);
+        model.mean_slope = (covariance / variance.max(f64::MIN_POSITIVE)).clamp(0.0, MAX_SLOPE);
 
-        let misses = each(&|row, residual| residual - shaper.centre_belief * row.guess.centre)?;
-        let logs = each(&|row, _| (row.guess.size + QUIETEST).ln())?;
-        shaper.size_belief = likeliest_slope(&misses, &logs, weights, 0.0)?.max(0.0);
+        let errors = each(&|row, residual| residual - model.mean_slope * row.forest.residual)?;
+        let log_sizes = each(&|row, _| (row.forest.size + SIZE_FLOOR).ln())?;
+        model.size_power = log_scale_slope(&errors, &log_sizes, weights, 0.0)?.max(0.0);
 
-        let scores = each(&|row, residual| shaper.shape(row).score(residual))?;
-        shaper.median = Ranking::new(&scores, weights, None)?.estimate(0.5);
-        let consensus = Ranking::new(&each(&|row, _| row.consensus)?, weights, None)?;
-        shaper.knots = std::array::from_fn(|i| consensus.estimate((i as f64 + 0.5) / KNOTS as f64));
+        let scores = each(&|row, residual| model.shape(row).score(residual))?;
+        [model.median] = quantiles(&scores, weights, [0.5])?;
+        let levels = std::array::from_fn(|knot| (knot as f64 + 0.5) / KNOTS as f64);
+        model.knots = quantiles(&each(&|row, _| row.consensus)?, weights, levels)?;
 
-        let places = each(&|row, _| shaper.place(row.consensus))?;
-        let lean = |side: f64| {
+        let ranks = each(&|row, _| model.rank(row.consensus))?;
+        let skew = |side: f64| {
             // The rows at the median itself belong to neither side, however they were rounded.
-            let gaps = scores.iter().map(|score| side * (score - shaper.median)).try_vec()?;
-            let weights = gaps.iter().zip(weights).map(|(&gap, w)| w * f64::from(gap > 1e-6));
+            let errors = scores.iter().map(|score| side * (score - model.median)).try_vec()?;
+            let weights = errors.iter().zip(weights).map(|(&error, w)| w * f64::from(error > TIE));
             let weights = weights.try_vec()?;
             if weights.iter().all(|&weight| weight == 0.0) {
                 return Ok(0.0);
             }
-            let cap = Sizes::of(&gaps, &weights)?.cap;
-            let gaps = gaps.iter().map(|gap| gap.min(cap)).try_vec()?;
-            likeliest_slope(&gaps, &places, &weights, UPRIGHT_ROWS / effective)
+            let cap = ErrorScale::of(&errors, &weights)?.cap;
+            let errors = errors.iter().map(|error| error.min(cap)).try_vec()?;
+            // The penalty weighs as much as 100 more rows without skew.
+            log_scale_slope(&errors, &ranks, &weights, 100.0 / effective)
         };
-        Ok(Self { lean_below: lean(-1.0)?, lean_above: lean(1.0)?, ..shaper })
+        Ok(Self { skew_below: skew(-1.0)?, skew_above: skew(1.0)?, ..model })
     }
 
-    pub(super) fn shape(&self, Outlook { guess, consensus, beyond }: Outlook) -> Shape {
-        let log_size = self.size_belief * (guess.size + QUIETEST).ln();
-        let size = log_size.max(CAUTION * log_size).exp();
-        let place = self.place(consensus);
-        // Far out, having left by a quiet corner is no comfort.
-        let far = WIDENING * beyond * size.max(1.0);
-        let side = |lean: f64| ((size * (lean * place).exp()).powi(2) + far * far).sqrt();
+    pub(super) fn shape(
+        &self,
+        Covariates { forest, consensus, extrapolation }: Covariates,
+    ) -> Shape {
+        let log_size = self.size_power * (forest.size + SIZE_FLOOR).ln();
+        let size = log_size.max(LARGE_SIZE_POWER * log_size).exp();
+        let (rank, far) = (self.rank(consensus), WIDENING * extrapolation * size.max(1.0));
+        let scale = |skew: f64| ((size * (skew * rank).exp()).powi(2) + far * far).sqrt();
         Shape {
-            centre: self.centre_belief * guess.centre + self.median * size,
-            below: side(self.lean_below),
-            above: side(self.lean_above),
+            centre: self.mean_slope * forest.residual + self.median * size,
+            below: scale(self.skew_below),
+            above: scale(self.skew_above),
         }
     }
 
-    /// A smooth rank, from -1 to 1.
-    fn place(&self, consensus: f64) -> f64 {
-        let ramp = (self.knots[KNOTS - 1] - self.knots[0]).abs() / KNOTS as f64 + QUIETEST;
+    /// A smooth rank, from -1 to 1: the mean of a ramp around each knot.
+    fn rank(&self, consensus: f64) -> f64 {
+        let ramp = (self.knots[KNOTS - 1] - self.knots[0]).abs() / KNOTS as f64 + SIZE_FLOOR;
         let steps = self.knots.iter().map(|knot| (consensus - knot).clamp(-ramp, ramp));
         steps.sum::<f64>() / (ramp * KNOTS as f64)
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let slopes = [self.centre_belief, self.size_belief, self.lean_below, self.lean_above];
-        require_all(&slopes, "the residuals' slopes", "at most 1.5", |x| x.abs() <= FIRMEST)?;
+        let slopes = [self.mean_slope, self.size_power, self.skew_below, self.skew_above];
+        require_all(&slopes, "the residuals' slopes", "at most 1.5", |x| x.abs() <= MAX_SLOPE)?;
         require_moderate(&[self.median], "the median score")?;
-        require_finite(
-            &[4.0 * KNOTS as f64 * self.knots.map(f64::abs).iter().sum::<f64>()],
-            "knots",
-        )
+        let largest_sum = 4.0 * KNOTS as f64 * self.knots.map(f64::abs).iter().sum::<f64>();
+        require_finite(&[largest_sum], "knots")
     }
 }
 
-fn mean(values: &[f64], weights: &[f64]) -> f64 {
-    let sum: f64 = values.iter().zip(weights).map(|(value, weight)| value * weight).sum();
-    sum / weights.iter().sum::<f64>()
-}
-
-/// The likeliest b, for Laplace `errors` whose size is proportional to `exp(b cue)`, less
-/// `penalty b^2 / 4`. The loss is convex, so it walks downhill from 0.
-fn likeliest_slope(errors: &[f64], cues: &[f64], weights: &[f64], penalty: f64) -> Result<f64> {
-    let middle = mean(cues, weights);
+/// The b that maximises the likelihood of Laplace `errors` with a scale proportional to `exp(b x)`,
+/// less `penalty b^2 / 4`. The loss is convex, so the search walks downhill from 0.
+fn log_scale_slope(errors: &[f64], xs: &[f64], weights: &[f64], penalty: f64) -> Result<f64> {
+    /// Half a step changes a tenfold size by 6%.
+    const STEP: f64 = 0.05;
+    let middle = mean(xs, weights);
     let (mut slope, mut least) = (0.0, f64::INFINITY);
     for step in [STEP, -STEP] {
-        let factors = cues.iter().map(|cue| (step * (middle - cue)).exp()).try_vec()?;
+        let factors = xs.iter().map(|x| (step * (middle - x)).exp()).try_vec()?;
         let mut sizes = errors.iter().map(|error| error.abs()).try_vec()?;
         least = least.min(mean(&sizes, weights).ln());
-        for trial in (1..=(FIRMEST / STEP).round() as u32).map(|count| f64::from(count) * step) {
+        for trial in (1..=(MAX_SLOPE / STEP).round() as u32).map(|count| f64::from(count) * step) {
             sizes.iter_mut().zip(&factors).for_each(|(size, factor)| *size *= factor);
             let loss = mean(&sizes, weights).ln() + penalty * trial * trial / 4.0;
             if loss >= least - 1e-9 {
                 break;
             }
-            (slope, least) = (trial.clamp(-FIRMEST, FIRMEST), loss);
+            (slope, least) = (trial.clamp(-MAX_SLOPE, MAX_SLOPE), loss);
         }
     }
     Ok(slope)

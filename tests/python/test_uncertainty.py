@@ -93,7 +93,9 @@ def test_intervals_are_for_new_groups(kind):
     (X, y, groups), (X_new, y_new, _) = grouped(0, 150), grouped(1, 1000)
     model = quick(kind, cross_fit=3).fit(X, y, groups=groups)
     assert 0.86 < covered(model.predict_interval(X_new), y_new).mean() < 0.96
-    assert np.isinf(model.predict_interval(X_new[:1], 0.995)).all()
+    with pytest.raises(ValueError, match="only 150 groups"):
+        model.predict_interval(X_new[:1], 0.995)
+    assert np.isinf(model.predict_interval(X_new[:1], 0.999)).all()  # The rows too are too few.
 
 
 @pytest.mark.parametrize("kind", CLASSIFIERS)

@@ -30,7 +30,8 @@ class Explanation:
     fallback : (queries,)
         Whether no voter was in reach, so that all voted alike.
     novelty : (queries,)
-        How unusual the query is beside the training rows: about 1 for a usual one, more beyond.
+        About 1 for a query like the training rows. It is higher beyond them, where the inputs
+        contradict each other, and where an input or a model that matters is missing.
     model_weights : DataFrame of queries by models, or None
         On a local stack, what multiplies each model's prediction.
     terms : dict of (queries,) or (queries, classes)

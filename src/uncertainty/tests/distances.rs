@@ -5,7 +5,7 @@ use crate::uncertainty::Novelty;
 
 #[test]
 fn the_distance_is_the_naive_one_with_every_instruction_set() {
-    // With eight rows, each is a hand of its own, so the order of the draw does not matter.
+    // With eight rows, each is a subset of its own, so the order of the draw does not matter.
     for (name, control) in Control::for_each_instruction_set() {
         for width in 2..20 {
             let (problem, queries) =
@@ -27,7 +27,7 @@ fn the_distance_is_the_naive_one_with_every_instruction_set() {
             let mut own = Vec::from_iter(problem.inputs.outer_iter().map(|row| parts(row, 7.0).0));
             own.sort_by(f64::total_cmp);
             let fitted = Novelty::fit(problem.sample(), &control).unwrap();
-            let found = fitted.of(queries.rows(), &control).unwrap();
+            let found = fitted.of(queries.inputs.view(), &control).unwrap();
             for (query, found) in queries.inputs.outer_iter().zip(found) {
                 let (within, outside) = parts(query, 8.0);
                 let square = (within + 0.05) / (own[3].midpoint(own[4]) + 0.05) + outside;
@@ -50,13 +50,13 @@ fn usual_rows_are_near_one_and_strange_ones_are_not() {
     problem.inputs.row_mut(0).fill(50.0);
     problem.weights[0] = 0.0;
     let fitted = Novelty::fit(problem.sample(), &control).unwrap();
-    let mut usual = fitted.of(twins(1, 1.0).rows(), &control).unwrap();
+    let mut usual = fitted.of(twins(1, 1.0).inputs.view(), &control).unwrap();
     usual.sort_by(f64::total_cmp);
     assert_near(usual[1000], 1.0, 0.1);
 
     let mut queries = problem.select(&[0, 1]);
     queries.inputs.row_mut(1).assign(&aview1(&[2.5, -2.5, 0.0]));
-    let found = fitted.of(queries.rows(), &control).unwrap();
+    let found = fitted.of(queries.inputs.view(), &control).unwrap();
     assert_near(found[0], 46.5 * 3f64.sqrt(), 5.0);
     assert!(found[1] > usual[1980], "{found:?}");
 }
@@ -67,8 +67,8 @@ fn predictions_stand_in_for_missing_inputs() {
     let sample =
         Sample { rows: Features::predictions(problem.predictions.view()), ..problem.sample() };
     let fitted = Novelty::fit(sample, &control).unwrap();
-    fitted.check(0, 3, None).unwrap();
+    fitted.check(0, 3).unwrap();
     let queries = ndarray::array![[0.0, 0.0, 0.0], [30.0, 30.0, 30.0]];
-    let found = fitted.of(Features::predictions(queries.view()), &control).unwrap();
+    let found = fitted.of(queries.view(), &control).unwrap();
     assert!(found[0] < 1.2 && found[1] > 10.0, "{found:?}");
 }

@@ -5,7 +5,8 @@ use super::*;
 #[test]
 fn a_noisy_tenth_is_covered_among_idle_columns() {
     let noisy = |x: &[f64]| x[0] > 1.28;
-    let noise = |x: &[f64], dice: &mut Dice| dice.normal() * if noisy(x) { 10.0 } else { 1.0 };
+    let noise =
+        |x: &[f64], random: &mut Random| random.normal() * if noisy(x) { 10.0 } else { 1.0 };
     let test = Problem::new(8000, 20, 99, noise);
     let mut covered = 0.0;
     for seed in 0..5 {
@@ -27,12 +28,12 @@ fn even_noise_gets_the_normal_interval() {
 
 #[test]
 fn intervals_follow_a_bias_and_a_skew_that_vary() {
-    let biased = |x: &[f64], dice: &mut Dice| 3.0 * x[0].signum() + dice.normal();
+    let biased = |x: &[f64], random: &mut Random| 3.0 * x[0].signum() + random.normal();
     let outcome =
         Problem::new(3000, 3, 1, biased).outcome(&Problem::new(1500, 3, 0, biased).fit(), |_| true);
     assert!(outcome.width < 3.8 && outcome.coverage > 0.88, "{outcome:?}");
 
-    let skewed = |x: &[f64], dice: &mut Dice| x[1].signum() * (-dice.uniform().ln() - 1.0);
+    let skewed = |x: &[f64], random: &mut Random| x[1].signum() * (-random.uniform().ln() - 1.0);
     let (fitted, test) = (Problem::new(2000, 3, 0, skewed).fit(), Problem::new(3000, 3, 1, skewed));
     let [left, right] = [-1.0, 1.0].map(|side| test.outcome(&fitted, |x| side * x[1] > 0.5));
     assert!(
@@ -75,9 +76,9 @@ fn width_grows_with_distance_and_with_disagreement() {
         });
         assert!(widths.is_sorted() && widths[2] > 3.0 && widths[4].is_finite(), "{widths:?}");
     }
-    let mut quarrel = usual.clone();
-    quarrel.predictions.column_mut(0).mapv_inplace(|x| x + 50.0);
-    assert!(width(&quarrel) > 5.0 * width(&usual));
+    let mut disagreeing = usual.clone();
+    disagreeing.predictions.column_mut(0).mapv_inplace(|x| x + 50.0);
+    assert!(width(&disagreeing) > 5.0 * width(&usual));
 }
 
 #[test]
@@ -176,16 +177,16 @@ fn a_constant_target_has_only_the_width_of_rounding() {
 #[test]
 fn extreme_problems_give_ordered_quantiles() {
     let levels = Vec::from_iter((0..=20).map(|step| f64::from(step) / 20.0));
-    let mut dice = Dice::new(0);
+    let mut random = Random::new(0);
     for seed in 0..120 {
         let rows = [1, 2, 9, 150][seed as usize % 4];
         let mut problem = Problem::new(rows, 2, seed, fanning);
-        let size = 10f64.powf(400.0 * dice.uniform() - 302.0);
+        let size = 10f64.powf(400.0 * random.uniform() - 302.0);
         problem = problem.with_targets(|row, y| if row % 7 == 0 { y * size } else { y });
         if seed % 3 == 0 {
             problem = problem.in_units(|y| (y / 10.0).round().clamp(-1.0, 1.0) * size);
         }
-        problem.weights.iter_mut().for_each(|w| *w = dice.uniform().powi(seed as i32 % 5 * 4));
+        problem.weights.iter_mut().for_each(|w| *w = random.uniform().powi(seed as i32 % 5 * 4));
         problem.groups =
             (seed % 7 < 3).then(|| (0..rows).map(|row| row % (seed as usize + 1)).collect());
         let queries = Problem::new(5, 2, seed, even).in_units(|y| y * 1e98);

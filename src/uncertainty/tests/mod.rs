@@ -1,6 +1,7 @@
 //! Seeded problems for the tests of this folder.
 
 mod distances;
+mod helpers;
 mod intervals;
 mod ranks;
 mod storage;
@@ -14,9 +15,9 @@ use crate::data::sample::Sample;
 use crate::data::targets::Targets;
 use crate::runtime::control::Control;
 
-struct Dice(Mt);
+struct Random(Mt);
 
-impl Dice {
+impl Random {
     fn new(seed: u32) -> Self {
         Self(Mt::new(seed))
     }
@@ -43,14 +44,19 @@ struct Problem {
 }
 
 impl Problem {
-    fn new(rows: usize, width: usize, seed: u32, noise: impl Fn(&[f64], &mut Dice) -> f64) -> Self {
-        let mut dice = Dice::new(seed);
-        let inputs = Array2::from_shape_simple_fn((rows, width), || dice.normal());
+    fn new(
+        rows: usize,
+        width: usize,
+        seed: u32,
+        noise: impl Fn(&[f64], &mut Random) -> f64,
+    ) -> Self {
+        let mut random = Random::new(seed);
+        let inputs = Array2::from_shape_simple_fn((rows, width), || random.normal());
         let predictions = Array2::from_shape_fn((rows, 3), |(row, _)| {
-            3.0 * inputs[[row, 1]] + 0.2 * dice.normal()
+            3.0 * inputs[[row, 1]] + 0.2 * random.normal()
         });
         let targets =
-            inputs.outer_iter().map(|x| 3.0 * x[1] + noise(x.as_slice().unwrap(), &mut dice));
+            inputs.outer_iter().map(|x| 3.0 * x[1] + noise(x.as_slice().unwrap(), &mut random));
         Self {
             predicted: predictions.mean_axis(Axis(1)).unwrap().to_vec(),
             targets: Targets::Values(targets.collect()),
@@ -104,8 +110,8 @@ impl Problem {
 
     fn fit_with(&self, control: &Control) -> Residuals {
         let predicted = aview1(&self.predicted).insert_axis(Axis(1));
-        let fitted = Residuals::fit(self.sample(), predicted, control).unwrap();
-        fitted.check(self.inputs.ncols(), self.predictions.ncols(), None).unwrap();
+        let fitted = Residuals::fit(self.sample(), &self.weights, predicted, control).unwrap();
+        fitted.check(self.inputs.ncols(), self.predictions.ncols()).unwrap();
         fitted
     }
 
@@ -143,13 +149,13 @@ struct Outcome {
     above: f64,
 }
 
-fn even(_: &[f64], dice: &mut Dice) -> f64 {
-    dice.normal()
+fn even(_: &[f64], random: &mut Random) -> f64 {
+    random.normal()
 }
 
 /// The noise grows with a column that the mean ignores.
-fn fanning(x: &[f64], dice: &mut Dice) -> f64 {
-    (0.7 * x[0]).exp() * dice.normal()
+fn fanning(x: &[f64], random: &mut Random) -> f64 {
+    (0.7 * x[0]).exp() * random.normal()
 }
 
 #[track_caller]

@@ -2,39 +2,38 @@
 
 use super::*;
 use crate::uncertainty::Sets;
-use crate::uncertainty::ranking::{Ranking, effective_rows};
+use crate::uncertainty::conformal::{Scores, effective_rows};
 
 #[test]
 fn equal_weights_give_the_order_statistics() {
     for count in 1..120usize {
         let scores: Vec<f64> = (1..=count).rev().map(|rank| rank as f64).collect();
-        let ranking = Ranking::new(&scores, &vec![0.3; count], None).unwrap();
+        let sorted = Scores::new(&scores, &vec![0.3; count], None).unwrap();
         for percent in 51..=100 {
             let supported = percent * (count + 1) <= 100 * count;
             let rank = (percent * (count + 1) + 25).div_ceil(100).min(count);
             let upper = if supported { rank as f64 } else { f64::INFINITY };
             let level = percent as f64 / 100.0;
-            assert_eq!(ranking.quantile(level), upper);
-            assert_eq!(ranking.quantile(1.0 - level), (count + 1) as f64 - upper);
+            assert_eq!(sorted.quantile(level), upper);
+            assert_eq!(sorted.quantile(1.0 - level), (count + 1) as f64 - upper);
         }
-        assert_eq!(ranking.quantile(0.5), (count + 1) as f64 / 2.0);
-        assert_eq!([ranking.estimate(0.0), ranking.estimate(1.0)], [1.0, count as f64]);
+        assert_eq!(sorted.quantile(0.5), (count + 1) as f64 / 2.0);
+        assert_eq!([sorted.estimate(0.0), sorted.estimate(1.0)], [1.0, count as f64]);
     }
 }
 
 #[test]
 fn weighted_bounds_are_the_tightest_that_hold_their_share() {
-    let mut dice = Dice::new(0);
+    let mut random = Random::new(0);
     for count in 1..80 {
-        let scores: Vec<f64> = (0..count).map(|_| (4.0 * dice.normal()).round()).collect();
-        let weights: Vec<f64> = (0..count).map(|_| dice.normal().exp()).collect();
+        let scores: Vec<f64> = (0..count).map(|_| (4.0 * random.normal()).round()).collect();
+        let weights: Vec<f64> = (0..count).map(|_| random.normal().exp()).collect();
         let total: f64 = weights.iter().sum();
         let whole = total + weights.iter().map(|w| w * w).sum::<f64>() / total;
-        let ranking = Ranking::new(&scores, &weights, None).unwrap();
-        let level = 0.5 + dice.uniform() / 2.0;
+        let sorted = Scores::new(&scores, &weights, None).unwrap();
+        let level = 0.5 + random.uniform() / 2.0;
         let needed = (level * whole + (whole - total) / 4.0).min(total).max(level * whole);
-        for (sign, found) in [(1.0, ranking.quantile(level)), (-1.0, ranking.quantile(1.0 - level))]
-        {
+        for (sign, found) in [(1.0, sorted.quantile(level)), (-1.0, sorted.quantile(1.0 - level))] {
             let signed = || scores.iter().map(|score| sign * score);
             let holds = |bound: &f64| {
                 let within = signed().zip(&weights).filter(|(score, _)| score <= bound);
@@ -42,18 +41,19 @@ fn weighted_bounds_are_the_tightest_that_hold_their_share() {
             };
             assert_eq!(sign * found, signed().filter(holds).fold(f64::INFINITY, f64::min));
         }
-        let levels = (0..=200).map(|step| ranking.quantile(f64::from(step) / 200.0));
+        let levels = (0..=200).map(|step| sorted.quantile(f64::from(step) / 200.0));
         assert!(levels.is_sorted());
     }
 }
 
 #[test]
 fn groups_cost_as_many_rows_as_they_have_in_common() {
-    let mut dice = Dice::new(1);
+    let mut random = Random::new(1);
     let groups: Vec<usize> = (0..800).map(|row| 1000 - row % 40).collect();
-    let shared: Vec<f64> = (0..40).map(|_| dice.normal()).collect();
+    let shared: Vec<f64> = (0..40).map(|_| random.normal()).collect();
     let mut worth = |score: &dyn Fn(f64, f64) -> f64| {
-        let scores: Vec<f64> = (0..800).map(|row| score(shared[row % 40], dice.normal())).collect();
+        let scores: Vec<f64> =
+            (0..800).map(|row| score(shared[row % 40], random.normal())).collect();
         effective_rows(&scores, &[1.0; 800], Some(&groups)).unwrap()
     };
     assert_near(worth(&|shared, _| shared), 40.0, 1e-9);
@@ -65,13 +65,13 @@ fn groups_cost_as_many_rows_as_they_have_in_common() {
 
 /// Calibrated probabilities of four classes, of which the last is rare.
 fn classified(rows: usize, seed: u32) -> (Problem, Array2<f64>) {
-    let mut dice = Dice::new(seed);
+    let mut random = Random::new(seed);
     let mut shares = Array2::from_shape_fn((rows, 4), |(_, class)| {
-        (1.5 * dice.normal() - if class == 3 { 2.0 } else { 0.0 }).exp()
+        (1.5 * random.normal() - if class == 3 { 2.0 } else { 0.0 }).exp()
     });
     shares.outer_iter_mut().for_each(|mut row| row /= row.sum());
     let codes = shares.outer_iter().map(|row| {
-        let mut left = dice.uniform();
+        let mut left = random.uniform();
         let reached = |share: &f64| {
             left -= share;
             left < 0.0
