@@ -40,6 +40,9 @@ impl Novelty {
                 let found =
                     self.landmarks.distance(control.level, values, |_| false, &mut scratch)?;
                 let within = (found.within + SMOOTHING) / (self.landmarks.median + SMOOTHING);
+                // Leaving a column out shortens every distance, but makes no query more usual.
+                let within =
+                    if values.iter().any(|x| x.is_nan()) { within.max(1.0) } else { within };
                 *out = (within + found.outside).sqrt();
             }
             Ok(())
