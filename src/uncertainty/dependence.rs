@@ -24,7 +24,7 @@ const MAX_SCORE: f64 = 3.0;
 /// at most 0.1.
 const LEAST_R2: f64 = 0.15;
 /// The share of the training residuals that may lie beyond each end of a relation's range.
-const TAIL: f64 = 0.005;
+const TAIL: f64 = 0.002;
 /// A column is part of a relation if its coefficients add up to this, beside the response's 1.
 const LEAST_COEFFICIENT: f64 = 0.25;
 
@@ -152,10 +152,11 @@ impl Dependence {
         self.violations(row).fold(0.0, f64::max)
     }
 
-    /// The columns of the relations that the row breaks. One of them is likely to be wrong.
+    /// The columns of the relations that the row violates by more than 1, as a few usual rows in a
+    /// thousand do. One of them is likely to be wrong.
     pub(crate) fn suspects(&self, row: ArrayView1<f64>) -> Vec<usize> {
         let mut suspects = Vec::new();
-        for (k, _) in self.violations(row).enumerate().filter(|(_, violation)| *violation > 0.0) {
+        for (k, _) in self.violations(row).enumerate().filter(|(_, violation)| *violation > 1.0) {
             for (own, [linear, folded]) in self.columns.iter().zip(&self.coefficients) {
                 let is_part = linear[k].abs() + folded[k].abs() >= LEAST_COEFFICIENT;
                 if is_part && !suspects.contains(&own.column) {
