@@ -1,9 +1,10 @@
 //! Finds combinations of values that never occurred, though each value is within its column's range.
 //!
-//! Each column becomes its normal score z, as in a Gaussian copula. That straightens any monotone
-//! relation, and bounds an outlier. A column of many values adds the term |z|, for U-shaped
-//! relations. A column that the others predict well gives a relation: its regression residual must
-//! stay in the range that the training rows' residuals had.
+//! Each column becomes a score z, whose slope is the lesser of two: that of the column's normal
+//! scores, and that of the standardised column. So a long tail is pulled in, and a short one is
+//! not stretched into noise. A column of many values adds the term |z|, for U-shaped relations.
+//! A column that the others predict well gives a relation: its regression residual must stay in the
+//! range that the training rows' residuals had.
 
 use ndarray::ArrayView1;
 
@@ -17,7 +18,7 @@ use crate::runtime::memory::{Grow, TryVec, filled, zero_matrix};
 /// These bound the time of a query.
 const MAX_COLUMNS: usize = 32;
 const MAX_RELATIONS: usize = 16;
-/// Normal scores are interpolated between this many quantiles, from about z = -3 to z = 3.
+/// Scores are interpolated between this many quantiles, from about z = -3 to z = 3.
 const KNOTS: usize = 17;
 const MAX_SCORE: f64 = 3.0;
 /// A relation needs a regression with at least this R^2. With 20 rows for each column, chance gives
@@ -34,14 +35,14 @@ type PerRelation = [f64; MAX_RELATIONS];
 /// The relations between the inputs.
 #[derive(Default)]
 pub(crate) struct Dependence {
-    columns: Vec<NormalScores>,
+    columns: Vec<ColumnScore>,
     relations: Vec<Relation>,
     /// For each column, the coefficients of z and of |z| in the residuals.
     coefficients: Vec<[PerRelation; 2]>,
 }
 
-/// A column's normal scores, as a piecewise linear function of its value.
-struct NormalScores {
+/// A column's score, as a piecewise linear function of its value.
+struct ColumnScore {
     column: usize,
     knots: Vec<f64>,
     scores: Vec<f64>,
@@ -54,25 +55,34 @@ struct Relation {
     unit: f64,
 }
 
-impl NormalScores {
+impl ColumnScore {
     fn fit(column: usize, mut values: Vec<f64>) -> Self {
         values.sort_unstable_by(f64::total_cmp);
-        let (count, mut knots, mut scores) = (values.len(), Vec::new(), Vec::new());
+        let (count, mut knots, mut scores) = (values.len(), Vec::new(), Vec::<f64>::new());
         let quantile = |knot: usize| {
             let logit = 2.0 * MAX_SCORE * (2.0 * knot as f64 / (KNOTS - 1) as f64 - 1.0);
             values[(count as f64 / (1.0 + (-logit).exp())) as usize]
         };
-        let tie = TIE * (quantile(KNOTS - 3) - quantile(2));
-        for knot in (0..KNOTS).map(quantile) {
+        // These two knots are the quantiles at z = -1.31 and z = 1.31.
+        let deviation = (quantile(11) - quantile(5)) / 2.62;
+        let (tie, mut last_normal, mut median) = (TIE * deviation, 0.0, 0.0);
+        for (place, knot) in (0..KNOTS).map(quantile).enumerate() {
             if knots.last().is_none_or(|last| knot > last + tie) {
                 let below = values.partition_point(|&value| value < knot - tie);
                 let through = values.partition_point(|&value| value <= knot + tie);
                 let p = (below + through) as f64 / (2 * count) as f64;
-                knots.push(knot);
                 // Tukey's lambda approximation of the normal quantile.
-                scores.push(4.91 * (p.powf(0.14) - (1.0 - p).powf(0.14)));
+                let normal = 4.91 * (p.powf(0.14) - (1.0 - p).powf(0.14));
+                let step = |last: &f64| (normal - last_normal).min((knot - last) / deviation);
+                scores.push(scores.last().unwrap_or(&0.0) + knots.last().map_or(0.0, step));
+                knots.push(knot);
+                last_normal = normal;
+            }
+            if place == KNOTS / 2 {
+                median = scores[scores.len() - 1];
             }
         }
+        scores.iter_mut().for_each(|score| *score -= median);
         Self { column, knots, scores }
     }
 
@@ -105,7 +115,7 @@ impl Dependence {
         let mut columns = Vec::new();
         for column in screen_columns(table, &rows, sample.targets.outputs(), truth, most)? {
             let values = rows.iter().map(|&row| table[[row, column]]).try_vec()?;
-            columns.push(NormalScores::fit(column, values));
+            columns.push(ColumnScore::fit(column, values));
         }
         let mut terms = zero_matrix(rows.len(), 2 * columns.len())?;
         for (mut out, &row) in terms.outer_iter_mut().zip(&rows) {
