@@ -143,7 +143,7 @@ impl Model {
                 Array2::from_shape_vec(members.dim(), sets).expect("it was sized from this shape")
             );
         }
-        let sets = head.sets(control)?;
+        head.sets(control)?;
         queries.check_rows()?;
         let size = limits::require_within(
             "the result",
@@ -153,12 +153,9 @@ impl Model {
         let mut out = Array2::from_shape_vec((queries.len(), classes), filled(false, size)?)
             .expect("it was sized from this shape");
         for batch in batches(queries.len(), BATCH) {
-            let probabilities = self.evaluate(queries.slice(batch.clone()), control)?;
-            out.slice_mut(s![batch, ..]).assign(&sets.sets(
-                probabilities.view(),
-                coverage,
-                per_class,
-            )?);
+            let query = head.read(queries.slice(batch.clone()))?;
+            let sets = head.prediction_sets(&query, coverage, per_class, control)?;
+            out.slice_mut(s![batch, ..]).assign(&sets);
         }
         Ok(out)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ndarray::{Array2, Axis};
 use serde::{Deserialize, Serialize};
 
+use super::calibration::Incomplete;
 use super::growth::Growth;
 use super::params::Bounds;
 use super::reader::Reader;
@@ -85,6 +86,8 @@ pub(crate) struct Derived {
     pub(crate) residuals: Lazy<Residuals>,
     pub(crate) sets: Lazy<Sets>,
     pub(crate) novelty: Lazy<Novelty>,
+    #[serde(skip)]
+    pub(crate) incomplete: Arc<Incomplete>,
     /// The training rows in a stack's metric.
     #[serde(skip)]
     pub(crate) neighbours: Lazy<Arc<Voters>>,
