@@ -3,6 +3,8 @@
 //! A copy on the far side of a split makes a model that memorises look perfect. Rows that repeat
 //! by nature, as in a table of a few discrete columns, are no copies: new rows will repeat them too.
 
+use std::mem::replace;
+
 use ndarray::{Array2, ArrayView1, ArrayView2, Axis, aview1};
 
 use super::encoder::{level_of, scramble};
@@ -11,6 +13,7 @@ use super::targets::Targets;
 use super::weights::relative_weights;
 use crate::runtime::error::{Result, require_size};
 use crate::runtime::memory::{Grow, TryVec, filled, zero_matrix, zeros};
+use crate::runtime::simd::{Level, dispatch};
 
 /// Fewer copies than this share of the rows move no score, and leave the split as it is.
 const LEAST_COPIES: f64 = 0.02;
@@ -21,6 +24,8 @@ const FEW_ROWS: usize = 100;
 const MANY_REPEATS: usize = 10;
 /// Fewer distinct rows than this could not be split, with every fold getting some.
 const LEAST_ROWS: usize = 20;
+/// Rows that are near in this many columns, and in their targets, are near in the rest too.
+const COMPARED_COLUMNS: usize = 24;
 
 /// The `groups`, merged so that each row shares one with its copies and near-copies. Without
 /// `groups`, each row starts in a group of its own. `None` if there is nothing to merge.
@@ -65,16 +70,14 @@ fn copies(
         return Ok(None);
     }
     // Exact copies cannot agree in a column without ties, nor near-copies in a serial number.
-    let (mut tied, mut measured, mut sorted) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut tied, mut measured) = (Vec::new(), Vec::new());
     for column in inputs.columns() {
-        sorted.refill(rows.iter().map(|&row| level_of(column[row])))?;
-        let rising = sorted.is_sorted();
-        sorted.sort_unstable_by(f64::total_cmp);
-        let distinct = sorted.windows(2).all(|pair| pair[0] < pair[1]);
-        if !distinct {
+        let values = rows.iter().map(|&row| level_of(column[row]));
+        let has_ties = has_ties(values.clone());
+        if has_ties {
             tied.try_push(column)?;
         }
-        if !(distinct && (rising || is_lattice(&sorted))) {
+        if has_ties || !is_serial(values) {
             measured.try_push(column)?;
         }
     }
@@ -86,6 +89,9 @@ fn copies(
     if 2 * measured.len() < inputs.ncols() {
         measured.refill(inputs.columns().into_iter())?;
     }
+    let measured =
+        measured.iter().copied().step_by(measured.len().div_ceil(COMPARED_COLUMNS).max(1));
+    let mut measured = measured.try_vec()?;
     measured.extend(targets.iter().filter_map(Targets::values).map(aview1));
     if !measured.is_empty() {
         join_near_rows(&standardised(&measured, &rows)?, &rows, &mut sets)?;
@@ -100,12 +106,33 @@ fn are_copies(rows: usize, distinct: usize) -> bool {
     (rows - distinct) as f64 >= LEAST_COPIES * rows as f64 && distinct >= LEAST_ROWS && !lists_all
 }
 
-/// Whether rising values are whole numbers, or whole multiples of one step apart.
-fn is_lattice(sorted: &[f64]) -> bool {
-    let gaps = || sorted.windows(2).map(|pair| pair[1] - pair[0]);
-    let step = gaps().fold(f64::INFINITY, f64::min);
-    sorted.iter().all(|value| value.fract() == 0.0)
-        || gaps().all(|gap| (gap / step - (gap / step).round()).abs() < 1e-3)
+/// Whether any of a sample of the values occurs twice. Enough copies to matter would show in it.
+fn has_ties(mut values: impl ExactSizeIterator<Item = f64> + Clone) -> bool {
+    const PROBES: usize = 256;
+    let step = values.len().div_ceil(PROBES);
+    let mut probes: Vec<u64> = values.clone().step_by(step).map(f64::to_bits).collect();
+    probes.sort_unstable();
+    // A filter on 14 bits of a hash spares most values the search.
+    let slot = |bits: u64| (bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 50) as usize;
+    let (mut filter, mut seen) = ([false; 1 << 14], [false; PROBES]);
+    probes.iter().for_each(|&bits| filter[slot(bits)] = true);
+    values.any(|value| {
+        filter[slot(value.to_bits())]
+            && probes
+                .binary_search(&value.to_bits())
+                .is_ok_and(|probe| replace(&mut seen[probe], true))
+    })
+}
+
+/// Whether distinct values could number their rows: they rise, or are whole or evenly spaced.
+fn is_serial(values: impl ExactSizeIterator<Item = f64> + Clone) -> bool {
+    let is_even = || {
+        let (low, high) =
+            values.clone().fold((f64::MAX, f64::MIN), |(low, high), x| (low.min(x), high.max(x)));
+        let step = (high - low) / (values.len() - 1) as f64;
+        values.clone().all(|x| (((x - low) / step + 0.5).fract() - 0.5).abs() < 1e-3)
+    };
+    values.clone().is_sorted() || values.clone().all(|x| x.fract() == 0.0) || is_even()
 }
 
 /// Union-find, in which each row points to an earlier row of its set, or to itself.
@@ -204,8 +231,8 @@ fn others_alike(values: impl Iterator<Item = u64>) -> Result<Vec<f64>> {
 fn standardised(columns: &[ArrayView1<f64>], rows: &[usize]) -> Result<Array2<f64>> {
     let mut table = zero_matrix(columns.len(), rows.len())?;
     for (mut out, column) in table.outer_iter_mut().zip(columns) {
-        let known = rows.iter().map(|&row| column[row]).filter(|value| value.is_finite());
-        let known = known.step_by(rows.len().div_ceil(1000)).try_vec()?;
+        let sample = rows.iter().step_by(rows.len().div_ceil(256)).map(|&row| column[row]);
+        let known = sample.filter(|value| value.is_finite()).try_vec()?;
         if !known.is_empty() {
             let scaling = Normalizer::Standard.fit(aview1(&known).insert_axis(Axis(1)), None)?;
             let scaled =
@@ -218,50 +245,42 @@ fn standardised(columns: &[ArrayView1<f64>], rows: &[usize]) -> Result<Array2<f6
     Ok(table)
 }
 
-/// The largest difference between two rows in any column, or the first that exceeds `most`.
-fn distance(table: &Array2<f64>, a: usize, b: usize, most: f64) -> f64 {
-    let mut largest = 0.0;
-    for column in 0..table.nrows() {
-        largest = (table[[column, a]] - table[[column, b]]).abs().max(largest);
-        if largest > most {
-            break;
-        }
-    }
-    largest
-}
-
 /// The distance within which rows are near-copies, if there are any.
 ///
 /// The number `C(r)` of pairs within a distance `r` (the correlation sum of Grassberger and
 /// Procaccia, 1983) grows at least as fast as `r` under any density. Near-copies give it a
 /// plateau, where `C(8 r)` hardly exceeds `C(r)`. It is counted around a sample of the rows.
 fn near_copy_radius(table: &Array2<f64>) -> Option<f64> {
-    const PROBES: usize = 64;
-    const LEAST_PROBES: usize = 8;
+    const PROBES: usize = 48;
+    const LEAST_PROBES: usize = 7;
     /// Radius `k` is `WIDEST / 2^k` standard deviations.
     const WIDEST: f64 = 0.4;
     const RADII: usize = 30;
+    const BLOCK: usize = 256;
     let count = table.ncols();
-    // For each radius: the pairs within it, and the probes that have such a pair.
-    let (mut pairs, mut probes) = ([0; RADII], [0; RADII]);
-    for probe in (0..count).step_by(count.div_ceil(PROBES)) {
-        let mut deepest = 0;
-        let mut near = [0; RADII];
-        for other in 0..count {
-            let gap = distance(table, probe, other, WIDEST);
-            if gap > 0.0 && gap <= WIDEST {
-                let depth = ((WIDEST / gap) as u64).ilog2().min(RADII as u32 - 1) as usize;
-                near[depth] += 1;
-                deepest = deepest.max(depth + 1);
+    let probes: Vec<usize> = (0..count).step_by(count.div_ceil(PROBES)).collect();
+    // For each probe and radius, the rows within it. The distance is the largest gap in any column.
+    let (mut within, level) = (vec![[0; RADII]; probes.len()], Level::new());
+    let columns = || table.as_slice().expect("the table is whole").chunks_exact(count);
+    for first in (0..count).step_by(BLOCK) {
+        for (&probe, within) in probes.iter().zip(&mut within) {
+            let gaps = &mut [0.0; BLOCK][..BLOCK.min(count - first)];
+            dispatch!(level, _ => for column in columns() {
+                let center = column[probe];
+                for (gap, value) in gaps.iter_mut().zip(&column[first..]) {
+                    let own = (value - center).abs();
+                    *gap = if own > *gap { own } else { *gap };
+                }
+            });
+            for gap in gaps.iter().filter(|&&gap| gap <= WIDEST && gap > 0.0) {
+                within[(((WIDEST / gap) as u64).ilog2() as usize).min(RADII - 1)] += 1;
             }
         }
-        let mut within = 0;
-        for k in (0..deepest).rev() {
-            within += near[k];
-            pairs[k] += within;
-            probes[k] += 1;
-        }
     }
+    within.iter_mut().for_each(|own| (1..RADII).rev().for_each(|k| own[k - 1] += own[k]));
+    let pairs: [usize; RADII] = std::array::from_fn(|k| within.iter().map(|own| own[k]).sum());
+    let probes: [usize; RADII] =
+        std::array::from_fn(|k| within.iter().filter(|own| own[k] > 0).count());
     let is_plateau = |&k: &usize| {
         probes[k] >= LEAST_PROBES
             && 4 * pairs[k - 3] <= 5 * pairs[k]
@@ -292,7 +311,7 @@ fn join_near_rows(table: &Array2<f64>, rows: &[usize], sets: &mut DisjointSets) 
         keys.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
         for (index, &(cell, _, place)) in keys.iter().enumerate() {
             for earlier in keys[..index].iter().rev().take(WINDOW).take_while(|key| key.0 == cell) {
-                if distance(table, place, earlier.2, radius) <= radius {
+                if table.outer_iter().all(|own| (own[place] - own[earlier.2]).abs() <= radius) {
                     sets.join(rows[place], rows[earlier.2]);
                 }
             }

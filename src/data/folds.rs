@@ -13,10 +13,10 @@ use crate::runtime::stored;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fold {
     /// The rows that are predicted and scored.
-    #[serde(with = "stored::list")]
+    #[serde(with = "stored::packed")]
     pub held_out: Vec<usize>,
     /// The rows that vote; `None` for all that are not held out.
-    #[serde(with = "stored::optional_indices")]
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "stored::optional_indices")]
     pub voters: Option<Vec<usize>>,
 }
 

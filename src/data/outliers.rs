@@ -8,7 +8,7 @@ use crate::runtime::error::Result;
 use crate::runtime::memory::{TryVec, copied, filled};
 
 /// Quantiles are estimated from at most this many values.
-const SAMPLED: usize = 1000;
+const SAMPLED: usize = 500;
 
 /// Tukey's fences: `low - k (high - low)` and `high + k (high - low)`, for two quantiles.
 #[derive(Clone, Copy)]

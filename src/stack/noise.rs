@@ -2,9 +2,9 @@
 //!
 //! Unweighted, the noisiest rows decide every constant, and their error in it can exceed the whole
 //! value of a quiet row. With `v` the mean loss at a row's level, the row's weight is multiplied by
-//! `(1 + mean(v) / v) / 2`, so the fit minimises the absolute and the relative loss in equal parts.
-//! That is feasible generalised least squares (Carroll and Ruppert, 1988), shrunk half way. A weight
-//! depends on the predictions and not on the row's own target, so the fit still aims at the mean.
+//! `0.1 + 0.9 mean(v) / v`: feasible generalised least squares (Carroll and Ruppert, 1988), in which
+//! no row loses all its say. A weight depends on the row's predictions and not on its own target, so
+//! the fit still aims at the mean.
 
 use super::global::{Surrogate, select};
 use super::numbers::{inner, quantile, sorted};
@@ -15,8 +15,10 @@ use crate::runtime::memory::TryVec;
 /// The levels are cut into at most this many bins, of at least so many rows.
 const BINS: usize = 16;
 const ROWS_A_BIN: usize = 15;
-/// The standard errors by which the bins must beat one constant variance.
+/// The standard errors by which a curve through them must beat one constant variance.
 const SIGNIFICANCE: f64 = 3.0;
+/// The part of the relative loss in what is minimised.
+const RELATIVE_SHARE: f64 = 0.9;
 /// A larger ratio of weights would be lost to rounding in the normal equations.
 const MAX_PRECISION: f64 = 1e11;
 
@@ -39,28 +41,19 @@ fn precisions(table: &OutOfFold, surrogate: Surrogate) -> Result<Option<Vec<f64>
         mixture.iter().map(|part| part.share * table.predictions(index)[part.learner]).sum::<f64>()
     };
     let levels = (0..count).map(level).try_vec()?;
-    let mut losses = (0..count).map(|index| levels[index] - table.value(index)).try_vec()?;
+    let sizes = (0..count).map(|index| (levels[index] - table.value(index)).abs()).try_vec()?;
+    let (mut typical, mut losses) = (typical_sizes(&levels, &sizes)?, sizes);
     surrogate.symmetric().apply(&mut losses);
+    surrogate.symmetric().apply(&mut typical);
     let size = table.effective_size();
     let mean = |values: &[f64]| inner(values, &table.weights) / size;
     let overall = mean(&losses);
+    typical.iter_mut().for_each(|loss| *loss = loss.max(overall / MAX_PRECISION));
+    let relative = losses.iter().zip(&typical).map(|(loss, typical)| loss / typical).try_vec()?;
 
-    // Each bin's typical loss is a quantile, which a rare large target cannot move.
-    let (bins, ranked) = ((count / ROWS_A_BIN).min(BINS), sorted(levels.iter().copied())?);
-    let edges = (1..bins).map(|bin| ranked[bin * count / bins]).try_vec()?;
-    let bin_of =
-        levels.iter().map(|level| edges.partition_point(|edge| edge <= level)).try_vec()?;
-    let typical = (0..bins).map(|bin| {
-        let own =
-            sorted((0..count).filter(|&index| bin_of[index] == bin).map(|index| losses[index]))?;
-        Ok(if own.is_empty() { 0.0 } else { quantile(&own, 0.8) }.max(overall / MAX_PRECISION))
-    });
-    let typical = typical.collect::<Result<Vec<f64>>>()?;
-    let relative = losses.iter().zip(&bin_of).map(|(loss, &bin)| loss / typical[bin]).try_vec()?;
-
-    // The profile log likelihood that the bins gain on each row. Its standard error is mostly that
+    // The profile log likelihood that the curve gains on each row. Its standard error is mostly that
     // of the logarithms of the two means, which is large if a few rows hold most of the loss.
-    let logs = bin_of.iter().map(|&bin| typical[bin].ln()).try_vec()?;
+    let logs = typical.iter().map(|loss| loss.ln()).try_vec()?;
     let factor = mean(&relative);
     let gain = overall.ln() - factor.ln() - mean(&logs);
     let relative_variance = |values: &[f64]| {
@@ -70,8 +63,32 @@ fn precisions(table: &OutOfFold, surrogate: Surrogate) -> Result<Option<Vec<f64>
     };
     let error = (relative_variance(&losses) + relative_variance(&relative)).sqrt();
     // James and Stein's shrinkage brings the weights in gradually.
-    let share = 0.5 * (1.0 - (SIGNIFICANCE * error / gain).powi(2));
+    let share = RELATIVE_SHARE * (1.0 - (SIGNIFICANCE * error / gain).powi(2));
     let precision =
-        |&bin: &usize| 1.0 - share + share * (overall / (factor * typical[bin])).min(MAX_PRECISION);
-    (gain > SIGNIFICANCE * error).then(|| bin_of.iter().map(precision).try_vec()).transpose()
+        |loss: &f64| 1.0 - share + share * (overall / (factor * loss)).min(MAX_PRECISION);
+    (gain > SIGNIFICANCE * error).then(|| typical.iter().map(precision).try_vec()).transpose()
+}
+
+/// The typical size of a residual at each row's level: a broken line through a quantile of the
+/// `sizes` in each bin of `levels`. A rare large target cannot move a quantile.
+fn typical_sizes(levels: &[f64], sizes: &[f64]) -> Result<Vec<f64>> {
+    let mut pairs = levels.iter().copied().zip(sizes.iter().copied()).try_vec()?;
+    pairs.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+    let (mut knots, mut rest) = (Vec::new(), pairs.as_slice());
+    while !rest.is_empty() {
+        // Rows of equal level share a bin, and the last bin takes the remainder.
+        let length = (levels.len() / BINS).max(ROWS_A_BIN);
+        let last = rest[if rest.len() < 2 * length { rest.len() } else { length } - 1].0;
+        let (bin, later) = rest.split_at(rest.partition_point(|pair| pair.0 <= last));
+        knots.push((bin[bin.len() / 2].0, quantile(&sorted(bin.iter().map(|pair| pair.1))?, 0.8)));
+        rest = later;
+    }
+    let at = |&level: &f64| {
+        let right = knots.partition_point(|knot| knot.0 < level).max(1).min(knots.len() - 1);
+        let (a, b) = (knots[right.saturating_sub(1)], knots[right]);
+        let slope = if right > 0 { (b.1 - a.1) / (b.0 - a.0) } else { 0.0 };
+        // Beyond the outer knots the line goes on, but never down to 0.
+        (a.1 + slope * (level - a.0)).max(0.25 * a.1.min(b.1))
+    };
+    levels.iter().map(at).try_vec()
 }

@@ -8,7 +8,7 @@ use crate::data::sample::Sample;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::{Grow, TryVec, copied, filled};
 
-/// As many as the base models usually had, so that the Gaussian process competes with them on equal terms.
+/// As many as the base models usually had, so that the process meets them on equal terms.
 const SPLITS: usize = 5;
 /// A few dozen weights gain nothing from more rows than this.
 const MAX_SCORED: usize = 8000;
@@ -169,7 +169,7 @@ impl Planner<'_, '_> {
         Ok(splits)
     }
 
-    /// Keeps the validation rows and their groups out of training. `None` if either side is then empty.
+    /// Keeps the validation rows and their groups out of training. `None` if a side is empty.
     fn split(&self, mut validation: Vec<usize>, train: &[usize]) -> Result<Option<Split>> {
         validation.sort_unstable();
         let mut barred = filled(false, self.sample.len())?;

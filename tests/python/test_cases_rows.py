@@ -356,6 +356,14 @@ def test_noisy_rows_do_not_spoil_quiet_ones(loss, with_inputs, rows, sign):
         assert errors[0] < 1.15 * errors[1]
 
 
+def test_two_far_apart_levels_are_each_blended_well():
+    random = np.random.default_rng(1)
+    level = random.choice([10, 1e5], 1300) * random.uniform(1, 2, 1300)
+    noisy = level[:, None] * (1 + 0.1 * random.normal(size=(1300, 4)))
+    model = STACK(random_state=0).fit(noisy[:300, 1:], noisy[:300, 0], as_predictions=True)
+    assert_allclose(model.predict(noisy[300:, 1:]), level[300:], rtol=0.3)
+
+
 def test_weights_for_the_noise_still_aim_at_the_mean():
     (level, _, P), (level_new, _, P_new) = levels(4000, 0), levels(2000, 1)
     # The median of these targets is 0.73 of their mean.

@@ -75,7 +75,7 @@ def as_groups(groups: ArrayLike | None, rows: int) -> Indices | None:
         return None
     import pandas as pd
 
-    labels = np.asarray(groups)
+    labels = as_array(groups, "groups")
     if labels.shape != (rows,):
         raise ValueError(f"groups must have shape ({rows},), got {labels.shape}")
     codes: Indices = pd.factorize(labels)[0]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._mixcobra import Column, Encoder
-from .arrays import Labels
+from .arrays import Labels, as_array
 from .columns import learn_and_read, read_columns
 from .predictions import Layout, learn_layout, order_outputs, read_predictions
 from .sample import Sample, as_groups, as_labels, as_values, as_weights, has_rows
@@ -109,7 +109,7 @@ def read_training(
     weights = as_weights(sample_weight, rows if has_rows(sample_weight, rows) else total)
     codes = as_groups(groups, total)
     if groups is not None:
-        params["groups"] = np.asarray(groups)[:rows]
+        params["groups"] = as_array(groups, "groups")[:rows]
     sample = _sample(X, targets[0], weights, codes, slice(rows))
     sample = replace(sample, inputs=inputs, predictions=predictions, params=params)
     explicit = None

@@ -47,6 +47,7 @@ impl Estimate {
     ) -> Result<Self> {
         let width = initial.width();
         let mut parameters = zeros(AXES + width * (2 + width))?;
+        // Mostly smooth and long-range, with little noise and no warp.
         parameters[..AXES].copy_from_slice(&[-2.0, -1.5, 0.0, 0.0, -2.5, 0.0]);
         parameters[AXES..][..width].fill((FIRST_DISTANCE / (width as f64).sqrt()).ln());
         parameters[AXES + width..][..width].fill(0.5);

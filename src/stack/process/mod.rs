@@ -37,7 +37,7 @@ use crate::runtime::stored;
 const LARGEST_CELL: usize = 2048;
 const SMALLEST_CELL: usize = 512;
 const MAX_WORK: f64 = 1e10;
-/// Beyond this many rows, or numbers in their coordinates and outputs, the process learns from a sample.
+/// Beyond this many rows, or numbers in them, the process learns from a sample.
 const MAX_ROWS: usize = 131_072;
 const MAX_NUMBERS: usize = 4_000_000;
 
