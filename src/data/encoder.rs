@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::calendar::{Field, informative_fields, local_seconds};
 use super::columns::{Column, Kind};
+use super::outliers::Fences;
 use super::scaling::Scaling;
 use super::weights::relative_weights;
 use crate::runtime::error::{Result, require, require_finite, require_size, require_some};
@@ -321,11 +322,14 @@ fn require_usable(columns: &[Column], inputs: ArrayView2<f64>) -> Result<()> {
     Err(columns[source].refusal("contains infinity: replace it with a number, or with NaN"))
 }
 
-/// The weighted mean of the values that are not NaN; 0 if there are none.
+/// The weighted mean of the values that are neither NaN nor far outside the bulk; 0 if none is.
 fn mean_of_known(values: ArrayView1<f64>, weights: &[f64]) -> f64 {
+    let counted =
+        values.iter().zip(weights).map(|(&x, &weight)| if weight > 0.0 { x } else { f64::NAN });
+    let fences = Fences::of_scale(counted);
     // Dividing each weight by the count keeps the sum from overflowing.
     let share = (weights.len() as f64).recip();
-    let known = values.iter().zip(weights).filter(|(value, _)| !value.is_nan());
+    let known = values.iter().zip(weights).filter(|(value, _)| fences.contain(**value));
     let (sum, total) = known.fold((0.0, 0.0), |(sum, total), (value, weight)| {
         (sum + value * (weight * share), total + weight * share)
     });

@@ -4,6 +4,7 @@
 //! and the new score says how long the step should have been, and the rate follows that.
 
 use crate::runtime::error::{Result, require, require_positive, require_size};
+use crate::solve::adam::Adam;
 
 /// How a gradient becomes a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -130,10 +131,11 @@ impl StepRule {
                 }
                 Self::Adam { beta1, beta2 } => {
                     *count += 1.0;
-                    *mean = beta1 * *mean + (1.0 - beta1) * slope;
-                    *square = beta2 * *square + (1.0 - beta2) * slope * slope;
-                    let size = (*square / (1.0 - beta2.powf(*count))).sqrt() + LEAST_SIZE;
-                    x - rate * *mean / (1.0 - beta1.powf(*count)) / size
+                    let (adam, mut moments) =
+                        (Adam::at(*count, [beta1, beta2], LEAST_SIZE), [*mean, *square]);
+                    let direction = adam.direction(&mut moments, *slope, slope * slope);
+                    [*mean, *square] = moments;
+                    x - rate * direction
                 }
             })
             .collect()
