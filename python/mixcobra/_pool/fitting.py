@@ -119,7 +119,9 @@ def fit_pool(
 def _layout(templates: dict[str, Any], training: Training) -> Layout:
     names, kind, classes = list(templates), training.task.predictions, training.classes
     if classes is None:
-        return Layout(names, kind, len(names) * training.sample.y[0].size)
+        return Layout(names, kind, len(names) * training.sample.y[0].size).with_outputs(
+            training.outputs
+        )
     if kind == "probabilities":
         return Layout(names, kind, len(names) * len(classes))
     frozen = [getattr(model, "classes_", []) for model in templates.values() if is_frozen(model)]

@@ -77,7 +77,7 @@ def build(members: list[Member], training: Training, seed: int) -> dict[str, Any
     # A model object reads X itself. A model given by name gets an encoder where X needs one.
     needed = any(isinstance(member.source, (str, *STANDARDIZED)) for member in members)
     if needed and columns is None and len(sample.X.shape) == 2 and not sparse.issparse(sample.X):
-        columns, inputs = learn_and_read(sample.X)
+        columns, inputs = learn_and_read(sample.X, sample.y, classifying)
         require_no_infinity(inputs, columns)
     mixed = columns is not None and not has_only_numbers(sample.X)
     gaps = inputs is not None and np.isnan(inputs).any()
