@@ -1,18 +1,18 @@
-//! Whatever a public call is given, it returns an error or sensible numbers.
+//! Valid tables are fitted however extreme they are, invalid ones are refused, and nothing panics.
 
 use std::cell::Cell;
 
 use mixcobra::ndarray::{Array2, Axis};
 use mixcobra::{
-    Candidate, Candidates, Control, Distance, Features, FitOptions, Fold, Folds, Kernel, Loss,
-    Normalizer, Params, Targets, Validation, Voters,
+    Candidate, Candidates, Control, Distance, Features, FitOptions, Fold, Folds, HalfLife, Kernel,
+    Loss, Model, Normalizer, Params, Targets, Validation, Voters,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 
-use crate::problems::{Problem, config, grids, kernels, shapes};
+use crate::problems::{Problem, Random, config, grids, kernels, shapes};
 
 /// Mostly usable, so that the calls get past their checks.
 fn numbers() -> impl Strategy<Value = f64> {
@@ -95,6 +95,140 @@ fn are_means(predicted: &Array2<f64>, targets: &Targets) -> bool {
         Targets::Classes { .. } => predicted.outer_iter().all(|shares| {
             shares.iter().all(|&share| share >= 0.0) && (shares.sum() - 1.0).abs() < 1e-9
         }),
+    }
+}
+
+/// A table that every method must fit: 24 rows of finite numbers up to 1e90, with gaps in some
+/// inputs and predictions, and weights of which two in three are positive.
+#[derive(Clone, Debug)]
+struct ValidFit {
+    params: Params,
+    inputs: Option<Array2<f64>>,
+    predictions: Array2<f64>,
+    targets: Targets,
+    weights: Vec<f64>,
+}
+
+impl ValidFit {
+    fn rows(&self) -> Features<'_> {
+        let inputs = self.inputs.as_ref().map(|inputs| inputs.view());
+        Features { inputs, predictions: self.predictions.view() }
+    }
+
+    fn fit(&self) -> mixcobra::Result<Model> {
+        let control = Some(&Control::serial());
+        let options = FitOptions { weights: Some(&self.weights), control, ..FitOptions::default() };
+        Ok(self.params.fit_with(self.rows(), self.targets.clone(), options)?.0)
+    }
+}
+
+/// Noise, a constant, mostly zeros, two values, one huge value, or a large offset, in some unit.
+fn columns() -> impl Strategy<Value = Vec<f64>> {
+    let units = select(vec![1.0, 1.0, 1.0, 1e-320, 1e-200, 1e-20, 1e20, 1e75]);
+    (any::<u64>(), 0..8usize, units).prop_map(|(seed, pattern, unit)| {
+        let noise = Random::new(seed).table(24, 1);
+        let value = |(row, noise): (usize, f64)| match pattern {
+            0 => 1.0,
+            1 => noise * f64::from(row % 8 == 1),
+            2 => noise.signum(),
+            3 if row == 4 => 1e12,
+            4 => 1e12 + noise,
+            _ => noise,
+        };
+        noise.into_iter().enumerate().map(|cell| unit * value(cell)).collect()
+    })
+}
+
+fn valid_fits() -> impl Strategy<Value = ValidFit> {
+    let few = Candidates::Default(4);
+    let strategy = mixcobra::Strategy::Grid { alphas: few.clone(), betas: few };
+    let (vote, stack) = (Params { strategy, ..Params::default() }, Params::local_stacking());
+    let methods = vec![
+        (vote.clone(), true),
+        (Params { strategy: mixcobra::Strategy::Adaptive, ..Params::default() }, false),
+        (Params { half_life: HalfLife::Auto, ..vote }, true),
+        (stack.clone(), true),
+        (stack.clone(), true),
+        (stack.clone(), false),
+        (Params { half_life: HalfLife::Auto, ..stack }, true),
+    ];
+    let losses = vec![
+        Loss::Squared,
+        Loss::Squared,
+        Loss::Absolute,
+        Loss::Huber { delta: 1.0 },
+        Loss::Quantile { tau: 0.9 },
+        Loss::Log,
+        Loss::Log,
+    ];
+    let weights = select(vec![[1.0; 3], [0.0, 1.0, 3.0], [1e-30, 1.0, 1.0], [1e300, 1e299, 0.0]]);
+    let table = std::array::from_fn::<_, 5, _>(|_| columns());
+    (select(methods), select(losses), table, weights, any::<bool>()).prop_map(
+        |((method, has_inputs), loss, [y, first, second, a, b], weights, has_gaps)| {
+            let mut inputs = Array2::from_shape_fn((24, 2), |(row, column)| [&a, &b][column][row]);
+            let mut predictions = Array2::from_shape_fn((24, 2), |(row, column)| {
+                [y[row] + first[row], second[row]][column]
+            });
+            let mut targets = Targets::Values(y);
+            if loss == Loss::Log {
+                // One model's probabilities of two classes.
+                let codes = (0..24).map(|row| usize::from(row % 5 < 2)).collect();
+                targets = Targets::Classes { codes, count: 2 };
+                predictions = Array2::from_shape_fn((24, 2), |(row, class)| {
+                    (class as f64 - first[row].abs().min(1.0)).abs()
+                });
+            }
+            if has_gaps {
+                inputs[[2, 0]] = f64::NAN;
+                predictions[[7, 1]] =
+                    if loss == Loss::Log { predictions[[7, 1]] } else { f64::NAN };
+            }
+            ValidFit {
+                params: Params { loss, ..method },
+                inputs: has_inputs.then_some(inputs),
+                predictions,
+                targets,
+                weights: weights.repeat(8),
+            }
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(config(400))]
+
+    #[test]
+    fn every_valid_table_is_fitted_answered_and_stored(valid in valid_fits()) {
+        let (model, control) = (valid.fit().unwrap(), Control::serial());
+        let predicted = model.evaluate(valid.rows(), &control).unwrap();
+        prop_assert!(all_finite(&predicted));
+        let is_mean = valid.params.method == mixcobra::Method::Vote
+            && !matches!(valid.params.loss, Loss::Quantile { .. });
+        if is_mean || model.classes().is_some() {
+            prop_assert!(are_means(&predicted, &valid.targets));
+        }
+        if model.classes().is_none() {
+            let bounds = model.predict_interval(valid.rows(), 0.5, &control).unwrap();
+            prop_assert!(bounds.rows().into_iter().all(|pair| pair[0] <= pair[1]));
+        }
+        let stored = Model::from_bytes(&model.to_bytes_with(&control).unwrap()).unwrap();
+        prop_assert_eq!(stored.evaluate(valid.rows(), &control).unwrap(), predicted);
+    }
+
+    #[test]
+    fn one_invalid_part_is_refused(mut fit in valid_fits(), fault in 0..8usize, row in 0..24usize) {
+        match (fault, &mut fit.inputs, &mut fit.targets) {
+            (0, Some(inputs), _) => inputs[[row, 1]] = f64::INFINITY,
+            (1, Some(inputs), _) => inputs.remove_index(Axis(0), row),
+            (2, _, Targets::Values(values)) => values[row] = f64::NAN,
+            (2, _, Targets::Classes { codes, .. }) => codes[row] = 2,
+            (3, ..) => fit.weights[row] = -1.0,
+            (4, ..) => fit.weights[row] = f64::NAN,
+            (5, ..) => fit.weights.fill(0.0),
+            (6, ..) => drop(fit.weights.pop()),
+            _ => fit.predictions[[row, 0]] = f64::NEG_INFINITY,
+        }
+        prop_assert!(fit.fit().is_err());
     }
 }
 
@@ -193,7 +327,12 @@ proptest! {
         prop_assert!(distance.matrix(inputs.view(), predictions.view(), &control).iter().flatten().all(|value| *value >= 0.0));
         prop_assert!(targets.aggregate(inputs.t()).iter().all(|result| result.nrows() == inputs.ncols()));
         prop_assert!(loss.of_rows(&targets, inputs.view()).iter().all(|losses| losses.len() == inputs.nrows()));
-        if let Ok(voters) = Voters::new(rows, targets, None, distance) {
+        let usual = |table: &Array2<f64>| table.dim() == (8, 2) && table.iter().all(|x| x.abs() <= 1e30);
+        let valid = usual(&inputs) && usual(&predictions) && distance == Distance::Euclidean
+            && matches!(&targets, Targets::Classes { count: 2 | 3, .. });
+        let voters = Voters::new(rows, targets, None, distance);
+        prop_assert!(voters.is_ok() || !valid);
+        if let Ok(voters) = voters {
             prop_assert!(voters.shares(rows, kernel, at, &control).iter().all(all_finite));
             if let Ok(validation) = Validation::new(&voters, &folds).and_then(|validation| validation.sample(sample)) {
                 prop_assert!(validation.scores(kernel, loss, &alphas, &betas, &control).iter().all(all_finite));
@@ -202,5 +341,33 @@ proptest! {
             }
         }
         prop_assert!(kernel.apply(&mut betas).is_err() || all_finite(&betas));
+    }
+}
+#[test]
+fn survey() {
+    use proptest::strategy::ValueTree;
+    let mut runner = TestRunner::deterministic();
+    for case in 0..1500 {
+        let valid = valid_fits().new_tree(&mut runner).unwrap().current();
+        let run = || -> std::result::Result<(), String> {
+            let c = Control::serial();
+            let model = valid.fit().map_err(|e| format!("fit {e}"))?;
+            let p = model.evaluate(valid.rows(), &c).map_err(|e| format!("eval {e}"))?;
+            if !all_finite(&p) { return Err("infinite".into()) }
+            let is_mean = valid.params.method == mixcobra::Method::Vote && !matches!(valid.params.loss, Loss::Quantile { .. });
+            if (is_mean || model.classes().is_some()) && !are_means(&p, &valid.targets) { return Err("no mean".into()) }
+            if model.classes().is_none() {
+                let b = model.predict_interval(valid.rows(), 0.5, &c).map_err(|e| format!("interval {e}"))?;
+                if !b.rows().into_iter().all(|pair| pair[0] <= pair[1]) { return Err("crossed".into()) }
+            }
+            let s = Model::from_bytes(&model.to_bytes_with(&c).map_err(|e| format!("save {e}"))?).map_err(|e| format!("load {e}"))?;
+            if s.evaluate(valid.rows(), &c).unwrap() != p { return Err("differs".into()) }
+            Ok(())
+        };
+        let out = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or(Err("panic".into()));
+        if let Err(e) = out {
+            let y = match &valid.targets { Targets::Values(v) => v[..5].iter().map(|x| format!("{x:.1e}")).collect::<Vec<_>>().join(" "), _ => String::new() };
+            println!("F {e} | {case} {:?} {:?} {:?} inputs={} w={:?} y={y} p={:.1e} {:.1e}", valid.params.method, valid.params.loss, valid.params.half_life, valid.inputs.is_some(), &valid.weights[..3], valid.predictions[[1,0]], valid.predictions[[1,1]]);
+        }
     }
 }
