@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import report
 from pools import SEEDS, Floats, split
-from series import SERIES, Stream, ml_poly
+from series import SERIES, Stream, ml_poly, swept
 from sklearn.linear_model import SGDRegressor
 from tables import BLEND_REGRESSION
 
@@ -35,8 +35,12 @@ def replayed(stream: Stream, model: Any) -> Replay:
     return replay
 
 
+def covered(intervals: Any, y: Floats) -> float:
+    return float(np.mean((intervals[:, 0] <= y) & (y <= intervals[:, 1])))
+
+
 def coverage(intervals: Any, y: Floats) -> str:
-    return f"{np.mean((intervals[:, 0] <= y) & (y <= intervals[:, 1])):.1%}"
+    return f"{covered(intervals, y):.1%}"
 
 
 def simulated(rows: int, start: int, seed: int = 0, drift: float = 0.0) -> Stream:
@@ -46,6 +50,38 @@ def simulated(rows: int, start: int, seed: int = 0, drift: float = 0.0) -> Strea
     signal = 10 + 3 * np.sin(X[:, 0]) + 2 * X[:, 1] + 2 * rng.normal(size=rows)
     y = signal + 0.3 * rng.normal(size=rows) + drift * np.cumsum(rng.normal(size=rows))
     return Stream(X, y, signal[:, None] + rng.normal(size=(rows, 3)) * [0.1, 1, 2], start, 1)
+
+
+def sweep() -> Rows:
+    start, records = 200, []
+    for name, y, P in swept():
+        later, found = y[start:], {}
+        for loss in ("mse", "mae"):
+            model = LocalStackingRegressor(half_life="auto", loss=loss, random_state=0)
+            model.fit(P[:start], y[:start], as_predictions=True)
+            found[loss] = model.replay(P[start:], later)
+        rivals = rmse(ml_poly(P, y, 0, 1)[start:] - later), np.abs(P.T - y)[:, start:].mean(1).min()
+        errors = (
+            rmse(found["mse"].predictions - later),
+            np.abs(found["mae"].predictions - later).mean(),
+        )
+        records += [
+            (kind, name, error / rival, covered(found[loss].intervals, later))
+            for kind, (loss, error, rival) in enumerate(zip(found, errors, rivals, strict=True))
+            if rival > 0
+        ]
+    yield "Loss", "Series", "Geometric mean", "Median", "Above 1.05", "Worst", "Least coverage"
+    for kind, title in enumerate(
+        ("Squared: RMSE over ML-Poly's", "Absolute: over the best expert's")
+    ):
+        _, names, ratios, shares = zip(*(own for own in records if own[0] == kind), strict=True)
+        yield (
+            *(title, str(len(ratios))),
+            *(f"{own:.3f}" for own in (np.exp(np.mean(np.log(ratios))), np.median(ratios))),
+            f"{np.mean(np.array(ratios) > 1.05):.1%}",
+            f"{max(ratios):.2f} ({names[np.argmax(ratios)]})",
+            f"{min(shares):.1%}",
+        )
 
 
 def series() -> Rows:
@@ -181,5 +217,5 @@ def length() -> Rows:
 
 
 if __name__ == "__main__":
-    sections = {own.__name__: own for own in (series, breaks, shuffled, speed, length)}
+    sections = {own.__name__: own for own in (sweep, series, breaks, shuffled, speed, length)}
     report.main("forecasting.md", sections, __doc__)

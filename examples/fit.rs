@@ -16,8 +16,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let inputs = x.clone().insert_axis(Axis(1));
     let values = concatenate![Axis(1), -&inputs, &inputs * &inputs];
     // For the classifiers, the question is whether y is above 1.
-    let chances = values.mapv(|value| 1.0 / (1.0 + (4.0 - 4.0 * value).exp()));
-    let labels = chances.mapv(f64::round);
+    let probabilities = values.mapv(|value| 1.0 / (1.0 + (4.0 - 4.0 * value).exp()));
+    let labels = probabilities.mapv(f64::round);
     let numbers = Targets::Values(y.to_vec());
     let classes =
         Targets::Classes { codes: y.iter().map(|&y| usize::from(y > 1.0)).collect(), count: 2 };
@@ -31,15 +31,15 @@ fn main() -> Result<(), Box<dyn Error>> {
             "LocalStackingClassifier",
             Params::local_stacking_classifier(),
             Some(&inputs),
-            Coding::Chances,
+            Coding::BinaryProbability,
         ),
-        ("MixCOBRAClassifier", Params::default(), Some(&inputs), Coding::Chances),
+        ("MixCOBRAClassifier", Params::default(), Some(&inputs), Coding::BinaryProbability),
         ("CombinedClassifier", Params::combined_classifier(), None, Coding::Labels { count: 2 }),
     ];
     for (name, params, inputs, coding) in combiners {
         let (predictions, targets) = match coding {
             Coding::Numbers => (&values, &numbers),
-            Coding::Chances => (&chances, &classes),
+            Coding::BinaryProbability => (&probabilities, &classes),
             Coding::Labels { .. } => (&labels, &classes),
         };
         let rows = Features {
@@ -65,7 +65,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!(", from the rows {}", model.explain(query, 3, 0, control)?.rows);
     }
 
-    let table = concatenate![Axis(1), inputs, values, chances, y.insert_axis(Axis(1))];
+    let table = concatenate![Axis(1), inputs, values, probabilities, y.insert_axis(Axis(1))];
     let lines =
         table.outer_iter().map(|row| row.iter().map(f64::to_string).collect::<Vec<_>>().join(","));
     Ok(std::fs::write(folder.join("mixcobra.csv"), lines.collect::<Vec<_>>().join("\n"))?)

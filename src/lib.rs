@@ -49,11 +49,11 @@ pub use voters::ballot::Candidate;
 
 /// The traits through which a caller's own formulas, optimizer and cluster take part in a fit.
 pub mod plugins {
-    pub use crate::formula::criterion::OwnLoss;
-    pub use crate::formula::own::{
-        Own, OwnAggregator, OwnDistance, OwnKernel, OwnNormalizer, Subject,
+    pub use crate::formula::criterion::CustomLoss;
+    pub use crate::formula::custom::{
+        CustomAggregator, CustomDistance, CustomFormulas, CustomKernel, CustomNormalizer, TableId,
     };
     pub use crate::model::params::Plugins;
-    pub use crate::tune::landscape::{Landscape, OwnOptimizer, Walk};
     pub use crate::tune::objective::{Cluster, Objective, Workers};
+    pub use crate::tune::score_function::{CustomOptimizer, ScoreFunction, SearchPath};
 }

@@ -21,10 +21,10 @@ __all__ = [
     "Column",
     "Encoder",
     "Folds",
-    "Landscape",
     "Model",
     "Objective",
     "Params",
+    "ScoreFunction",
     "aggregate",
     "apply_scaling",
     "choose",
@@ -90,7 +90,7 @@ def fit(
     training: Voters,
     *,
     plugins: Plugins,
-    optimizer: Callable[[Landscape], Any] | None,
+    optimizer: Callable[[ScoreFunction], Any] | None,
     cluster: Callable[[bytes], Any] | None,
     progress: _Progress,
 ) -> _Fields: ...
@@ -125,7 +125,7 @@ class Folds:
     ) -> Self: ...
 
 @final
-class Landscape:
+class ScoreFunction:
     @property
     def start(self) -> Floats: ...
     @property
@@ -146,6 +146,7 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None: ...
     def encode(self) -> bytes: ...
     def rows_seen(self) -> int: ...
+    def is_ordered(self) -> bool: ...
     def with_names(self, names: _Fields) -> Model: ...
     def evaluate(
         self,

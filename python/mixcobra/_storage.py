@@ -59,7 +59,9 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
             kind, vocabulary = "labels", names["classes"] + names["other_labels"]
             vocabulary += range(len(vocabulary), found["labels"])
         elif count is not None:
-            kind, each = ("chances", 1) if found["chances"] else ("scores", count)
+            kind, each = (
+                ("binary_probability", 1) if found["binary_probability"] else ("scores", count)
+            )
         models = names["models"] or [f"model_{place}" for place in range(found["width"] // each)]
         layout = Layout(models, kind, found["width"], vocabulary, names["predictions"])
         self._state = Served(model, layout, columns, self.classes_, _array(names["rows"]))

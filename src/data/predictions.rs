@@ -19,7 +19,7 @@ pub enum Coding {
     #[default]
     Numbers,
     /// One model's probability of the second of two classes.
-    Chances,
+    BinaryProbability,
     /// One model's label, numbered from 0 with the classes first.
     Labels {
         /// How many labels there are.
@@ -31,7 +31,7 @@ impl Coding {
     /// The columns that one becomes. Without `indicators`, a label stays its number.
     pub(crate) fn spread(self, indicators: bool) -> usize {
         match self {
-            Self::Chances => 2,
+            Self::BinaryProbability => 2,
             Self::Labels { count } if indicators => count,
             _ => 1,
         }
@@ -40,7 +40,7 @@ impl Coding {
     pub(crate) fn expand(self, indicators: bool, given: ArrayView2<f64>) -> Result<Array2<f64>> {
         match self {
             Self::Numbers => return copied_matrix(given),
-            Self::Chances => require_chances(given)?,
+            Self::BinaryProbability => require_probabilities(given)?,
             Self::Labels { count } => {
                 let is_label =
                     |x: f64| x.is_nan() || (x >= 0.0 && x < count as f64 && x.fract() == 0.0);
@@ -52,7 +52,7 @@ impl Coding {
         let mut out = limits::matrix("the predictions", given.nrows(), width)?;
         for (out, &x) in out.chunks_mut(spread.max(1)).zip(&given) {
             match self {
-                Self::Chances => out.copy_from_slice(&[1.0 - x, x]),
+                Self::BinaryProbability => out.copy_from_slice(&[1.0 - x, x]),
                 // No answer is a label of its own.
                 _ if !indicators => out[0] = if x.is_nan() { -1.0 } else { x },
                 _ if x.is_nan() => out.fill(x),
@@ -63,7 +63,7 @@ impl Coding {
     }
 }
 
-pub(crate) fn require_chances(given: ArrayView2<f64>) -> Result<()> {
+pub(crate) fn require_probabilities(given: ArrayView2<f64>) -> Result<()> {
     /// float32 probabilities may stray this far outside.
     const ROUNDING: f64 = 1e-6;
     let is_chance = |x: f64| x.is_nan() || (-ROUNDING..=1.0 + ROUNDING).contains(&x);
@@ -77,7 +77,7 @@ pub(crate) fn are_probabilities(given: ArrayView2<f64>, classes: usize) -> bool 
     let adds_up =
         |shares: ArrayView2<f64>| shares.sum().is_nan() || (shares.sum() - 1.0).abs() <= ROUNDING;
     given.ncols().is_multiple_of(classes)
-        && require_chances(given).is_ok()
+        && require_probabilities(given).is_ok()
         && given.exact_chunks((1, classes)).into_iter().all(adds_up)
 }
 

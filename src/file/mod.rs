@@ -13,7 +13,7 @@ use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
 
-use crate::formula::own::Own;
+use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::Grow;
 use crate::{Control, Model};
@@ -57,7 +57,7 @@ impl Model {
 
     /// Like [`Model::to_bytes`], under a [`Control`].
     pub fn to_bytes_with(&self, control: &Control) -> Result<Vec<u8>> {
-        if self.needs_own() {
+        if self.needs_custom_formulas() {
             return Err(Error::Unsupported(
                 "a model file cannot hold a distance, kernel, aggregator or normalizer of your own, such as one written in Python: pickle the estimator instead".into(),
             ));
@@ -74,7 +74,7 @@ impl Model {
 
     /// Reads the contents of a model file. Time and memory are proportional to their length.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::decode(bytes, &Own::default())
+        Self::decode(bytes, &CustomFormulas::default())
     }
 
     /// The file's bytes for the model as it stands, without the caller's own formulas.
@@ -89,7 +89,7 @@ impl Model {
         Ok(bytes)
     }
 
-    pub(crate) fn decode(bytes: &[u8], own: &Own) -> Result<Self> {
+    pub(crate) fn decode(bytes: &[u8], custom: &CustomFormulas) -> Result<Self> {
         let Header { version, length, checksum } = Header::read(bytes)?;
         let body = &bytes[HEADER..];
         if body.len() as u64 != length {
@@ -99,9 +99,9 @@ impl Model {
             return Err(corrupt("its checksum does not match, so it was altered"));
         }
         let model = match version {
-            1 => v1::read(body).and_then(Self::checked).and_then(|model| model.attach(own)),
-            2 => v2::convert(body).and_then(|body| sections::read(&body, own)),
-            _ => sections::read(body, own),
+            1 => v1::read(body).and_then(Self::checked).and_then(|model| model.attach(custom)),
+            2 => v2::convert(body).and_then(|body| sections::read(&body, custom)),
+            _ => sections::read(body, custom),
         };
         model.map_err(|error| match error {
             Error::OutOfMemory(_)

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::corrupt;
 use crate::data::scaling::FARTHEST;
-use crate::formula::own::Own;
+use crate::formula::custom::CustomFormulas;
 use crate::model::Contents;
 use crate::model::growth::Growth;
 use crate::model::head::{Derived, Head, Rule, Settings, Training, Trial};
@@ -50,7 +50,7 @@ struct Output<'a> {
     #[serde(default)]
     calibrator: Rebuildable<Calibrator<'a>, 3>,
     #[serde(default)]
-    online: Rebuildable<Arc<Stream>, 1>,
+    online: Rebuildable<Arc<Stream>, 2>,
     /// The rows since the last renewal, and the counts that time the next.
     #[serde(default)]
     recent: Permanent<Growth, 1>,
@@ -97,12 +97,12 @@ pub(super) fn write(model: &Model, header: usize) -> Result<Vec<u8>> {
     stored::encode(&Payload { outputs, names: Section::Read(Cow::Borrowed(&model.names)) }, header)
 }
 
-pub(super) fn read(body: &[u8], own: &Own) -> Result<Model> {
+pub(super) fn read(body: &[u8], custom: &CustomFormulas) -> Result<Model> {
     let Payload::<Loaded> { outputs, names } = stored::decode(body)?;
     let names = Arc::new(names.required("names")?.into_owned());
     let rebuilds = outputs.iter().map(|output| output.lacks_stream).try_vec()?;
     let heads = outputs.into_iter().map(|output| output.head).try_vec()?;
-    let mut model = Model::checked(Contents { heads, names })?.attach(own)?;
+    let mut model = Model::checked(Contents { heads, names })?.attach(custom)?;
     for (head, _) in model.heads.iter_mut().zip(rebuilds).filter(|(_, rebuilds)| *rebuilds) {
         head.rebuild_stream(&Control::serial())?;
     }
@@ -125,12 +125,6 @@ impl TryFrom<Output<'_>> for Loaded {
         let head = output.into_head().map_err(stored::remember)?;
         let lacks_stream = head.growth.stream.is_none() && (skipped || head.is_ordered());
         Ok(Self { head, lacks_stream })
-    }
-}
-
-impl Head {
-    fn rebuild_stream(&mut self, _: &Control) -> Result<()> {
-        Err(corrupt("its online state has a version that this release cannot read"))
     }
 }
 

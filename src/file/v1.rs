@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::data::encoder::Encoder;
 use crate::data::features::Table;
 use crate::data::weights::relative_weights;
-use crate::formula::own::Own;
+use crate::formula::custom::CustomFormulas;
 use crate::model::Contents;
 use crate::model::head::{Head, Rule, Settings, Training};
 use crate::model::reader::{Format, Inputs, Reader};
@@ -17,7 +17,7 @@ use crate::model::vote::Vote;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::{TryVec, copied_matrix};
 use crate::runtime::stored;
-use crate::tune::jury::Jury;
+use crate::tune::smoother::Smoother;
 use crate::{Candidate, Coding, Distance, Features, Folds, Kernel, Loss};
 
 /// The folds on which a version 1 model's intervals are calibrated.
@@ -78,8 +78,8 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
         inputs: payload.input_scaling.map(scaling),
         predictions: scaling(payload.prediction_scaling),
         joined: payload.joined,
-        own_output: None,
-        own_predictions: false,
+        custom_output: None,
+        custom_predictions: false,
     };
     let count = targets.len().max(1);
     let shaped = |Floats(values)| {
@@ -91,13 +91,13 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
     };
     let distance = Distance::from_name(payload.distance.0, payload.distance.1)?;
     let kernel = Kernel::from_name(payload.kernel.0, payload.kernel.1)?;
-    let jury = Jury::new(
+    let smoother = Smoother::new(
         voters.view(),
         targets.try_clone()?,
         Some(&payload.weights.0),
         distance,
         kernel,
-        Own::default(),
+        CustomFormulas::default(),
     )?;
     spaces.check(voters.view())?;
 
@@ -135,8 +135,12 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
         _ => Folds::k_fold(count, FOLDS.min(count), Some(0), targets.codes())?,
     };
     let at = Candidate { alpha: payload.alpha, beta: payload.beta };
-    let rule =
-        Rule::Vote(Box::new(Vote { spaces, jury, at, by_labels: payload.predictions_are_classes }));
+    let rule = Rule::Vote(Box::new(Vote {
+        spaces,
+        smoother,
+        at,
+        by_labels: payload.predictions_are_classes,
+    }));
     let old = Old {
         format,
         rows: rows.view(),
@@ -198,8 +202,8 @@ impl Old<'_> {
             Table { inputs: reader.standardise(&read)?.inputs, predictions: read.predictions };
         let settings = Settings {
             loss,
-            has_own_loss: false,
-            own_loss: None,
+            has_custom_loss: false,
+            custom_loss: None,
             quantile: None,
             bounds: crate::Bounds::default(),
             class_weights: None,

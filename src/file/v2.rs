@@ -65,13 +65,13 @@ const SETTINGS: Shape = record! {
         Squared: Unit, Absolute: Unit, Huber: record! { delta: Float },
         Quantile: record! { tau: Float }, Log: Unit, Hinge: Unit, ZeroOne: Unit,
     },
-    has_own_loss: Bool, quantile: Optional(&Float), bounds: record! { low: Float, high: Float },
+    has_custom_loss: Bool, quantile: Optional(&Float), bounds: record! { low: Float, high: Float },
     class_weights: Optional(&Floats), half_life: HALF_LIFE, delay: Count, seed: Count,
 };
 const READER: Shape = record! {
     format: record! {
         inputs: choice! { None: Unit, Predictions: Unit, Encoded: ENCODER },
-        coding: choice! { Numbers: Unit, Chances: Unit, Labels: record! { count: Count } },
+        coding: choice! { Numbers: Unit, BinaryProbability: Unit, Labels: record! { count: Count } },
         indicators: Bool, probabilities: Bool, columns: Count, outputs: Count,
     },
     output: Count,
@@ -106,9 +106,9 @@ const COLUMN_KIND: Shape = choice! {
 const VOTE: Shape = record! {
     spaces: record! {
         inputs: Optional(&SCALING), predictions: SCALING, joined: Bool,
-        own_output: Optional(&Count), own_predictions: Bool,
+        custom_output: Optional(&Count), custom_predictions: Bool,
     },
-    jury: record! {
+    smoother: record! {
         table: TABLE, targets: TARGETS, weights: List(&Float), distance: DISTANCE, kernel: KERNEL,
     },
     at: CANDIDATE, by_labels: Bool,

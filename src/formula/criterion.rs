@@ -8,7 +8,7 @@ use crate::runtime::error::{Result, require_size};
 use crate::runtime::memory::TryVec;
 
 /// A loss of the caller's own. It sees many rows at once, so it may be a ranking score too.
-pub trait OwnLoss: Send + Sync {
+pub trait CustomLoss: Send + Sync {
     /// One score for each candidate, where less is better. `predicted` is rows by candidates by
     /// outputs, and `weights` are positive.
     fn scores(
@@ -22,7 +22,7 @@ pub trait OwnLoss: Send + Sync {
 #[derive(Clone, Copy)]
 pub(crate) enum Criterion<'a> {
     BuiltIn(Loss),
-    Own(&'a dyn OwnLoss),
+    Custom(&'a dyn CustomLoss),
 }
 
 impl Criterion<'_> {
@@ -35,7 +35,7 @@ impl Criterion<'_> {
     ) -> Result<Vec<f64>> {
         let loss = match self {
             Self::BuiltIn(loss) => loss,
-            Self::Own(loss) => {
+            Self::Custom(loss) => {
                 let scores = loss.scores(truth, predicted, weights)?;
                 require_size("scores of the loss", predicted.dim().1, scores.len())?;
                 return Ok(scores);

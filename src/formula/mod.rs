@@ -2,7 +2,7 @@
 
 pub(crate) mod aggregate;
 pub(crate) mod criterion;
+pub(crate) mod custom;
 pub(crate) mod distance;
 pub(crate) mod kernel;
 pub(crate) mod loss;
-pub(crate) mod own;

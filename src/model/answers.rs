@@ -55,13 +55,14 @@ impl Model {
         overrides: Overrides,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        self.answer(queries, self.classes().unwrap_or(1), |head, query| {
+        self.answer(queries, self.classes().unwrap_or(1), |head, query, _| {
             head.predict(query, overrides, control)
         })
     }
 
     /// Queries by outputs by 2: bounds that hold a share `coverage` of new targets. They are
-    /// infinite where the held-out rows are too few to support that share.
+    /// infinite where the held-out rows are too few to support that share. With a half-life, the
+    /// queries are the next rows in order, and those beyond the last batch's length may get wider ones.
     pub fn predict_interval(
         &self,
         queries: Features,
@@ -81,26 +82,23 @@ impl Model {
     ) -> Result<Array3<f64>> {
         require_some("quantiles", levels.len())?;
         require_all(levels, "quantiles", "from 0 to 1", |level| (0.0..=1.0).contains(&level))?;
-        let quantiles = self.answer(queries, levels.len(), |head, query| {
-            let bounds = head.settings.bounds;
-            if let Some(stream) = head.steering().filter(|_| head.classes().is_none()) {
-                let scores =
-                    levels.iter().map(|&level| stream.forecaster().quantile(level)).try_vec()?;
-                return head.forecasts(
-                    stream,
-                    query,
-                    Overrides::default(),
-                    levels.len(),
-                    control,
-                    |_, forecast, out| {
-                        out.iter_mut()
-                            .zip(&scores)
-                            .for_each(|(out, &score)| *out = bounds.clamp(forecast.at(score)));
-                        Ok(())
-                    },
-                );
-            }
-            head.quantiles(query, levels, control)
+        let quantiles = self.answer(queries, levels.len(), |head, query, first| {
+            let Some(stream) = head.steering().filter(|_| head.classes().is_none()) else {
+                return head.quantiles(query, levels, control);
+            };
+            let (forecaster, usual) =
+                (&stream.forecaster(queries.len(), control), Overrides::default());
+            head.forecasts(
+                forecaster,
+                query,
+                usual,
+                levels.len(),
+                control,
+                |mut row, forecast, out| {
+                    row.place += first;
+                    head.bound(forecaster, &row, forecast, levels, out);
+                },
+            )
         })?;
         let shape = (queries.len(), self.outputs(), levels.len());
         Ok(quantiles.into_shape_with_order(shape).expect("it was sized from this shape"))
@@ -119,24 +117,15 @@ impl Model {
         let head = &self.heads[0];
         let classes = head.training.targets.outputs();
         if let Some(stream) = head.steering().filter(|_| head.classes().is_some()) {
-            let ceilings = match per_class {
-                true => stream.forecaster().class_quantiles(coverage)?,
-                false => filled(stream.forecaster().quantile(coverage), classes)?,
-            };
-            let members = self.answer(queries, classes, |head, query| {
-                head.forecasts(
-                    stream,
-                    query,
-                    Overrides::default(),
-                    classes,
-                    control,
-                    |_, forecast, out| {
-                        out.iter_mut().enumerate().for_each(|(class, out)| {
-                            *out = f64::from(forecast.admits(class, ceilings[class]))
-                        });
-                        Ok(())
-                    },
-                )
+            let (forecaster, usual) = (&stream.forecaster(1, control), Overrides::default());
+            let ceiling = |class| forecaster.ceiling(coverage, per_class.then_some(class));
+            let ceilings = (0..classes).map(ceiling).try_vec()?;
+            let members = self.answer(queries, classes, |head, query, _| {
+                head.forecasts(forecaster, query, usual, classes, control, |_, forecast, out| {
+                    for (class, out) in out.iter_mut().enumerate() {
+                        *out = f64::from(forecast.admits(class, ceilings[class]));
+                    }
+                })
             })?;
             let sets = members.iter().map(|&member| member > 0.0).try_vec()?;
             return Ok(
@@ -160,17 +149,18 @@ impl Model {
         Ok(out)
     }
 
-    /// `width` columns for each output, from each head's `work` on each batch of read rows.
+    /// `width` columns for each output, from each head's `work` on each batch of read rows, which
+    /// comes with the place of its first.
     fn answer(
         &self,
         queries: Features,
         width: usize,
-        work: impl Fn(&Head, &Query) -> Result<Array2<f64>>,
+        work: impl Fn(&Head, &Query, usize) -> Result<Array2<f64>>,
     ) -> Result<Array2<f64>> {
         queries.check_rows()?;
         let (rows, columns) = (queries.len(), width.saturating_mul(self.outputs()));
         if let ([head], 1..=BATCH) = (&self.heads[..], rows) {
-            let answer = work(head, &head.read(queries)?)?;
+            let answer = work(head, &head.read(queries)?, 0)?;
             return if answer.is_standard_layout() {
                 Ok(answer)
             } else {
@@ -180,7 +170,7 @@ impl Model {
         let mut out = into_matrix(limits::matrix("the result", rows, columns)?, rows, columns);
         for batch in batches(rows, BATCH) {
             for (output, head) in self.heads.iter().enumerate() {
-                let answer = work(head, &head.read(queries.slice(batch.clone()))?)?;
+                let answer = work(head, &head.read(queries.slice(batch.clone()))?, batch.start)?;
                 out.slice_mut(s![batch.clone(), output * width..(output + 1) * width])
                     .assign(&answer);
             }

@@ -107,7 +107,7 @@ impl Head {
     /// `all` the rows, as they are compared with a query.
     fn neighbours(&self, all: &Training) -> Result<Arc<Voters>> {
         let stack = match &self.rule {
-            Rule::Vote(vote) => return Ok(vote.jury.voters.clone()),
+            Rule::Vote(vote) => return Ok(vote.smoother.voters.clone()),
             Rule::Stack(stack) => stack,
         };
         let place = || {
@@ -122,7 +122,7 @@ impl Head {
     fn shares(&self, voters: &Voters, query: &Query, control: &Control) -> Result<Array2<f64>> {
         let mut shares = match &self.rule {
             Rule::Vote(vote) => {
-                vote.jury.shares(vote.normalise(query.read.view())?.view(), vote.at, control)?
+                vote.smoother.shares(vote.normalise(query.read.view())?.view(), vote.at, control)?
             }
             Rule::Stack(stack) => {
                 let queries = stack.place(self.reader.standardise(&query.read)?.view())?;
@@ -150,26 +150,27 @@ impl Head {
         Ok(shares)
     }
 
-    /// Queries by the online layer's experts.
+    /// Queries by the stream's experts.
     fn expert_weights(
         &self,
         stream: &Stream,
         query: &Query,
         control: &Control,
     ) -> Result<Array2<f64>> {
+        let (forecaster, width) = (&stream.forecaster(1, control), stream.config().experts);
         self.forecasts(
-            stream,
+            forecaster,
             query,
             Overrides::default(),
-            stream.design().experts,
+            width,
             control,
-            |forecaster, forecast, out| {
-                forecaster.weights(forecast).map(|weights| out.copy_from_slice(&weights))
+            |row, forecast, out| {
+                out.copy_from_slice(&forecaster.weights(&row, forecast));
             },
         )
     }
 
-    /// A stack's terms, and as "recent" what the online layer adds to them.
+    /// A stack's terms, and as "recent" what the stream adds to them.
     pub(super) fn terms(&self, query: &Query, control: &Control) -> Result<Option<Terms>> {
         let Rule::Stack(stack) = &self.rule else { return Ok(None) };
         let Some(stream) = &self.growth.stream else {
@@ -182,7 +183,7 @@ impl Head {
             control,
         )?;
         let (mut recent, outputs) =
-            (self.center(query, Overrides::default(), control)?, stream.design().outputs());
+            (self.center(query, Overrides::default(), control)?, stream.config().outputs());
         terms.others.iter().for_each(|(_, term)| recent -= term);
         for ((row, column), value) in query.read.predictions.indexed_iter() {
             recent[[row, column % outputs]] -= terms.model_weights[[row, column / outputs]] * value;

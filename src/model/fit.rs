@@ -15,7 +15,7 @@ use crate::data::features::Table;
 use crate::data::outliers::without_gross_errors;
 use crate::data::predictions::are_probabilities;
 use crate::data::weights::relative_weights;
-use crate::formula::own::Own;
+use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::memory::copied;
 use crate::runtime::stored::Lazy;
@@ -61,11 +61,11 @@ impl Params {
         };
         let groups = merged.as_deref().or(options.groups);
 
-        let settings = self.settings(&plugins.own);
+        let settings = self.settings(&plugins.custom);
         let weights = settings.weigh(&targets[0], options.weights)?;
         let relative = relative_weights(Some(&weights), rows.len())?;
         let folds = Arc::new(self.folds_for(&targets[0], options.folds, groups)?);
-        let format = self.format(rows, &targets, &relative, &options, &plugins.own)?;
+        let format = self.format(rows, &targets, &relative, &options, &plugins.custom)?;
 
         let (mut heads, mut searches) = (Vec::new(), Vec::new());
         for (output, targets) in targets.into_iter().enumerate() {
@@ -163,7 +163,7 @@ impl Params {
         )?;
         match options.coding {
             Coding::Numbers => Ok(()),
-            Coding::Chances => {
+            Coding::BinaryProbability => {
                 require_size("classes, for one chance a model", 2, classes.unwrap_or(0))
             }
             Coding::Labels { count } => require(
@@ -175,11 +175,11 @@ impl Params {
         }
     }
 
-    fn settings(&self, own: &Own) -> Settings {
+    fn settings(&self, custom: &CustomFormulas) -> Settings {
         // At one half the pinball loss is the absolute error, under which a vote stays the published mean.
         let quantile = match self.loss {
             Loss::Quantile { tau }
-                if tau != 0.5 && self.method != Method::Stack && own.aggregator.is_none() =>
+                if tau != 0.5 && self.method != Method::Stack && custom.aggregator.is_none() =>
             {
                 Some(tau)
             }
@@ -187,8 +187,8 @@ impl Params {
         };
         Settings {
             loss: self.loss,
-            has_own_loss: own.loss.is_some(),
-            own_loss: own.loss.clone(),
+            has_custom_loss: custom.loss.is_some(),
+            custom_loss: custom.loss.clone(),
             quantile,
             bounds: self.bounds,
             class_weights: self.class_weights.clone(),
@@ -233,7 +233,7 @@ impl Params {
         targets: &[Targets],
         weights: &[f64],
         options: &FitOptions,
-        own: &Own,
+        custom: &CustomFormulas,
     ) -> Result<Format> {
         let inputs = match rows.inputs {
             _ if options.predictions_as_inputs => Inputs::Predictions,
@@ -244,7 +244,7 @@ impl Params {
         };
         // A geometric distance on the labels' numbers would depend on their order.
         let compares_labels = self.method == Method::LabelVote
-            && (self.distance == Distance::Hamming || own.distance.is_some());
+            && (self.distance == Distance::Hamming || custom.distance.is_some());
         let outputs = targets.len();
         Ok(Format {
             inputs,

@@ -1,29 +1,31 @@
 //! The rows that came after the fit, and the *renewal* that joins them to the training rows.
 //!
-//! New rows count at once, in a vote's voters and in the online layer. All that costs a pass over
+//! New rows count at once, in a vote's voters and in the stream. All that costs a pass over
 //! the rows (folds, static intervals, a stack's own fit) waits for a renewal. Renewals come at
 //! fixed counts of rows, ever further apart, so a row's share of their cost is bounded and no answer
 //! depends on which others were asked for.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ndarray::{ArrayView1, ArrayView2, Axis, s};
 use serde::{Deserialize, Serialize};
 
 use super::head::{Derived, HELD_OUT_ROWS, Head, Rule, Training, Trial};
+use crate::data::copies::group_copies;
 use crate::data::features::Table;
-use crate::data::folds::with_new_groups;
+use crate::data::outliers::without_gross_errors;
 use crate::data::sample::HeldOut;
 use crate::data::weights::{check_weights, relative_weights};
 use crate::runtime::error::{
     Result, require, require_all, require_finite, require_positive, require_size,
 };
 use crate::runtime::limits::require_moderate;
-use crate::runtime::memory::{Grow, TryVec, into_matrix, zero_matrix};
+use crate::runtime::memory::{Grow, TryVec, copied, filled, into_matrix, zero_matrix};
 use crate::runtime::stored::{self, Lazy};
 use crate::stack::Stack;
 use crate::stream::{HalfLife, Stream};
-use crate::{Control, Features, Folds, Scaling, Targets};
+use crate::{Control, Features, Folds, LearnOptions, Loss, Scaling, Targets};
 
 /// A vote renews when its rows have grown by one part in this many, which moves a coverage little.
 const VOTE_PARTS: usize = 20;
@@ -38,18 +40,23 @@ const LEAST_ROWS: usize = 4 * FOLDS;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Growth {
-    /// The online layer. Without a half-life only a stack has one, between two renewals.
+    /// Without a half-life only a stack has one, between two renewals. It has a section of its own.
+    #[serde(skip)]
     pub(crate) stream: Option<Arc<Stream>>,
     fresh: Arc<Fresh>,
+    /// The number and the group of each fresh row that was given one.
+    #[serde(default, with = "stored::list")]
+    fresh_groups: Vec<(usize, usize)>,
+    /// The numbers of the fresh rows that the base models were trained on.
+    #[serde(default, with = "stored::list")]
+    in_sample: Vec<usize>,
     /// The rows that have slid out of the window.
     pub(crate) forgotten: usize,
     /// The largest sample weight among the voters, once it has been needed.
     pub(super) heaviest: Option<f64>,
     /// With a half-life, the count of rows at which a stack may next be fitted afresh.
     pub(super) refit_at: usize,
-    /// The rows of the latest batch, in the first output's head.
-    pub(super) last_batch: usize,
-    /// Standardises the level that the models predict, which is an input of the online layer.
+    /// Standardises the level that the models predict, which is an input of the stream.
     pub(super) level: Option<Scaling>,
 }
 
@@ -77,7 +84,7 @@ impl Head {
         self.settings.half_life != HalfLife::None
     }
 
-    /// The online layer, if the intervals and sets are its to give.
+    /// The stream, if the intervals and sets are its to give.
     pub(crate) fn steering(&self) -> Option<&Stream> {
         self.growth.stream.as_deref().filter(|_| self.is_ordered())
     }
@@ -114,10 +121,21 @@ impl Head {
     /// After this, [`Head::keep`] cannot fail for so many rows.
     pub(super) fn make_room(&mut self, rows: usize) -> Result<()> {
         let needed = self.growth.fresh.0.len() + rows * self.line_width();
+        let Growth { fresh_groups, in_sample, .. } = &mut self.growth;
+        fresh_groups.make_room_to_grow(fresh_groups.len() + rows)?;
+        in_sample.make_room_to_grow(in_sample.len() + rows)?;
         if Arc::get_mut(&mut self.growth.fresh).is_none() {
             self.growth.fresh = Arc::new(Fresh(self.growth.fresh.0.iter().copied().try_vec()?));
         }
         Arc::make_mut(&mut self.growth.fresh).0.make_room_to_grow(needed)
+    }
+
+    /// Notes what `options` say of the rows in `range`, which are about to be kept.
+    pub(super) fn mark(&mut self, range: Range<usize>, options: LearnOptions) {
+        for (number, row) in (self.len()..).zip(range) {
+            self.growth.fresh_groups.extend(options.groups.map(|groups| (number, groups[row])));
+            self.growth.in_sample.extend(options.in_sample.filter(|is| is[row]).map(|_| number));
+        }
     }
 
     pub(super) fn keep(
@@ -136,7 +154,7 @@ impl Head {
         }
     }
 
-    /// The training rows and then the fresh ones, from `first` on. A fresh row is a group by itself.
+    /// The training rows and then the fresh ones, from `first` on.
     pub(crate) fn rows_from(&self, first: usize) -> Result<Training> {
         let (old, new, count) = (&*self.training, self.fresh(), self.len() - first);
         let join = |old: ArrayView2<f64>, new: ArrayView2<f64>| -> Result<_> {
@@ -154,7 +172,6 @@ impl Head {
                 Targets::Classes { codes: codes.skip(first).try_vec()?, count: *count }
             }
         };
-        let groups = old.groups.as_deref().filter(|_| first == 0);
         Ok(Training {
             rows: Table {
                 inputs: inputs.map(|(old, new)| join(old.view(), new)).transpose()?,
@@ -162,8 +179,22 @@ impl Head {
             },
             targets,
             weights: old.weights.iter().chain(new.weights).skip(first).copied().try_vec()?,
-            groups: groups.map(|groups| with_new_groups(groups, count)).transpose()?,
+            groups: self.groups_from(first)?,
         })
+    }
+
+    /// A row that was given no group is one by itself, under a number that no caller would pick.
+    fn groups_from(&self, first: usize) -> Result<Option<Vec<usize>>> {
+        let (old, new) = (self.training.groups.as_deref(), &self.growth.fresh_groups);
+        if old.is_none() && new.is_empty() {
+            return Ok(None);
+        }
+        let alone = |row: usize| usize::MAX - self.growth.forgotten - row;
+        let known = |row: usize| old.unwrap_or_default().get(row).copied();
+        let mut groups =
+            (0..self.len()).map(|row| known(row).unwrap_or_else(|| alone(row))).try_vec()?;
+        new.iter().for_each(|&(row, group)| groups[row] = group);
+        Ok(Some(groups.split_off(first)))
     }
 
     /// How many more rows bring on a renewal; 0 if one is due.
@@ -194,14 +225,28 @@ impl Head {
         let trial =
             if self.is_ordered() { Some(self.slide(control)?) } else { self.absorb(control)? };
         self.derived = Arc::new(Derived { trial: Lazy::new(trial), ..Derived::default() });
-        self.growth.fresh = Arc::default();
+        (self.growth.fresh, self.growth.fresh_groups, self.growth.in_sample) = Default::default();
         Ok(())
     }
 
     /// Keeps every row. Returns a stack's new trial.
     fn absorb(&mut self, control: &Control) -> Result<Option<Trial>> {
-        let all = self.rows_from(0)?;
-        self.folds = Arc::new(self.folds.extended(self.training.targets.len(), self.len())?);
+        let mut all = self.rows_from(0)?;
+        // As in a fit, the copies of a row join its group.
+        let compared = all.rows.inputs.as_ref().unwrap_or(&all.rows.predictions).view();
+        let (targets, groups) = (std::slice::from_ref(&all.targets), all.groups.as_deref());
+        if let Some(firsts) = group_copies(compared, targets, Some(&all.weights), groups)? {
+            let group = |&first: &usize| groups.map_or(usize::MAX - first, |groups| groups[first]);
+            all.groups = Some(firsts.iter().map(group).try_vec()?);
+        }
+        let mut folds = self.folds.extended(self.training.targets.len(), self.len())?;
+        folds.groups = all.groups.as_deref().map(copied).transpose()?.or(folds.groups);
+        if !self.growth.in_sample.is_empty() {
+            let mut scored = folds.scored.map_or_else(|| filled(true, self.len()), Ok)?;
+            self.growth.in_sample.iter().for_each(|&row| scored[row] = false);
+            folds.scored = Some(scored);
+        }
+        self.folds = Arc::new(folds);
         let mut trial = None;
         if let Rule::Stack(stack) = &mut self.rule {
             let (sample, criterion) =
@@ -223,7 +268,7 @@ impl Head {
         };
         let latest_start = (0..count).rev().filter(counts).nth(LEAST_ROWS).unwrap_or(0);
         let first = count.saturating_sub(self.window()).min(latest_start);
-        let all = Training { groups: None, ..self.rows_from(first)? };
+        let all = self.rows_from(first)?;
         let Trial { scored, predicted } = self.trial(control)?;
         let earlier = scored.rows.iter().copied().zip(predicted.outer_iter());
         let answers = earlier.chain((trained..).zip(fresh.issued.outer_iter()));
@@ -252,13 +297,17 @@ impl Head {
         // As in the fit, a weight too small to vote is too small for anything else.
         all.weights
             .iter_mut()
-            .zip(relative)
-            .for_each(|(weight, own)| *weight *= f64::from(own > 0.0));
+            .zip(&relative)
+            .for_each(|(weight, &own)| *weight *= f64::from(own > 0.0));
+        let is_robust = matches!(self.settings.loss, Loss::Absolute | Loss::Huber { .. });
         if let Rule::Vote(vote) = &mut self.rule
-            && vote.jury.voters.len() > all.weights.len()
+            && (is_robust || vote.smoother.voters.len() > relative.len())
         {
-            let count = vote.jury.voters.len();
-            vote.jury = vote.jury.among(count - all.weights.len()..count, &all.weights)?;
+            let robust = || without_gross_errors(all.rows.view(), &all.targets, &relative);
+            let (count, votes) = (vote.smoother.voters.len(), is_robust.then(robust).transpose()?);
+            vote.smoother = vote
+                .smoother
+                .among(count - relative.len()..count, votes.as_ref().unwrap_or(&all.weights))?;
             self.growth.heaviest = None;
         }
         self.training = Arc::new(all);
@@ -283,7 +332,8 @@ impl Head {
     }
 
     pub(super) fn check_growth(&self) -> Result<()> {
-        let Growth { stream, fresh, forgotten, heaviest, level, .. } = &self.growth;
+        let Growth { stream, fresh, fresh_groups, in_sample, forgotten, heaviest, level, .. } =
+            &self.growth;
         require_size(
             "numbers past the last whole fresh row",
             0,
@@ -303,18 +353,17 @@ impl Head {
         require_finite(issued, "forecasts")?;
         self.settings.half_life.check()?;
         level.iter().try_for_each(|scaling| scaling.check(1))?;
-        let Some(stream) = stream else {
-            return require_size("online layers", usize::from(self.is_ordered()), 0);
-        };
-        require_size(
-            "scalings of the level",
-            usize::from(self.classes().is_none()),
-            usize::from(level.is_some()),
-        )?;
-        let (_, columns) = self.reader.widths();
-        let fits = *stream.design() == self.design(stream.design().aim)
-            && (!self.is_ordered() || self.derived.trial.get().is_some());
-        require(fits, "the online layer's design", "the model's", columns as f64)?;
+        let last =
+            fresh_groups.iter().map(|own| &own.0).chain(in_sample).copied().max().unwrap_or(0);
+        require(last < self.len(), "a marked row", "among the rows", last as f64)?;
+        let levels = level.iter().len();
+        require(levels == 0 || self.classes().is_none(), "a classifier's levels", "0", 1.0)?;
+        let has_trial = !self.is_ordered() || self.derived.trial.get().is_some();
+        require(has_trial, "a stream's held-out predictions", "stored", 0.0)?;
+        let Some(stream) = stream else { return Ok(()) };
+        require_size("scalings of the level", usize::from(self.classes().is_none()), levels)?;
+        let fits = *stream.config() == self.stream_config(stream.config().loss);
+        require(fits, "the stream's settings", "the model's", self.reader.widths().1 as f64)?;
         stream.check()
     }
 }

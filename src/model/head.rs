@@ -13,7 +13,7 @@ use super::vote::{Overrides, Vote};
 use crate::data::features::Table;
 use crate::data::sample::{HeldOut, Sample};
 use crate::data::weights::relative_weights;
-use crate::formula::criterion::{Criterion, OwnLoss};
+use crate::formula::criterion::{Criterion, CustomLoss};
 use crate::runtime::error::{Error, Result, require, require_finite, require_size};
 use crate::runtime::memory::TryVec;
 use crate::runtime::stored::{self, Lazy};
@@ -54,9 +54,9 @@ pub(crate) enum Rule {
 pub(crate) struct Settings {
     pub(crate) loss: Loss,
     /// Whether the caller's own loss stood in for that one.
-    pub(crate) has_own_loss: bool,
+    pub(crate) has_custom_loss: bool,
     #[serde(skip)]
-    pub(crate) own_loss: Option<Arc<dyn OwnLoss>>,
+    pub(crate) custom_loss: Option<Arc<dyn CustomLoss>>,
     /// The quantile that a vote answers with, in place of its mean.
     pub(crate) quantile: Option<f64>,
     pub(crate) bounds: Bounds,
@@ -103,9 +103,9 @@ pub(crate) struct Trial {
 
 impl Settings {
     pub(crate) fn criterion(&self) -> Result<Criterion<'_>> {
-        match &self.own_loss {
-            Some(own) => Ok(Criterion::Own(own.as_ref())),
-            None if self.has_own_loss => Err(Error::Unsupported(
+        match &self.custom_loss {
+            Some(custom) => Ok(Criterion::Custom(custom.as_ref())),
+            None if self.has_custom_loss => Err(Error::Unsupported(
                 "this needs the loss that the model was fitted with, which a model file cannot hold: use the estimator".into(),
             )),
             None => Ok(Criterion::BuiltIn(self.loss)),
@@ -185,20 +185,13 @@ impl Head {
         let Some(stream) = &self.growth.stream else {
             return self.rule_predicts(query, overrides, control);
         };
-        self.forecasts(
-            stream,
-            query,
-            overrides,
-            stream.design().outputs(),
-            control,
-            |_, forecast, out| {
-                out.copy_from_slice(&forecast.values);
-                Ok(())
-            },
-        )
+        let (forecaster, width) = (&stream.forecaster(1, control), stream.config().outputs());
+        self.forecasts(forecaster, query, overrides, width, control, |_, forecast, out| {
+            out.copy_from_slice(forecast.values());
+        })
     }
 
-    /// The same, without the online layer.
+    /// The same, without the stream.
     pub(super) fn rule_predicts(
         &self,
         Query { read, .. }: &Query,
@@ -226,15 +219,15 @@ impl Head {
         control: &Control,
     ) -> Result<Array2<f64>> {
         if let Some(stream) = &self.growth.stream {
+            let (forecaster, width) = (&stream.forecaster(1, control), stream.config().outputs());
             return self.forecasts(
-                stream,
+                forecaster,
                 query,
                 overrides,
-                stream.design().outputs(),
+                width,
                 control,
-                |forecaster, forecast, out| {
-                    self.issue(forecaster, forecast, out);
-                    Ok(())
+                |row, forecast, out| {
+                    self.issue(forecaster, &row, forecast, out);
                 },
             );
         }
@@ -256,12 +249,12 @@ impl Head {
         };
         // The folds know nothing of the voters that came since the last renewal.
         let weights = &self.training.weights;
-        let jury = if self.has_fresh_rows() {
-            vote.jury.among(0..weights.len(), weights)?
+        let smoother = if self.has_fresh_rows() {
+            vote.smoother.among(0..weights.len(), weights)?
         } else {
-            vote.jury.clone()
+            vote.smoother.clone()
         };
-        Objective::new(jury, self.folds.clone(), self.settings.loss)
+        Objective::new(smoother, self.folds.clone(), self.settings.loss)
     }
 
     /// A stack brings its trial from the fit.

@@ -17,13 +17,11 @@ use crate::data::features::Table;
 use crate::data::weights::check_weights;
 use crate::runtime::error::{Error, Result, require_size, require_some};
 use crate::runtime::memory::{TryVec, zero_matrix};
-use crate::stream::{Batch, Forecast, Forecaster};
+use crate::stream::{Batch, Forecast, Forecaster, Row};
 use crate::{Control, Features, Targets};
 
-/// A batch up to this long is taken to have been predicted as one, and so is one up to twice the
-/// last and up to `LONGEST_BATCH`. Any other is a history, which is learned in shorter parts.
-const USUAL_BATCH: usize = 64;
-const LONGEST_BATCH: usize = 1024;
+/// A batch up to this long is quick enough to be learned in place, while queries wait.
+const QUICK_BATCH: usize = 64;
 /// A stack predicts up to this many rows of a replay at once, since no target changes it.
 const STRETCH: usize = 4096;
 
@@ -32,6 +30,10 @@ const STRETCH: usize = 4096;
 pub struct LearnOptions<'a> {
     /// In the scale of the fit's weights, in which a row without one has 1.
     pub weights: Option<&'a [f64]>,
+    /// In the numbers of the fit's groups. No row helps to predict a scored row of its own group.
+    pub groups: Option<&'a [usize]>,
+    /// Whether the base models were trained on each row. Such a row is learned from, but not scored.
+    pub in_sample: Option<&'a [bool]>,
     /// Reports progress, and cancels.
     pub control: Option<&'a Control>,
 }
@@ -42,6 +44,7 @@ struct History<'a, 'rows> {
     rows: Features<'rows>,
     targets: &'a [Targets],
     weights: &'a [f64],
+    options: LearnOptions<'a>,
 }
 
 /// Rows that a head has made room for.
@@ -58,8 +61,8 @@ impl Model {
     /// stack, which is fitted afresh now and then. On an error the model is as it was.
     ///
     /// With a half-life, pass the rows in the batches in which they were predicted: the intervals
-    /// and the weights are then those for forecasts that far ahead. A batch of over 64 rows that is
-    /// more than twice the last counts as a history, and is learned in short steps.
+    /// and the weights are then those for forecasts that far ahead. [`Model::replay`] learns a long
+    /// history in short batches.
     ///
     /// ```
     /// use mixcobra::{Features, HalfLife, Params, Targets, ndarray::Array2};
@@ -94,21 +97,15 @@ impl Model {
     ) -> Result<()> {
         let no_control = Control::new();
         let control = options.control.unwrap_or(&no_control);
-        let weights = &self.check_history(rows, targets, options.weights)?;
-        let (history, count) = (History { rows, targets, weights }, rows.len());
+        let weights = &self.check_history(rows, targets, options)?;
+        let (history, count) = (History { rows, targets, weights, options }, rows.len());
         if !self.learns_in_place(count) {
-            self.follow(history, self.part_of(count), None, control)?;
-        } else {
-            let streams = self.heads.iter().map(|head| head.growth.stream.clone()).try_vec()?;
-            self.advance(history, 0..count, count, None, control).inspect_err(|_| {
-                self.heads
-                    .iter_mut()
-                    .zip(streams)
-                    .for_each(|(head, kept)| head.growth.stream = kept);
-            })?;
+            return self.follow(history, count, None, control);
         }
-        self.heads[0].growth.last_batch = count;
-        Ok(())
+        let streams = self.heads.iter().map(|head| head.growth.stream.clone()).try_vec()?;
+        self.advance(history, 0..count, count, None, control).inspect_err(|_| {
+            self.heads.iter_mut().zip(streams).for_each(|(head, kept)| head.growth.stream = kept);
+        })
     }
 
     /// Predicts each `batch` of rows, with an interval or a set of the given `coverage`, and then
@@ -124,12 +121,11 @@ impl Model {
     ) -> Result<Replay> {
         require_some("a batch", batch)?;
         require_coverage(coverage)?;
-        let weights = &self.check_history(rows, targets, options.weights)?;
+        let weights = &self.check_history(rows, targets, options)?;
         let mut recorder = Recorder::new(self, rows.len(), coverage)?;
-        let (history, no_control) = (History { rows, targets, weights }, Control::new());
+        let (history, no_control) = (History { rows, targets, weights, options }, Control::new());
         let batch = batch.min(rows.len());
         self.follow(history, batch, Some(&mut recorder), options.control.unwrap_or(&no_control))?;
-        self.heads[0].growth.last_batch = (rows.len() - 1) % batch + 1;
         Ok(recorder.replay)
     }
 
@@ -140,14 +136,8 @@ impl Model {
 
     /// Whether so many rows are one quick step.
     pub(crate) fn learns_in_place(&self, rows: usize) -> bool {
-        self.part_of(rows) == rows && self.heads.iter().all(|head| head.rows_to_renewal() > rows)
-    }
-
-    /// How many of a batch's `rows` are learned together.
-    fn part_of(&self, rows: usize) -> usize {
-        let last = self.heads[0].growth.last_batch;
-        let usual = last.saturating_mul(2).clamp(USUAL_BATCH, LONGEST_BATCH);
-        if rows <= usual || !self.heads[0].is_ordered() { rows } else { last.clamp(1, USUAL_BATCH) }
+        (rows <= QUICK_BATCH || !self.heads[0].is_ordered())
+            && self.heads.iter().all(|head| head.rows_to_renewal() > rows)
     }
 
     /// Returns the weights to learn with.
@@ -155,8 +145,14 @@ impl Model {
         &self,
         rows: Features,
         targets: &[Targets],
-        weights: Option<&[f64]>,
+        options: LearnOptions,
     ) -> Result<Vec<f64>> {
+        require_size("groups", rows.len(), options.groups.map_or(rows.len(), <[_]>::len))?;
+        require_size(
+            "in-sample flags",
+            rows.len(),
+            options.in_sample.map_or(rows.len(), <[_]>::len),
+        )?;
         require_size("outputs of the targets", self.outputs(), targets.len())?;
         rows.check_rows()?;
         for output in targets {
@@ -174,7 +170,7 @@ impl Model {
         if let Rule::Stack(_) = head.rule {
             head.settings.criterion()?;
         }
-        let weights = head.settings.weigh(&targets[0], weights)?;
+        let weights = head.settings.weigh(&targets[0], options.weights)?;
         check_weights(&weights).map(|()| weights)
     }
 
@@ -205,7 +201,7 @@ impl Model {
         Ok(())
     }
 
-    /// On an error only the online layers have changed.
+    /// On an error only the streams have changed.
     fn advance(
         &mut self,
         history: History,
@@ -235,8 +231,9 @@ impl Model {
             if let (Rule::Vote(vote), Some(placed)) = (&mut head.rule, placed) {
                 let largest = || head.training.weights.iter().copied().fold(0.0, f64::max);
                 let heaviest = head.growth.heaviest.get_or_insert_with(largest);
-                vote.jury.push(placed.view(), &targets, weights, heaviest);
+                vote.smoother.push(placed.view(), &targets, weights, heaviest);
             }
+            head.mark(range.clone(), history.options);
             head.keep(rows.view(), &targets, weights, issued.view());
         }
         Ok(())
@@ -260,38 +257,29 @@ impl Head {
         self.make_room(count)?;
         let mut placed = None;
         if let Rule::Vote(vote) = &mut self.rule {
-            vote.jury.make_room(placed.insert(vote.normalise(query.read.view())?).view())?;
+            vote.smoother.make_room(placed.insert(vote.normalise(query.read.view())?).view())?;
         } else if self.growth.stream.is_none() && self.rows_to_renewal() > count {
-            // A renewal would drop the layer at once.
-            self.start_stream(control)?;
+            // Otherwise a renewal would drop the stream at once.
+            self.growth.stream = Some(Arc::new(self.new_stream(control)?));
         }
         let mut issued = zero_matrix(count, targets.outputs())?;
-        // A caller that holds another handle on the layer keeps it as it was.
+        // A caller that holds another handle on the stream keeps it as it was.
         if let Some(mut stream) = self.growth.stream.take() {
-            let shown = self.stream_rows(
-                &stream,
-                &query,
-                Overrides::default(),
-                self.settings.delay,
-                control,
-            )?;
+            let table =
+                self.stream_table(&query, Overrides::default(), self.settings.delay, control)?;
             let mut shares =
-                zero_matrix(if recorder.is_some() { count } else { 0 }, stream.design().experts)?;
+                zero_matrix(if recorder.is_some() { count } else { 0 }, stream.config().experts)?;
             for part in batches(count, batch) {
-                let (rows, weights) = (shown.view().slice(part.clone()), &weights[part.clone()]);
+                let (rows, weights) = (table.view().slice(part.clone()), &weights[part.clone()]);
                 let targets = &targets.select(&part.clone().try_vec()?)?;
-                let watch = |row: usize, forecaster: Forecaster, forecast: &Forecast| {
-                    let row = part.start + row;
-                    self.issue(
-                        forecaster,
-                        forecast,
-                        issued.row_mut(row).into_slice().expect("rows are contiguous"),
-                    );
+                let watch = |forecaster: &Forecaster, row: &Row, forecast: &Forecast| {
+                    let number = part.start + row.place;
+                    let out = issued.row_mut(number).into_slice().expect("rows are contiguous");
+                    self.issue(forecaster, row, forecast, out);
                     if let Some((recorder, first)) = &mut recorder {
-                        shares.row_mut(row).assign(&aview1(&forecaster.weights(forecast)?));
-                        recorder.bound(self, *first + row, forecaster, forecast);
+                        shares.row_mut(number).assign(&aview1(&forecaster.weights(row, forecast)));
+                        recorder.bound(self, *first + number, forecaster, row, forecast);
                     }
-                    Ok(())
                 };
                 Arc::make_mut(&mut stream).learn(
                     Batch { rows, targets, weights },

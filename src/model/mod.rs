@@ -15,17 +15,17 @@ mod online;
 pub(crate) mod params;
 pub(crate) mod reader;
 mod refit;
-mod rehearse;
 pub(crate) mod replay;
 pub(crate) mod report;
 pub(crate) mod spaces;
 pub(crate) mod vote;
+mod warm_start;
 
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::formula::own::Own;
+use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::stored;
 use crate::{Candidate, Coding, Column, Names};
@@ -103,19 +103,19 @@ impl Model {
     }
 
     /// Whether its predictions call the caller's own formulas.
-    pub(crate) fn needs_own(&self) -> bool {
-        matches!(&self.heads[0].rule, Rule::Vote(vote) if vote.jury.own.predicts())
+    pub(crate) fn needs_custom_formulas(&self) -> bool {
+        matches!(&self.heads[0].rule, Rule::Vote(vote) if vote.smoother.custom.predicts())
     }
 
     /// Gives a model that was stored without them the caller's own formulas again.
-    pub(crate) fn attach(mut self, own: &Own) -> Result<Self> {
+    pub(crate) fn attach(mut self, custom: &CustomFormulas) -> Result<Self> {
         for head in &mut self.heads {
-            head.settings.own_loss = own.loss.clone();
+            head.settings.custom_loss = custom.loss.clone();
             if let Rule::Vote(vote) = &mut head.rule {
-                if vote.spaces.own_output.is_some() && own.normalizer.is_none() {
+                if vote.spaces.custom_output.is_some() && custom.normalizer.is_none() {
                     return Err(Error::Unsupported("the model needs its own normalizer".into()));
                 }
-                vote.jury = vote.jury.with(vote.jury.distance, own.clone())?;
+                vote.smoother = vote.smoother.with(vote.smoother.distance, custom.clone())?;
             }
         }
         Ok(self)

@@ -3,11 +3,11 @@
 use ndarray::ArrayRef2;
 use serde::{Deserialize, Serialize};
 
-use crate::formula::own::Own;
+use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result, require};
 use crate::stream::HalfLife;
-use crate::tune::landscape::OwnOptimizer;
 use crate::tune::objective::Cluster;
+use crate::tune::score_function::CustomOptimizer;
 use crate::{
     Classical, Coding, Column, Control, Distance, Folds, Kernel, Loss, Normalizer, Strategy,
     Targets,
@@ -231,9 +231,9 @@ pub struct Reference<'a> {
 #[derive(Default)]
 pub struct Plugins {
     /// Formulas, which the model keeps.
-    pub own: Own,
+    pub custom: CustomFormulas,
     /// Replaces the search of the [`Strategy`].
-    pub optimizer: Option<Box<dyn OwnOptimizer + Send + Sync>>,
+    pub optimizer: Option<Box<dyn CustomOptimizer + Send + Sync>>,
     /// Shares the search among machines.
     pub cluster: Option<Box<dyn Cluster + Send + Sync>>,
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::encoder::Encoder;
 use crate::data::features::Table;
-use crate::data::predictions::{Gaps, require_chances};
+use crate::data::predictions::{Gaps, require_probabilities};
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::memory::{Grow, TryVec, copied, copied_matrix, filled, into_matrix};
 use crate::runtime::stored;
@@ -70,7 +70,7 @@ impl Format {
             given.ncols(),
         )?;
         if self.probabilities {
-            require_chances(given)?;
+            require_probabilities(given)?;
         }
         self.coding.expand(self.indicators, given.slice(s![.., output..;self.outputs]))
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use ndarray::{aview1, s};
+use ndarray::{Array2, aview1, s};
 
 use super::head::{Head, Rule, Training, Trial};
 use crate::data::sample::{HeldOut, Sample};
@@ -13,8 +13,8 @@ use crate::data::weights::relative_weights;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{TryVec, zero_matrix};
 use crate::stack::Stack;
-use crate::stream::{Batch, looks_shuffled};
-use crate::{Control, Features, Folds, HalfLife};
+use crate::stream::{Batch, Rows, looks_shuffled};
+use crate::{Control, Folds, HalfLife};
 
 /// Fewer rows than this are left to the online layer.
 const LEAST_ROWS: usize = 20;
@@ -58,15 +58,14 @@ impl Head {
         let mut experts = zero_matrix(rows.len(), outputs + models.predictions.ncols())?;
         experts.slice_mut(s![.., ..outputs]).assign(&predicted);
         experts.slice_mut(s![.., outputs..]).assign(&models.predictions);
-        let batch = Batch {
-            rows: Features::predictions(experts.view()),
-            targets,
-            weights: held_out.view().weights,
-        };
+        let none = Array2::zeros((rows.len(), 0));
+        let rows = Rows { inputs: none.view(), experts: experts.view(), ranges: none.view() };
+        let record = Batch { rows, targets, weights: held_out.view().weights };
         self.growth
             .stream
             .iter_mut()
-            .try_for_each(|stream| Arc::make_mut(stream).absorb(batch, control))
+            .for_each(|own| Arc::make_mut(own).restart_corrections(record));
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ use super::head::{Head, Query, Rule};
 use crate::runtime::error::Result;
 use crate::runtime::limits;
 use crate::runtime::memory::{copied_matrix, filled, into_matrix};
-use crate::stream::{Forecast, Forecaster};
+use crate::stream::{Forecast, Forecaster, Row};
 use crate::{Control, Features};
 use ndarray::{Array2, Array3, ArrayView2, s};
 use std::ops::Range;
@@ -101,20 +101,19 @@ impl Recorder {
     pub(super) fn bound(
         &mut self,
         head: &Head,
-        row: usize,
-        forecaster: Forecaster,
+        number: usize,
+        forecaster: &Forecaster,
+        row: &Row,
         forecast: &Forecast,
     ) {
         if let Some(intervals) = &mut self.replay.intervals {
-            for (side, level) in [1.0 - self.coverage, 1.0 + self.coverage].into_iter().enumerate()
-            {
-                let bound = forecast.at(forecaster.quantile(level / 2.0));
-                intervals[[row, head.reader.output, side]] = head.settings.bounds.clamp(bound);
-            }
+            let levels = [(1.0 - self.coverage) / 2.0, (1.0 + self.coverage) / 2.0];
+            let out = intervals.slice_mut(s![number, head.reader.output, ..]).into_slice();
+            head.bound(forecaster, row, forecast, &levels, out.expect("rows are contiguous"));
         }
         if let Some(sets) = &mut self.replay.sets {
-            let ceiling = forecaster.quantile(self.coverage);
-            for (class, member) in sets.row_mut(row).into_iter().enumerate() {
+            let ceiling = forecaster.ceiling(self.coverage, None);
+            for (class, member) in sets.row_mut(number).into_iter().enumerate() {
                 *member = forecast.admits(class, ceiling);
             }
         }

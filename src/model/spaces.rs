@@ -8,7 +8,7 @@ use super::params::{Method, Params, Reference};
 use super::reader::{Inputs, Reader};
 use crate::data::features::Table;
 use crate::data::predictions::turn_down_poor_models;
-use crate::formula::own::{OwnNormalizer, Subject};
+use crate::formula::custom::{CustomNormalizer, TableId};
 use crate::runtime::error::{Error, Result, require_finite, require_size};
 use crate::runtime::memory::{TryVec, filled, into_matrix, zero_matrix, zeros};
 use crate::{Features, Normalizer, Scaling, Targets};
@@ -20,9 +20,9 @@ pub(crate) struct Spaces {
     /// Whether both are compared as one space.
     pub(crate) joined: bool,
     /// The output whose rows first pass through the caller's own normalizer, if they do.
-    pub(crate) own_output: Option<usize>,
+    pub(crate) custom_output: Option<usize>,
     /// Whether the predictions pass through it too. Probabilities do not.
-    pub(crate) own_predictions: bool,
+    pub(crate) custom_predictions: bool,
 }
 
 /// The rows that a [`Spaces`] is fitted to.
@@ -39,7 +39,7 @@ impl Spaces {
     pub(super) fn fit(
         params: &Params,
         basis: &Basis,
-        own: Option<&dyn OwnNormalizer>,
+        custom: Option<&dyn CustomNormalizer>,
     ) -> Result<Self> {
         let Basis { reader, rows, targets, weights, .. } = *basis;
         let (output, columns) = (reader.output, rows.predictions.ncols());
@@ -51,13 +51,13 @@ impl Spaces {
                 factor: 1.0,
             },
             joined: params.one_parameter,
-            own_output: own.map(|_| output),
-            own_predictions: own.is_some() && !targets.are_classes(),
+            custom_output: custom.map(|_| output),
+            custom_predictions: custom.is_some() && !targets.are_classes(),
         };
         if params.method == Method::LabelVote {
             return Ok(spaces);
         }
-        let normalizer = if own.is_some() { Normalizer::Identity } else { params.normalizer };
+        let normalizer = if custom.is_some() { Normalizer::Identity } else { params.normalizer };
         let reference = basis.reference.filter(|_| normalizer == Normalizer::MaxAbs);
         // A classifier's predictions are usually one probability for each class and model.
         let models =
@@ -66,13 +66,13 @@ impl Spaces {
                 false => reader.format.columns,
             };
         if let Some(inputs) = rows.inputs {
-            let (constant, subject) = (params.input_constant, Subject { output, inputs: true });
+            let (constant, subject) = (params.input_constant, TableId { output, inputs: true });
             let wider = reference.and_then(|all| Some((all.inputs?, all.weights)));
-            spaces.inputs = Some(match (own, &reader.format.inputs, wider) {
-                (Some(own), ..) => {
-                    own.fit(subject, inputs)?;
+            spaces.inputs = Some(match (custom, &reader.format.inputs, wider) {
+                (Some(custom), ..) => {
+                    custom.fit(subject, inputs)?;
                     normalizer.for_inputs(
-                        transformed(own, subject, inputs)?.view(),
+                        transformed(custom, subject, inputs)?.view(),
                         Some(weights),
                         constant,
                         models,
@@ -95,8 +95,8 @@ impl Spaces {
                 _ => normalizer.for_inputs(inputs, Some(weights), constant, models)?,
             });
         }
-        if let (Some(own), Some(values)) = (own, targets.values()) {
-            own.fit(Subject { output, inputs: false }, aview1(values).insert_axis(Axis(1)))?;
+        if let (Some(custom), Some(values)) = (custom, targets.values()) {
+            custom.fit(TableId { output, inputs: false }, aview1(values).insert_axis(Axis(1)))?;
         }
         let (all_targets, all_weights) = match reference {
             Some(all) => (
@@ -125,27 +125,26 @@ impl Spaces {
     pub(crate) fn normalise(
         &self,
         rows: Features,
-        own: Option<&dyn OwnNormalizer>,
+        custom: Option<&dyn CustomNormalizer>,
     ) -> Result<Table> {
-        let own = self.own_output.zip(own);
-        let predictions = match own.filter(|_| self.own_predictions) {
-            Some((output, own)) => {
+        let custom = self.custom_output.zip(custom);
+        let predictions = match custom.filter(|_| self.custom_predictions) {
+            Some((output, custom)) => {
                 let (height, width) = rows.predictions.dim();
                 let column =
                     into_matrix(rows.predictions.iter().copied().try_vec()?, height * width, 1);
-                let column = transformed(own, Subject { output, inputs: false }, column.view())?;
+                let column = transformed(custom, TableId { output, inputs: false }, column.view())?;
                 require_size("values from the normalizer", height * width, column.len())?;
                 self.predictions
                     .apply(into_matrix(column.into_iter().try_vec()?, height, width).view())?
             }
             None => self.predictions.apply(rows.predictions)?,
         };
-        let inputs = match (self.inputs.as_ref().zip(rows.inputs), own) {
+        let inputs = match (self.inputs.as_ref().zip(rows.inputs), custom) {
             (None, _) => return Ok(Table { inputs: None, predictions }),
             (Some((scaling, inputs)), None) => scaling.apply(inputs)?,
-            (Some((scaling, inputs)), Some((output, own))) => {
-                scaling.apply(transformed(own, Subject { output, inputs: true }, inputs)?.view())?
-            }
+            (Some((scaling, inputs)), Some((output, custom))) => scaling
+                .apply(transformed(custom, TableId { output, inputs: true }, inputs)?.view())?,
         };
         self.arrange(Table { inputs: Some(inputs), predictions })
     }
@@ -189,11 +188,11 @@ impl Spaces {
 }
 
 fn transformed(
-    own: &dyn OwnNormalizer,
-    subject: Subject,
+    custom: &dyn CustomNormalizer,
+    subject: TableId,
     rows: ArrayView2<f64>,
 ) -> Result<Array2<f64>> {
-    let result = own.transform(subject, rows)?;
+    let result = custom.transform(subject, rows)?;
     require_size("rows from the normalizer", rows.nrows(), result.nrows())?;
     require_finite(&result, "the normalizer's result").map(|()| result)
 }

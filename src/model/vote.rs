@@ -12,10 +12,10 @@ use crate::data::features::Table;
 use crate::runtime::error::{Error, Result, require, require_size};
 use crate::runtime::memory::zero_matrix;
 use crate::tune::classical::reciprocal;
-use crate::tune::jury::Jury;
 use crate::tune::merge::{kinds, merged};
 use crate::tune::objective::Objective;
-use crate::{Candidate, Control, Distance, Features, Folds, Kernel, Strategy, Tuned};
+use crate::tune::smoother::Smoother;
+use crate::{Candidate, Candidates, Control, Distance, Features, Folds, Kernel, Strategy, Tuned};
 
 /// Stands in for tuned values, for one call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,14 +28,14 @@ pub struct Overrides {
     pub epsilon: Option<f64>,
     /// Classical COBRA's number of models that must agree.
     pub min_agree: Option<usize>,
-    /// Lets an [`OwnAggregator`](crate::plugins::OwnAggregator) pick a class by its own rule.
+    /// Lets an [`CustomAggregator`](crate::plugins::CustomAggregator) pick a class by its own rule.
     pub decide: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Vote {
     pub(crate) spaces: Spaces,
-    pub(crate) jury: Jury,
+    pub(crate) smoother: Smoother,
     pub(crate) at: Candidate,
     /// Whether the rows are labels, so that many queries are alike.
     pub(crate) by_labels: bool,
@@ -49,22 +49,22 @@ impl Vote {
         plugins: &Plugins,
         control: &Control,
     ) -> Result<(Self, Tuned)> {
-        let own = &plugins.own;
-        let spaces = Spaces::fit(params, basis, own.normalizer.as_deref())?;
+        let custom = &plugins.custom;
+        let spaces = Spaces::fit(params, basis, custom.normalizer.as_deref())?;
         let (distance, kernel) = match params.method {
             Method::Classical(_) => {
                 (Distance::Agreement { columns: 1 }, Kernel::Window { threshold: 1.0 })
             }
             _ => (params.distance, params.kernel),
         };
-        let rows = spaces.normalise(basis.rows, own.normalizer.as_deref())?;
-        let mut jury = Jury::new(
+        let rows = spaces.normalise(basis.rows, custom.normalizer.as_deref())?;
+        let mut smoother = Smoother::new(
             rows.view(),
             basis.targets.try_clone()?,
             Some(basis.weights),
             distance,
             kernel,
-            own.clone(),
+            custom.clone(),
         )?;
         drop(rows);
 
@@ -72,14 +72,14 @@ impl Vote {
         // A standard error, or a caller's own formula, needs the rows themselves.
         let may_merge = by_labels
             && params.strategy != Strategy::Adaptive
-            && !own.votes()
-            && own.loss.is_none();
-        let objective = match may_merge.then(|| merged(&jury, folds)).transpose()?.flatten() {
-            Some((jury, folds)) => Objective::new(jury, Arc::new(folds), params.loss)?,
-            None => Objective::new(jury.clone(), folds.clone(), params.loss)?,
+            && !custom.votes()
+            && custom.loss.is_none();
+        let objective = match may_merge.then(|| merged(&smoother, folds)).transpose()?.flatten() {
+            Some((smoother, folds)) => Objective::new(smoother, Arc::new(folds), params.loss)?,
+            None => Objective::new(smoother.clone(), folds.clone(), params.loss)?,
         };
         let objective = objective.on(plugins.cluster.as_deref().map(|cluster| cluster as _))?;
-        let (tuned, at);
+        let (mut tuned, at);
         if let Method::Classical(classical) = &params.method {
             let (multiplier, adaptive) =
                 (spaces.predictions.multiplier(), params.strategy == Strategy::Adaptive);
@@ -90,29 +90,40 @@ impl Vote {
                 adaptive,
                 control,
             )?;
-            jury =
-                jury.with(Distance::Agreement { columns: tuned.best.beta as usize }, own.clone())?;
+            smoother = smoother
+                .with(Distance::Agreement { columns: tuned.best.beta as usize }, custom.clone())?;
             at = Candidate { alpha: 0.0, beta: reciprocal(tuned.best.alpha, multiplier) };
         } else {
             tuned = params.strategy.tune(
                 &objective,
-                plugins.optimizer.as_deref().map(|own| own as _),
+                plugins.optimizer.as_deref().map(|custom| custom as _),
                 control,
             )?;
+            if objective.has_inputs() && lacks_a_class(basis) {
+                // The base models know nothing of that class, so only the inputs can tell it apart.
+                let alphas = match &params.strategy {
+                    Strategy::Grid { alphas, .. } => alphas.clone(),
+                    _ => Candidates::Default(300),
+                };
+                let inputs_alone = Strategy::Grid { alphas, betas: Candidates::Given(vec![0.0]) };
+                let least = inputs_alone.tune(&objective, None, control)?.best.alpha;
+                tuned.best.alpha = tuned.best.alpha.max(least);
+                tuned.score = objective.score(tuned.best, control)?;
+            }
             at = tuned.best;
         }
-        Ok((Self { spaces, jury, at, by_labels }, tuned))
+        Ok((Self { spaces, smoother, at, by_labels }, tuned))
     }
 
     /// Rows that have been read, as the voters are compared with them.
     pub(crate) fn normalise(&self, rows: Features) -> Result<Table> {
-        self.spaces.normalise(rows, self.jury.own.normalizer.as_deref())
+        self.spaces.normalise(rows, self.smoother.custom.normalizer.as_deref())
     }
 
     /// The tuned values, or what stands in for them.
     pub(super) fn candidate(&self, overrides: Overrides) -> Result<Candidate> {
         let Overrides { alpha, beta, epsilon, min_agree, .. } = overrides;
-        let classical = matches!(self.jury.distance, Distance::Agreement { .. });
+        let classical = matches!(self.smoother.distance, Distance::Agreement { .. });
         if !classical && (epsilon.is_some() || min_agree.is_some()) {
             return Err(Error::Unsupported(
                 "only classical COBRA has epsilon and min_agree".into(),
@@ -136,15 +147,18 @@ impl Vote {
     ) -> Result<Array2<f64>> {
         let (at, Overrides { min_agree, decide, .. }) = (self.candidate(overrides)?, overrides);
         let agreeing = min_agree
-            .map(|columns| self.jury.with(Distance::Agreement { columns }, self.jury.own.clone()))
+            .map(|columns| {
+                self.smoother.with(Distance::Agreement { columns }, self.smoother.custom.clone())
+            })
             .transpose()?;
-        let (jury, rows) = (agreeing.as_ref().unwrap_or(&self.jury), self.normalise(rows)?);
+        let (smoother, rows) = (agreeing.as_ref().unwrap_or(&self.smoother), self.normalise(rows)?);
         if !self.by_labels || rows.inputs.is_some() {
-            return jury.predict(rows.view(), at, decide, control);
+            return smoother.predict(rows.view(), at, decide, control);
         }
         let kinds = kinds(rows.predictions.view(), |_| ())?;
-        let votes = jury.predict(rows.view().select(&kinds.firsts)?.view(), at, decide, control)?;
-        let mut out = zero_matrix(kinds.of_row.len(), jury.outputs())?;
+        let votes =
+            smoother.predict(rows.view().select(&kinds.firsts)?.view(), at, decide, control)?;
+        let mut out = zero_matrix(kinds.of_row.len(), smoother.outputs())?;
         out.axis_iter_mut(Axis(0))
             .zip(kinds.of_row)
             .for_each(|(mut out, kind)| out.assign(&votes.row(kind)));
@@ -152,10 +166,18 @@ impl Vote {
     }
 
     pub(crate) fn check(&self, rows: usize, classes: Option<usize>) -> Result<()> {
-        let voters = &self.jury.voters;
+        let voters = &self.smoother.voters;
         self.at.check()?;
         self.spaces.check(voters.table.view())?;
         require_size("voters", rows, voters.len())?;
         require_size("classes", classes.unwrap_or(0), voters.targets.classes().unwrap_or(0))
     }
+}
+
+/// Whether a declared class has no row yet.
+fn lacks_a_class(basis: &Basis) -> bool {
+    let Some(codes) = basis.targets.codes() else { return false };
+    let mut seen = vec![false; basis.targets.outputs()];
+    codes.iter().for_each(|&code| seen[code] = true);
+    seen.contains(&false)
 }

@@ -86,7 +86,7 @@ pub(super) struct Description {
     outputs: usize,
     /// The columns of predictions.
     width: usize,
-    chances: bool,
+    binary_probability: bool,
     labels: Option<usize>,
 }
 
@@ -108,7 +108,7 @@ pub(super) fn description(model: &Model) -> Description {
         classes: model.classes(),
         outputs: model.outputs(),
         width: model.widths().1,
-        chances: model.coding() == Coding::Chances,
+        binary_probability: model.coding() == Coding::BinaryProbability,
         labels: if let Coding::Labels { count } = model.coding() { Some(count) } else { None },
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Training<'py> {
     groups: Option<Indices<'py>>,
     pub(super) folds: Bound<'py, PyFolds>,
     columns: Option<Vec<PyColumn>>,
-    chances: bool,
+    binary_probability: bool,
     labels: Option<usize>,
     pub(super) predictions_as_inputs: bool,
     reference: Option<AllRows<'py>>,
@@ -38,7 +38,8 @@ struct AllRows<'py> {
 
 impl Training<'_> {
     pub(super) fn coding(&self) -> Coding {
-        let numbers = if self.chances { Coding::Chances } else { Coding::Numbers };
+        let numbers =
+            if self.binary_probability { Coding::BinaryProbability } else { Coding::Numbers };
         self.labels.map_or(numbers, |count| Coding::Labels { count })
     }
 

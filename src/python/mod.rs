@@ -36,7 +36,7 @@ mod extension {
     #[pymodule_export]
     use super::table::{PyColumn, PyEncoder, parse_numbers};
     #[pymodule_export]
-    use super::tune::{PyLandscape, choose, descend, grid_axis, search_adaptively, step};
+    use super::tune::{PyScoreFunction, choose, descend, grid_axis, search_adaptively, step};
     #[pymodule_export]
     use super::{
         fit::fit, model::PyModel, params::PyParams, pickle_v1::model_of_pickle_v1,

@@ -11,7 +11,7 @@ use pyo3::types::{PyBytes, PyDict};
 
 use super::convert::*;
 use super::describe::{self, Description, NameParts, Parts};
-use super::plugins::own;
+use super::plugins::custom;
 use super::run::{Progress, run};
 use super::stream::Shared;
 use crate::model::head::Rule;
@@ -66,7 +66,7 @@ impl PyModel {
             Rule::Stack(_) => STACK_QUERY,
             Rule::Vote(vote) => {
                 let (inputs, predictions) = head.reader.widths();
-                vote.jury.voters.len() as f64 * (3.0 + 0.15 * (inputs + predictions) as f64)
+                vote.smoother.voters.len() as f64 * (3.0 + 0.15 * (inputs + predictions) as f64)
             }
         };
         // One query cannot be shared among threads.
@@ -87,8 +87,8 @@ impl PyModel {
     #[new]
     #[pyo3(signature = (contents, plugins=None))]
     fn new(py: Python, contents: &[u8], plugins: Option<&Bound<PyAny>>) -> PyResult<Self> {
-        let own = plugins.map(own).transpose()?.unwrap_or_default();
-        Ok(Self::of(py.detach(|| Model::decode(contents, &own))?))
+        let custom = plugins.map(custom).transpose()?.unwrap_or_default();
+        Ok(Self::of(py.detach(|| Model::decode(contents, &custom))?))
     }
 
     #[staticmethod]
@@ -247,6 +247,10 @@ impl PyModel {
         self.0.get().rows_seen()
     }
 
+    fn is_ordered(&self) -> bool {
+        self.0.get().heads[0].is_ordered()
+    }
+
     fn describe(&self) -> Description {
         describe::description(&self.0.get())
     }
@@ -266,7 +270,7 @@ impl PyModel {
         let head = model.head(output)?;
         let placed;
         let rows = match &head.rule {
-            Rule::Vote(vote) => vote.spaces.part(vote.jury.voters.table.view()),
+            Rule::Vote(vote) => vote.spaces.part(vote.smoother.voters.table.view()),
             Rule::Stack(stack) => {
                 placed = stack.place(head.training.rows.view())?;
                 placed.view()

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use super::convert::*;
 use super::fit::Training;
 use super::model::PyModel;
-use super::plugins::own;
+use super::plugins::custom;
 use super::run::run;
 use super::table::PyEncoder;
 use crate::data::features::Table;
@@ -21,7 +21,7 @@ use crate::runtime::memory::{copied_matrix, filled};
 use crate::runtime::stored::Lazy;
 use crate::stack::Stack;
 use crate::stack::v1::V1;
-use crate::tune::jury::Jury;
+use crate::tune::smoother::Smoother;
 use crate::{Candidate, Error, Loss, Model, Result, Scaling};
 
 #[derive(FromPyObject)]
@@ -61,7 +61,7 @@ pub(super) fn model_of_pickle_v1(
     pickled: Pickled,
     plugins: &Bound<PyAny>,
 ) -> PyResult<PyModel> {
-    let (own, rows) = (own(plugins)?, features(&training.inputs, &training.predictions));
+    let (custom, rows) = (custom(plugins)?, features(&training.inputs, &training.predictions));
     let targets = training.targets.first().ok_or(Error::Empty("the list of outputs"))?.targets()?;
     let weights =
         optional_floats(&training.weights)?.map_or_else(|| filled(1.0, targets.len()), Ok)?;
@@ -69,8 +69,8 @@ pub(super) fn model_of_pickle_v1(
         inputs: pickled.input_scaling.as_ref().map(ScalingParts::scaling).transpose()?,
         predictions: pickled.prediction_scaling.scaling()?,
         joined: pickled.joined,
-        own_output: own.normalizer.as_ref().map(|_| 0),
-        own_predictions: own.normalizer.is_some() && !targets.are_classes(),
+        custom_output: custom.normalizer.as_ref().map(|_| 0),
+        custom_predictions: custom.normalizer.is_some() && !targets.are_classes(),
     };
     let voters = spaces.arrange(features(&pickled.inputs, &pickled.predictions).try_to_owned()?)?;
     let inputs = match &pickled.encoder {
@@ -107,18 +107,25 @@ pub(super) fn model_of_pickle_v1(
                 pickled.distance.as_ref().map(Named::distance).transpose()?.unwrap_or_default();
             let kernel =
                 pickled.kernel.as_ref().map(Named::kernel).transpose()?.unwrap_or_default();
-            let jury =
-                Jury::new(voters.view(), targets, Some(&weights), distance, kernel, own.clone())?;
+            let smoother = Smoother::new(
+                voters.view(),
+                targets,
+                Some(&weights),
+                distance,
+                kernel,
+                custom.clone(),
+            )?;
             let at = Candidate { alpha: pickled.alpha, beta: pickled.beta };
             Ok(Rule::Vote(Box::new(Vote {
                 spaces,
-                jury,
+                smoother,
                 at,
                 by_labels: !pickled.indicators && training.coding().spread(true) > 1,
             })))
         }
     })?;
-    (head.settings.has_own_loss, head.settings.own_loss) = (own.loss.is_some(), own.loss);
+    (head.settings.has_custom_loss, head.settings.custom_loss) =
+        (custom.loss.is_some(), custom.loss);
     if let Rule::Stack(stack) = &head.rule {
         let held_out = run(plugins.py(), f64::INFINITY, None, |control| {
             stack.v1_held_out(&head.folds, control)

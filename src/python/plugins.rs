@@ -10,7 +10,7 @@ use pyo3::types::{PyBytes, PySlice, PySliceMethods};
 
 use super::convert::*;
 use super::run::run;
-use super::tune::PyLandscape;
+use super::tune::PyScoreFunction;
 use crate::plugins::*;
 use crate::runtime::memory::{TryVec, copied_matrix};
 use crate::{Result, Targets};
@@ -42,9 +42,9 @@ fn matrix(answer: Bound<PyAny>) -> PyResult<Array2<f64>> {
     Ok(copied_matrix(answer.extract::<Matrix>()?.as_array())?)
 }
 
-pub(super) fn own(plugins: &Bound<PyAny>) -> PyResult<Own> {
+pub(super) fn custom(plugins: &Bound<PyAny>) -> PyResult<CustomFormulas> {
     let of = |role| Callback::of(plugins, role).map(|found| found.map(Arc::new));
-    Ok(Own {
+    Ok(CustomFormulas {
         distance: of("distance")?.map(|found| found as _),
         kernel: of("kernel")?.map(|found| found as _),
         aggregator: of("aggregator")?.map(|found| found as _),
@@ -59,62 +59,68 @@ pub(super) fn plugins(
     cluster: Option<Py<PyAny>>,
 ) -> PyResult<Plugins> {
     Ok(Plugins {
-        own: own(plugins)?,
+        custom: custom(plugins)?,
         optimizer: optimizer.map(|object| Box::new(Callback::new(object)) as _),
         cluster: cluster.map(|object| Box::new(Callback::new(object)) as _),
     })
 }
 
-impl OwnDistance for Callback {
+impl CustomDistance for Callback {
     fn matrix(&self, queries: ArrayView2<f64>, voters: ArrayView2<f64>) -> Result<Array2<f64>> {
-        self.call(|own| {
-            matrix(own.call1((new_matrix(own.py(), queries)?, new_matrix(own.py(), voters)?))?)
+        self.call(|custom| {
+            matrix(
+                custom
+                    .call1((new_matrix(custom.py(), queries)?, new_matrix(custom.py(), voters)?))?,
+            )
         })
     }
 }
 
-impl OwnKernel for Callback {
+impl CustomKernel for Callback {
     fn weights(&self, distances: Array2<f64>) -> Result<Array2<f64>> {
-        self.call(|own| matrix(own.call1((distances.into_pyarray(own.py()),))?))
+        self.call(|custom| matrix(custom.call1((distances.into_pyarray(custom.py()),))?))
     }
 }
 
-impl OwnAggregator for Callback {
+impl CustomAggregator for Callback {
     fn aggregate(
         &self,
         targets: &Targets,
         weights: Array2<f64>,
         decide: bool,
     ) -> Result<Array2<f64>> {
-        self.call(|own| {
-            matrix(own.call1((
-                new_targets(own.py(), targets)?,
-                weights.into_pyarray(own.py()),
+        self.call(|custom| {
+            matrix(custom.call1((
+                new_targets(custom.py(), targets)?,
+                weights.into_pyarray(custom.py()),
                 decide,
             ))?)
         })
     }
 }
 
-impl OwnNormalizer for Callback {
-    fn fit(&self, Subject { output, inputs }: Subject, rows: ArrayView2<f64>) -> Result<()> {
-        self.call(|own| {
-            own.call_method1("fit", (output, inputs, new_matrix(own.py(), rows)?)).map(drop)
+impl CustomNormalizer for Callback {
+    fn fit(&self, TableId { output, inputs }: TableId, rows: ArrayView2<f64>) -> Result<()> {
+        self.call(|custom| {
+            custom.call_method1("fit", (output, inputs, new_matrix(custom.py(), rows)?)).map(drop)
         })
     }
 
     fn transform(
         &self,
-        Subject { output, inputs }: Subject,
+        TableId { output, inputs }: TableId,
         rows: ArrayView2<f64>,
     ) -> Result<Array2<f64>> {
-        self.call(|own| {
-            matrix(own.call_method1("transform", (output, inputs, new_matrix(own.py(), rows)?))?)
+        self.call(|custom| {
+            matrix(
+                custom
+                    .call_method1("transform", (output, inputs, new_matrix(custom.py(), rows)?))?,
+            )
         })
     }
 }
 
-impl OwnLoss for Callback {
+impl CustomLoss for Callback {
     fn scores(
         &self,
         truth: &Targets,
@@ -124,12 +130,12 @@ impl OwnLoss for Callback {
         // Each candidate's rows then lie together.
         let by_candidate = predicted.permuted_axes([1, 0, 2]);
         let values = by_candidate.iter().copied().try_vec()?;
-        self.call(|own| {
-            let predicted = values.into_pyarray(own.py()).reshape(by_candidate.raw_dim())?;
-            let scores = own.call1((
-                new_targets(own.py(), truth)?,
+        self.call(|custom| {
+            let predicted = values.into_pyarray(custom.py()).reshape(by_candidate.raw_dim())?;
+            let scores = custom.call1((
+                new_targets(custom.py(), truth)?,
                 predicted,
-                new_list(own.py(), weights)?,
+                new_list(custom.py(), weights)?,
             ))?;
             Ok(floats(&scores.extract()?)?)
         })
@@ -143,22 +149,23 @@ struct Point {
     score: Option<f64>,
 }
 
-impl OwnOptimizer for Callback {
-    fn minimise(&self, landscape: &Landscape) -> Result<Walk> {
-        let points: Vec<Point> =
-            self.call(|own| own.call1((PyLandscape(landscape.clone()),))?.extract())?;
+impl CustomOptimizer for Callback {
+    fn minimise(&self, score_function: &ScoreFunction) -> Result<SearchPath> {
+        let points: Vec<Point> = self
+            .call(|custom| custom.call1((PyScoreFunction(score_function.clone()),))?.extract())?;
         let mut points = points.into_iter();
         let best = points.next().ok_or(crate::Error::Empty("the optimizer's result"))?;
         let path = points.filter_map(|point| Some((point.x, point.score?))).try_vec()?;
-        Ok(Walk { best: best.x, value: best.score, path })
+        Ok(SearchPath { best: best.x, value: best.score, path })
     }
 }
 
 impl Cluster for Callback {
     fn share(&self, objective: &Objective) -> Result<Arc<dyn Workers>> {
         let contents = objective.to_bytes()?;
-        self.call(|own| {
-            Ok(Arc::new(Self::new(own.call1((new_bytes(own.py(), &contents)?,))?.unbind())) as _)
+        self.call(|custom| {
+            Ok(Arc::new(Self::new(custom.call1((new_bytes(custom.py(), &contents)?,))?.unbind()))
+                as _)
         })
     }
 }
@@ -191,7 +198,7 @@ pub(super) struct PyObjective(Objective);
 impl PyObjective {
     #[new]
     fn new(contents: &[u8], plugins: &Bound<PyAny>) -> PyResult<Self> {
-        Ok(Self(Objective::from_bytes(contents, own(plugins)?)?))
+        Ok(Self(Objective::from_bytes(contents, custom(plugins)?)?))
     }
 
     fn work<'py>(&self, py: Python<'py>, task: &[u8]) -> PyResult<NewList<'py>> {

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use numpy::{IntoPyArray, PyArray2, PyArray3};
+use numpy::{IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
 use super::convert::*;
 use super::model::PyModel;
 use super::run::{Progress, run};
+use crate::runtime::memory::TryVec;
 use crate::{Control, LearnOptions, Model, Result};
 
 /// Roughly the nanoseconds for which one row of a batch can use other threads.
@@ -57,6 +58,36 @@ pub(super) struct Arrivals<'py> {
     predictions: Matrix<'py>,
     targets: Vec<Outcomes<'py>>,
     weights: Option<List<'py>>,
+    groups: Option<Indices<'py>>,
+    in_sample: Option<PyReadonlyArray1<'py, bool>>,
+}
+
+/// The optional parts of [`Arrivals`], as the crate takes them.
+struct Optional {
+    weights: Option<Vec<f64>>,
+    groups: Option<Vec<usize>>,
+    in_sample: Option<Vec<bool>>,
+}
+
+impl Optional {
+    fn of(arrivals: &Arrivals) -> PyResult<Self> {
+        let flags =
+            arrivals.in_sample.as_ref().map(|custom| custom.as_array().iter().copied().try_vec());
+        Ok(Self {
+            weights: optional_floats(&arrivals.weights)?,
+            groups: arrivals.groups.as_ref().map(indices).transpose()?,
+            in_sample: flags.transpose()?,
+        })
+    }
+
+    fn with<'a>(&'a self, control: &'a Control) -> LearnOptions<'a> {
+        LearnOptions {
+            weights: self.weights.as_deref(),
+            groups: self.groups.as_deref(),
+            in_sample: self.in_sample.as_deref(),
+            control: Some(control),
+        }
+    }
 }
 
 #[derive(IntoPyObject)]
@@ -71,10 +102,10 @@ pub(super) struct Replayed<'py> {
 #[pyfunction]
 pub(super) fn partial_fit(py: Python, model: &PyModel, arrivals: Arrivals) -> PyResult<()> {
     let rows = features(&arrivals.inputs, &arrivals.predictions);
-    let (targets, weights) = (all_targets(&arrivals.targets)?, optional_floats(&arrivals.weights)?);
+    let (targets, optional) = (all_targets(&arrivals.targets)?, Optional::of(&arrivals)?);
     let in_place = model.0.get().learns_in_place(rows.len());
     run(py, if in_place { ROW * rows.len() as f64 } else { f64::INFINITY }, None, |control| {
-        let options = options(&weights, control);
+        let options = optional.with(control);
         model.0.update(in_place, |model| model.partial_fit_with(rows, &targets, options))
     })
 }
@@ -89,9 +120,9 @@ pub(super) fn replay<'py>(
     progress: Progress,
 ) -> PyResult<Replayed<'py>> {
     let rows = features(&arrivals.inputs, &arrivals.predictions);
-    let (targets, weights) = (all_targets(&arrivals.targets)?, optional_floats(&arrivals.weights)?);
+    let (targets, optional) = (all_targets(&arrivals.targets)?, Optional::of(&arrivals)?);
     let found = run(py, f64::INFINITY, progress, |control| {
-        let options = options(&weights, control);
+        let options = optional.with(control);
         model.0.update(false, |model| model.replay(rows, &targets, batch, coverage, options))
     })?;
     Ok(Replayed {
@@ -101,8 +132,4 @@ pub(super) fn replay<'py>(
         weights: found.weights.into_pyarray(py),
         half_lives: found.half_lives,
     })
-}
-
-fn options<'a>(weights: &'a Option<Vec<f64>>, control: &'a Control) -> LearnOptions<'a> {
-    LearnOptions { weights: weights.as_deref(), control: Some(control) }
 }

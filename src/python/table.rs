@@ -60,7 +60,7 @@ impl PyColumn {
             Kind::Untyped,
         ];
         let unknown = || Error::Unsupported(format!("{kind:?} is not a kind of column"));
-        let kind = kinds.into_iter().find(|own| own.name() == kind).ok_or_else(unknown)?;
+        let kind = kinds.into_iter().find(|custom| custom.name() == kind).ok_or_else(unknown)?;
         Ok(Self(Column { name, kind }))
     }
 

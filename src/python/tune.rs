@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use super::convert::*;
 use super::params::{Axis, GradientOptimizer, Rule};
 use super::run::run;
-use crate::plugins::Landscape;
+use crate::plugins::ScoreFunction;
 use crate::runtime::memory::{TryVec, copied_matrix, into_matrix};
 use crate::tune::descent::{Slope, Step};
 use crate::tune::grid;
@@ -57,11 +57,11 @@ pub(super) fn record(
 }
 
 /// The function that a user's optimizer is given.
-#[pyclass(name = "Landscape", module = "mixcobra._mixcobra", frozen)]
-pub(super) struct PyLandscape(pub(super) Landscape);
+#[pyclass(name = "ScoreFunction", module = "mixcobra._mixcobra", frozen)]
+pub(super) struct PyScoreFunction(pub(super) ScoreFunction);
 
 #[pymethods]
-impl PyLandscape {
+impl PyScoreFunction {
     #[getter]
     fn start<'py>(&self, py: Python<'py>) -> Result<NewList<'py>> {
         new_list(py, self.0.start())

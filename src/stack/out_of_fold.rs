@@ -121,7 +121,7 @@ impl OutOfFold {
         let weights = indices.iter().map(|&index| weights[index]).try_vec()?;
         // A caller's loss of counts or amounts, such as a deviance, may refuse a value at or below 0.
         let floor = match (criterion, self.link, targets.values()) {
-            (Criterion::Own(_), Link::Values { spread, .. }, Some(values))
+            (Criterion::Custom(_), Link::Values { spread, .. }, Some(values))
                 if values.iter().all(|&value| value >= 0.0) =>
             {
                 1e-6 * spread

@@ -50,7 +50,7 @@ impl<'a> CrossValidation<'a> {
         // A caller's own loss already says how rows of different levels compare.
         let weights = match criterion {
             Criterion::BuiltIn(_) => table.fit_weights()?,
-            Criterion::Own(_) => copied(&table.weights)?,
+            Criterion::Custom(_) => copied(&table.weights)?,
         };
         Ok(Self { table, splits, scored, weights, criterion, control })
     }
@@ -74,7 +74,7 @@ impl<'a> CrossValidation<'a> {
     /// Adds a row of each class that `indices` lack, without which a score such as ROC AUC fails.
     fn with_every_class(&self, indices: &[usize]) -> Result<Vec<usize>> {
         let (targets, mut indices) = (&self.table.targets, copied(indices)?);
-        if let Criterion::Own(_) = self.criterion {
+        if let Criterion::Custom(_) = self.criterion {
             let mut seen = filled(false, targets.outputs())?;
             indices.iter().for_each(|&index| seen[targets.class(index)] = true);
             for &index in &self.scored {

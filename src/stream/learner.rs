@@ -1,178 +1,198 @@
-//! All that a stream knows at one moment: its parts, and how they learn from a row.
+//! Forecasts a row by ML-Poly over the experts and their corrections, and learns from its target.
 
+use ndarray::aview1;
 use serde::{Deserialize, Serialize};
 
-use super::aim::{Aim, OUTLIER, Recent};
-use super::basis::Basis;
-use super::coverage::{Coverage, Runs};
-use super::filter::{Filter, Observation};
-use super::guard::Guard;
-use super::lesson::{Lesson, Verdict};
-use super::mixer::Mixer;
-use super::scale::Scale;
-use super::{Design, HalfLife, require_bounded};
+use super::aggregator::{Aggregator, Mixture, Rule};
+use super::corrections::{Corrections, REGRET_HALF_LIFE, Workings};
+use super::features::FeatureMap;
+use super::{Config, Context, Outcome, require_bounded};
+use crate::formula::aggregate::leader;
 use crate::runtime::error::{Result, require_size};
-use crate::runtime::memory::{Grow, zeros};
-use crate::runtime::simd::Level;
-use crate::runtime::stored;
 
-/// Where the half-life is the stream's to find, the mixers' long memories have these at most.
-/// They restart when the short memories do better.
-pub(super) const EXPERTS_HALF_LIFE: f64 = 2000.0;
-const MEMBERS_HALF_LIFE: f64 = 1000.0;
-/// Which member is best depends on how far ahead it forecasts. When the batches change in length,
-/// as after the fit's single rows, the members' record fades quickly until they have settled.
-const UNSETTLED_HALF_LIFE: f64 = 50.0;
-const REACH_HALF_LIFE: f64 = 150.0;
-/// A sure forecast that fails moves the log odds no more than one of about 98% would.
-const LEAST_CURVATURE: f64 = 0.02;
-/// The step of a quantile's offset, in typical errors.
-const OFFSET_STEP: f64 = 0.03;
-/// Where errors come in long runs, something has broken when the last ten or so are this many
-/// times their expected size.
-const ALARM: f64 = 5.0;
-const SURPRISE_HALF_LIFE: f64 = 6.0;
-/// Errors within a batch are alike, so steps shrink for batches above this many rows.
-const SMALL_BATCH: f64 = 8.0;
-/// No sample weight lengthens a step by more than this.
-const HEAVIEST: f64 = 8.0;
+/// A correction may leave the range of the experts and the past targets by this share of its width,
+/// which lets it follow a trend.
+pub(super) const MARGIN: f64 = 0.1;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Learner {
-    pub(super) guard: Guard,
-    /// Mixes the experts into the *blend*.
-    pub(super) experts: Mixer,
-    pub(super) basis: Basis,
-    #[serde(with = "stored::list")]
-    pub(super) filters: Vec<Filter>,
-    /// Mixes the *members*: the blend, and each filter's correction with and without the level
-    /// that passes. How much of that level lasts until the target comes is thus learned.
-    pub(super) members: Mixer,
-    /// Added to a quantile, in typical errors, so that the right share of targets falls below it.
-    pub(super) offset: f64,
-    pub(super) scale: Scale,
-    pub(super) runs: Runs,
-    /// The size of the latest errors, in their expected sizes.
-    pub(super) surprise: Recent,
-    /// The logarithm of the usual batch.
-    reach: Recent,
-    pub(super) coverage: Coverage,
+    /// Its candidates are the experts and, for a stack, the corrections and `one_step`'s mean.
+    pub(super) aggregator: Aggregator,
+    /// Weighs the same candidates by forecasts made one row ahead. It sees a change within a batch,
+    /// where the issued forecasts all predate it.
+    one_step: Option<Aggregator>,
+    pub(super) corrections: Option<Corrections>,
+    /// The least and the greatest target so far.
+    target_range: Option<[f64; 2]>,
+}
+
+/// The answer for one row.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Forecast {
+    pub(super) mixture: Mixture,
+    /// For a stack, with the mixture of `one_step`. A row that waits has no more use for them.
+    #[serde(skip)]
+    pub(super) workings: Option<(Workings, Mixture)>,
+    /// Whether it came from the learner of the rows at rest.
+    pub(super) at_rest: bool,
 }
 
 impl Learner {
-    pub(super) fn new(design: &Design, relevance: &[f64]) -> Result<Self> {
-        let basis = Basis::new(relevance, design.deviations())?;
-        let layout = basis.layout();
-        let filter = |pace| Filter::new(pace, &layout, pace.terms(&layout), design.outputs());
+    pub(super) fn new(config: &Config, map: &FeatureMap) -> Result<Self> {
         Ok(Self {
-            guard: Guard::new(design.experts)?,
-            experts: Mixer::new(design.experts)?,
-            filters: design.paces().into_iter().map(filter).collect::<Result<_>>()?,
-            members: Mixer::new(design.members())?,
-            offset: 0.0,
-            scale: Scale::new(&layout)?,
-            runs: Runs::default(),
-            surprise: Recent::default(),
-            reach: Recent::default(),
-            coverage: Coverage::new(),
-            basis,
+            aggregator: Aggregator::new(Rule::MlPoly, candidates(config)),
+            one_step: config.stacked.then(|| Aggregator::new(Rule::MlPoly, candidates(config) - 1)),
+            corrections: config.stacked.then(|| Corrections::new(config, map)).transpose()?,
+            target_range: None,
         })
     }
 
-    /// Takes new weights for the experts, whose blend needs none of the corrections so far.
-    pub(super) fn start_from(&mut self, experts: Mixer) {
-        self.experts = experts;
-        self.filters.iter_mut().for_each(Filter::clear);
+    /// One expert at least must have answered.
+    pub(super) fn forecast(
+        &self,
+        context: Context,
+        inputs: &[f64],
+        experts: &[f64],
+        at_rest: bool,
+    ) -> Forecast {
+        let mut candidates = experts.to_vec();
+        let workings = self
+            .corrections
+            .as_ref()
+            .map(|own| own.propose(context, inputs, experts, &mut candidates));
+        if context.config.classes.is_none() {
+            let known = experts.iter().chain(self.target_range.iter().flatten()).copied();
+            let (low, high) =
+                (known.clone().fold(f64::MAX, f64::min), known.fold(f64::MIN, f64::max));
+            let margin = MARGIN * (high - low);
+            for candidate in &mut candidates[experts.len()..] {
+                *candidate = candidate.max(low - margin).min(high + margin);
+            }
+        }
+        let workings = workings.zip(self.one_step.as_ref().map(|own| own.mix(candidates.clone())));
+        workings.iter().for_each(|(_, one_step)| candidates.extend(&one_step.value));
+        Forecast { mixture: self.aggregator.mix(candidates), workings, at_rest }
     }
 
-    /// The forecasts of a batch in which something broke all predate the break, and cannot say who
-    /// copes with it, so the mixers then learn from a forecast made now. That flatters the members
-    /// with short memories as far as errors come in runs, and the alarm is as hard to raise.
-    fn second_look(
+    pub(super) fn learn(
         &mut self,
-        design: &Design,
-        level: Level,
-        lesson: &Lesson,
-    ) -> Result<Option<Verdict>> {
-        let size = if design.classes.is_some() { 1.0 } else { lesson.outcome.size() };
-        self.surprise.add(size.min(OUTLIER), SURPRISE_HALF_LIFE);
-        let alarm = ALARM * (1.0 - self.runs.independence()).powi(2);
-        let wanted = design.half_life == HalfLife::None || self.surprise.size() > alarm;
-        if !wanted || (lesson.batch, design.delay) == (1, 0) {
-            return Ok(None);
+        context: Context,
+        inputs: &[f64],
+        issued: &Forecast,
+        outcome: &Outcome,
+    ) {
+        let (config, Outcome { truth, weight, .. }) = (context.config, outcome);
+        self.aggregator.observe(&issued.mixture, truth, *weight, config.loss);
+        if config.stacked {
+            let experts = &issued.mixture.candidates[..config.experts * config.outputs()];
+            let is_stale = outcome.batch > 1 || config.delay > 0;
+            let latest = if is_stale {
+                &self.forecast(context, inputs, experts, issued.at_rest)
+            } else {
+                issued
+            };
+            if let (Some(corrections), Some(one_step), Some((workings, mixture))) =
+                (&mut self.corrections, &mut self.one_step, &latest.workings)
+            {
+                corrections.learn(context, workings, outcome);
+                one_step.step(
+                    mixture,
+                    truth,
+                    *weight,
+                    config.loss,
+                    config.half_life.rows_or(REGRET_HALF_LIFE),
+                );
+            }
         }
-        let made = self.forecast(design, level, &lesson.inputs, &lesson.experts)?;
-        self.verdict(design, made, &lesson.truth).map(Some)
+        let target = outcome.truth[0];
+        let [low, high] = self.target_range.unwrap_or([target; 2]);
+        self.target_range = Some([low.min(target), high.max(target)]);
     }
 
-    pub(super) fn learn(&mut self, design: &Design, level: Level, lesson: &Lesson) -> Result<()> {
-        let Lesson { truth, weight, .. } = lesson;
-        let second = self.second_look(design, level, lesson)?;
-        let verdict = second.as_ref().unwrap_or(&lesson.verdict);
-        // The guard goes first, so that the deviations' unit is never tiny beside this row's error.
-        if design.classes.is_none() {
-            self.guard.learn(&lesson.experts, truth[0]);
-        }
-        let blended = self.blend(design, &lesson.inputs, &lesson.experts)?;
-        let (terms, units) = (&blended.terms.values, &blended.units);
-        let (mut own, mut pulls) = (zeros::<f64>(truth.len())?, Vec::new());
-        for filter in &mut self.filters {
-            blended.correct(design, level, filter, true, &mut own);
-            // The mean of the nonzero eigenvalues of the log loss's Hessian, diag(p) - p p'.
-            let curvature = design.classes.map_or(1.0, |classes| {
-                let trace: f64 = own.iter().map(|share| share * (1.0 - share)).sum();
-                (trace / (classes.max(2) - 1) as f64).max(LEAST_CURVATURE)
-            });
-            pulls.refill(truth.iter().zip(&own).map(|(truth, own)| (truth - own) / curvature))?;
-            let row = Observation { terms, units, pulls: &pulls, precision: weight * curvature };
-            match design.classes {
-                Some(_) => filter.update(level, &row, |_| 1.0)?,
-                None => filter.learn(level, &row, design.aim)?,
-            }
-        }
-        self.runs.add(lesson.outcome.side());
-        let independence = weight.min(HEAVIEST) * self.runs.independence();
-        let step = weight.min(HEAVIEST) / (lesson.batch as f64 / SMALL_BATCH).max(1.0).sqrt();
-        let reach = (lesson.batch as f64).ln();
-        self.reach.add(reach, REACH_HALF_LIFE);
-        let settled = self.reach.mean().is_some_and(|usual| (usual - reach).abs() < 1.0);
-        let members_half_life = if settled { MEMBERS_HALF_LIFE } else { UNSETTLED_HALF_LIFE };
-        for (mixer, values, half_life, evidence) in [
-            (&mut self.experts, &blended.experts, EXPERTS_HALF_LIFE, verdict.expert_evidence),
-            (&mut self.members, &verdict.members, members_half_life, verdict.member_evidence),
-        ] {
-            let memory = design.memory(half_life);
-            mixer.learn(design.side_by_side(values), truth, *weight, design.aim, memory)?;
-            if design.half_life != HalfLife::None {
-                mixer.weigh(evidence * independence);
-            }
-        }
-        if let (Aim::Quantile { tau }, true) = (design.aim, design.corrects && lesson.error != 0.0)
+    /// Moves the weights, once a whole batch has been learned.
+    pub(super) fn close_round(&mut self, config: &Config) {
+        self.aggregator.close_round(config.half_life.rows_or(f64::INFINITY));
+    }
+
+    /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
+    pub(super) fn weights(
+        &self,
+        context: Context,
+        inputs: &[f64],
+        forecast: &Forecast,
+    ) -> Vec<f64> {
+        let mut weights = forecast.shares();
+        let shares = weights.split_off(context.config.experts);
+        if let Some((corrections, (workings, _))) =
+            self.corrections.as_ref().zip(forecast.workings.as_ref())
         {
-            self.offset += OFFSET_STEP * step * (tau - f64::from(lesson.error < 0.0));
+            corrections.credit(context, inputs, workings, &shares, &mut weights);
         }
-        if design.classes.is_none() {
-            let layout = self.basis.layout();
-            self.scale.learn(level, &layout, terms, lesson.error, lesson.batch, independence)?;
-        }
-        self.coverage.learn(lesson.outcome, step)
+        weights
     }
 
-    pub(super) fn check(&self, design: &Design) -> Result<()> {
-        self.guard.check(design.experts)?;
-        self.experts.check(design.experts)?;
-        self.basis.check(design.inputs, design.deviations())?;
-        let layout = self.basis.layout();
-        require_size("filters", design.paces().len(), self.filters.len())?;
-        for (filter, pace) in self.filters.iter().zip(design.paces()) {
-            filter.check(pace.terms(&layout), design.outputs())?;
+    /// What a regression's forecast owes to the latest targets, and so would be stale in a long
+    /// batch. For a vote it is the distance from the first expert, which has the longest memory.
+    pub(super) fn offset(&self, config: &Config, forecast: &Forecast) -> f64 {
+        let Mixture { candidates, value, .. } = &forecast.mixture;
+        match self.corrections.as_ref().zip(forecast.workings.as_ref()) {
+            Some((corrections, (workings, _))) => {
+                corrections.offset(workings, &forecast.shares()[config.experts..])
+            }
+            None => value[0] - candidates[0],
         }
-        self.members.check(design.members())?;
-        require_bounded(&[self.offset])?;
-        self.scale.check(&layout)?;
-        self.runs.check()?;
-        self.surprise.check()?;
-        self.reach.check()?;
-        self.coverage.check()
     }
+
+    pub(super) fn check(&self, config: &Config, map: &FeatureMap) -> Result<()> {
+        self.aggregator.check(candidates(config))?;
+        require_size("corrections", config.stacked.into(), self.corrections.iter().len())?;
+        require_size(
+            "aggregators of single rows",
+            config.stacked.into(),
+            self.one_step.iter().len(),
+        )?;
+        self.corrections.iter().try_for_each(|own| own.check(config, map))?;
+        self.one_step.iter().try_for_each(|own| own.check(candidates(config) - 1))?;
+        require_bounded(self.target_range.iter().flatten())
+    }
+}
+
+impl Forecast {
+    /// One value, or one probability for each class.
+    pub(crate) fn values(&self) -> &[f64] {
+        &self.mixture.value
+    }
+
+    /// The weight of each expert and correction, with what reaches it through `one_step`.
+    fn shares(&self) -> Vec<f64> {
+        let mut shares = self.mixture.weights.clone();
+        if let Some((_, one_step)) = &self.workings {
+            let through = shares.pop().unwrap_or(0.0);
+            shares
+                .iter_mut()
+                .zip(&one_step.weights)
+                .for_each(|(share, own)| *share += through * own);
+        }
+        shares
+    }
+
+    /// The conformal score of a class: the probability denied to it. The likeliest class is in
+    /// every set, so it scores below any other.
+    pub(super) fn score_of(&self, class: usize) -> f64 {
+        f64::from(leader(aview1(self.values())) != class) - self.values()[class]
+    }
+
+    /// Whether the set that holds the scores up to `ceiling` has this class.
+    pub(crate) fn admits(&self, class: usize, ceiling: f64) -> bool {
+        self.score_of(class) <= ceiling.max(0.0)
+    }
+
+    pub(super) fn check(&self, config: &Config, inputs: &[f64]) -> Result<()> {
+        self.mixture.check(candidates(config), config.outputs())?;
+        config.check_row(inputs, &self.mixture.candidates[..config.experts * config.outputs()])
+    }
+}
+
+fn candidates(config: &Config) -> usize {
+    config.experts + if config.stacked { Corrections::count(config) + 1 } else { 0 }
 }

@@ -1,247 +1,316 @@
 //! Blends forecasts as their targets arrive, in constant time and memory for each row.
 //!
-//! A row passes through four stages:
+//! A forecast is a convex mean of candidates: the experts, and for a local stack its learned
+//! [`corrections`]. An [`aggregator`] with a regret bound sets their weights, so a correction that
+//! fails costs little. A [`calibrator`] adds intervals and sets.
 //!
-//! 1. The [`guard`] clips any expert that has strayed far from the sound ones.
-//! 2. A [`mixer`] gives the experts convex weights. Their mean is the *blend*.
-//! 3. Each [`filter`] corrects the blend, at its own pace, by a function of the inputs and of the
-//!    experts' deviations (see [`basis`]). A second mixer chooses among the corrections.
-//! 4. [`scale`] says how large an error to expect, and [`coverage`] turns it into quantiles.
+//! Every part learns from the forecast that could have been issued: one made before any target of
+//! its batch, or of the `delay` rows before that batch, was known.
 //!
-//! Whatever judges a forecast (the second mixer, the tests for a change, the quantiles) sees the
-//! one that could have been issued: made before any target of its batch, or of the `delay` rows
-//! before that batch, was known.
+//! A series is *at rest* on a row for which every base model predicts the value that they last all
+//! got right, such as the 0 of a night or a shutdown. Those rows say nothing of the others, so they
+//! have a learner and a calibrator of their own.
 
-mod aim;
-mod basis;
-mod coverage;
-mod design;
-mod filter;
-mod forecast;
-mod guard;
+mod aggregator;
+mod calibrator;
+mod config;
+mod corrections;
+mod features;
+mod forecaster;
+mod kalman;
 mod learner;
-mod lesson;
-mod mixer;
+mod newton;
 mod order;
+mod quantiles;
 mod recency;
 mod scale;
 mod symmetric;
 #[cfg(test)]
 mod tests;
 
-use ndarray::ArrayView1;
+use std::collections::VecDeque;
+
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::aim::Aim;
-use self::aim::{LARGEST, Recent};
-pub(crate) use self::design::Design;
-pub use self::design::HalfLife;
-pub(crate) use self::forecast::Forecast;
-use self::learner::{EXPERTS_HALF_LIFE, Learner};
-use self::lesson::{Arrival, Lesson};
-use self::mixer::{Members, Mixer};
+use self::aggregator::{Aggregator, Rule};
+use self::calibrator::{Calibrator, Scored};
+pub(crate) use self::config::Config;
+pub use self::config::HalfLife;
+use self::config::discount;
+use self::features::FeatureMap;
+pub(crate) use self::forecaster::{Forecaster, Row, Rows};
+pub(crate) use self::learner::Forecast;
+use self::learner::Learner;
 pub(crate) use self::order::looks_shuffled;
 pub(crate) use self::recency::Recency;
-use crate::data::weights::check_weights;
-use crate::runtime::error::{Result, require_all, require_size};
-use crate::runtime::memory::{Grow, TryVec};
+use crate::runtime::error::{Result, require, require_all, require_positive, require_size};
+use crate::runtime::limits::MAX_VALUE;
+use crate::runtime::simd::Level;
 use crate::runtime::stored;
-use crate::{Control, Features, Targets};
+use crate::{Control, Targets};
 
-/// Sample weights count beside their recent mean, which has this half-life.
+/// No forecast or coefficient is larger: targets are at most 1e100, and no part multiplies them by 1e20.
+const LARGEST: f64 = 1e20 * MAX_VALUE;
+/// A sample weight counts as at most this many times the fit's largest, so that regrets stay finite.
+const HEAVIEST: f64 = 1e50;
+/// Filters and quantiles take a sample weight relative to the recent mean, which has this half-life.
 const WEIGHT_HALF_LIFE: f64 = 2000.0;
-/// A lighter row, beside that mean, is left out: the filters divide by its weight.
-const LEAST_WEIGHT: f64 = 1e-12;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Stream {
-    design: Design,
-    current: Learner,
-    /// With a delay, the learner as it was before the `waiting` rows.
-    lagging: Option<Learner>,
-    #[serde(with = "stored::list")]
-    waiting: Vec<Lesson>,
-    /// The first positive sample weight, and the recent mean of the others over it.
-    first_weight: f64,
-    usual_weight: Recent,
+    config: Config,
+    map: FeatureMap,
+    /// Base predictions this close to a value count as that value.
+    tolerance: f64,
+    current: State,
+    /// With a delay, the state before the `waiting` rows.
+    lagging: Option<State>,
+    waiting: VecDeque<Observation>,
+    /// What sample weights are divided by.
+    unit_weight: f64,
+    /// The discounted sums of the weights, and of the rows.
+    weight_sums: [f64; 2],
 }
 
-/// A stream at the moment when it forecasts.
-#[derive(Clone, Copy)]
-pub(crate) struct Forecaster<'a> {
-    design: &'a Design,
-    learner: &'a Learner,
+/// All that a stream has learned at one moment.
+#[derive(Clone, Serialize, Deserialize)]
+struct State {
+    moving: Regime,
+    resting: Option<Regime>,
+    /// The target that every base model last got right.
+    rest_value: Option<f64>,
 }
 
-/// Rows that were forecast together. The predictions are the experts', with NaN for a gap.
+#[derive(Clone, Serialize, Deserialize)]
+struct Regime {
+    learner: Learner,
+    /// Without a half-life, intervals and sets are not the stream's to give.
+    calibrator: Option<Calibrator>,
+}
+
+/// What never changes in a stream, and the instruction set.
 #[derive(Clone, Copy)]
-pub(crate) struct Batch<'a> {
-    pub(crate) rows: Features<'a>,
+struct Context<'a> {
+    config: &'a Config,
+    map: &'a FeatureMap,
+    level: Level,
+}
+
+/// A row's target.
+#[derive(Clone, Serialize, Deserialize)]
+struct Outcome {
+    /// The value, or 1 for the true class and 0 for the others.
+    #[serde(with = "stored::floats")]
+    truth: Vec<f64>,
+    weight: f64,
+    /// The weight over the recent mean of the weights.
+    relative_weight: f64,
+    /// The rows of positive weight that were forecast together, and whether this is their last.
+    batch: usize,
+    ends_batch: bool,
+    /// Whether every base model got it right.
+    is_exact: bool,
+}
+
+/// A target, with what was issued before it was known.
+#[derive(Clone, Serialize, Deserialize)]
+struct Observation {
+    #[serde(with = "stored::floats")]
+    inputs: Vec<f64>,
+    forecast: Forecast,
+    scored: Option<Scored>,
+    outcome: Outcome,
+}
+
+/// Rows that were forecast together.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch<'a, 'rows> {
+    pub(crate) rows: Rows<'rows>,
     pub(crate) targets: &'a Targets,
-    /// In one scale for the whole stream. A row of zero weight is forecast, and teaches nothing.
+    /// In one scale for the whole stream. A row of zero weight is forecast, and not learned from.
     pub(crate) weights: &'a [f64],
 }
 
 impl Stream {
-    /// `relevance` says how much each input is thought to matter, in any scale.
-    pub(crate) fn new(design: Design, relevance: &[f64]) -> Result<Self> {
-        design.check()?;
-        let learner = || Learner::new(&design, relevance);
-        Ok(Self {
-            current: learner()?,
-            lagging: (design.delay > 0).then(learner).transpose()?,
-            waiting: Vec::new(),
-            first_weight: 0.0,
-            usual_weight: Recent::default(),
-            design,
-        })
+    /// `relevance` says how much each input is thought to matter, in any scale. `unit_weight` is a
+    /// large sample weight.
+    pub(crate) fn new(
+        config: Config,
+        relevance: &[f64],
+        tolerance: f64,
+        unit_weight: f64,
+    ) -> Result<Self> {
+        config.check()?;
+        let map = FeatureMap::new(relevance, if config.stacked { config.deviations() } else { 0 });
+        let current =
+            State { moving: Regime::new(&config, &map)?, resting: None, rest_value: None };
+        let lagging = (config.delay > 0).then(|| current.clone());
+        let (waiting, weight_sums) = (VecDeque::new(), [0.0; 2]);
+        Ok(Self { config, map, tolerance, current, lagging, waiting, unit_weight, weight_sums })
     }
 
-    pub(crate) fn design(&self) -> &Design {
-        &self.design
+    pub(crate) fn config(&self) -> &Config {
+        &self.config
     }
 
-    /// Is told that the first expert has been replaced by one that has learned from every row so
-    /// far. `record` holds the experts' predictions for rows that they did not learn from.
-    pub(crate) fn absorb(&mut self, record: Batch, control: &Control) -> Result<()> {
-        let mut mixer = Mixer::new(self.design.experts)?;
-        for (row, &weight) in record.weights.iter().enumerate() {
-            control.check()?;
-            let (values, outputs) = (&mut expert_row(record.rows, row)?, self.design.outputs());
-            self.lagging.as_ref().unwrap_or(&self.current).guard.clip(values)?;
-            let truth = (0..outputs).map(|output| record.targets.truth(row, output)).try_vec()?;
-            let (members, aim) = (Members { values, outputs }, self.design.aim);
-            let weight = (over(weight, self.first_weight) / self.usual_weight.size())
-                .min(LEAST_WEIGHT.recip());
-            let evidence = mixer.evidence(members, &truth, aim)?;
-            mixer.learn(members, &truth, weight, aim, self.design.memory(EXPERTS_HALF_LIFE))?;
-            mixer.weigh(evidence * weight.min(1.0));
-        }
-        for learner in std::iter::once(&mut self.current).chain(&mut self.lagging) {
-            learner.start_from(mixer.clone());
-        }
-        Ok(())
+    /// Forecasts from all that is known. Its intervals serve the first `rows` places of a batch.
+    pub(crate) fn forecaster(&self, rows: usize, control: &Control) -> Forecaster<'_> {
+        let context = Context { config: &self.config, map: &self.map, level: control.level };
+        Forecaster::new(context, &self.current, self.tolerance, rows)
     }
 
-    pub(crate) fn forecaster(&self) -> Forecaster<'_> {
-        Forecaster { design: &self.design, learner: &self.current }
-    }
-
-    /// Forecasts every row of the batch, shows each forecast to `watch`, and then learns from them.
+    /// Forecasts every row of the batch, shows each forecast to `watch`, and learns from them.
     /// An error leaves the stream part of the way, so callers work on a copy.
     pub(crate) fn learn(
         &mut self,
         batch: Batch,
         control: &Control,
-        mut watch: impl FnMut(usize, Forecaster, &Forecast) -> Result<()>,
+        mut watch: impl FnMut(&Forecaster, &Row, &Forecast),
     ) -> Result<()> {
-        let (design, known) = (&self.design, self.waiting.len());
-        let issuer = Forecaster { design, learner: self.lagging.as_ref().unwrap_or(&self.current) };
-        for (row, &weight) in batch.weights.iter().enumerate() {
+        let Self { config, map, tolerance, current, lagging, waiting, unit_weight, weight_sums } =
+            self;
+        let (context, count) = (Context { config, map, level: control.level }, batch.weights.len());
+        let weight_of = |place: usize| (batch.weights[place] / *unit_weight).min(HEAVIEST);
+        let counted = (0..count).filter(|&place| weight_of(place).is_normal());
+        let (size, last) = (counted.clone().count(), counted.max());
+        // The state changes with each row, so a longer batch is forecast from a copy.
+        let copy = (count > 1).then(|| lagging.as_ref().unwrap_or(current).clone());
+        let held = copy.as_ref().map(|state| Forecaster::new(context, state, *tolerance, count));
+        for place in 0..count {
             control.check()?;
-            let (inputs, experts) = (input_row(batch.rows, row)?, expert_row(batch.rows, row)?);
-            let forecast = issuer.forecast_row(&inputs, &experts, control)?;
-            watch(row, issuer, &forecast)?;
-            if self.first_weight == 0.0 {
-                self.first_weight = weight;
-            }
-            let weight = over(weight, self.first_weight);
-            if weight > 0.0 {
-                self.usual_weight.add(weight, WEIGHT_HALF_LIFE);
-            }
-            let arrival = Arrival {
-                inputs: &inputs,
-                experts: &experts,
-                value: batch.targets.value(row),
-                class: batch.targets.class(row),
-                weight: weight / self.usual_weight.size(),
-                batch: batch.weights.len(),
+            let issuer = match &held {
+                Some(held) => held,
+                None => {
+                    &Forecaster::new(context, lagging.as_ref().unwrap_or(current), *tolerance, 1)
+                }
             };
-            if arrival.weight > LEAST_WEIGHT {
-                self.waiting.try_push(issuer.learner.judge(design, forecast, &arrival)?)?;
+            let row = batch.rows.row(place);
+            let forecast = issuer.forecast(&row)?;
+            watch(issuer, &row, &forecast);
+            let weight = weight_of(place);
+            if !weight.is_normal() {
+                continue;
+            }
+            let [weights, rows] = weight_sums.map(|sum| sum * discount(WEIGHT_HALF_LIFE));
+            *weight_sums = [weights + weight, rows + 1.0];
+            let truth = truth_of(batch.targets, place);
+            let scored = issuer.score(&row, &forecast, &truth);
+            let outcome = Outcome {
+                is_exact: row.all_predict(truth[0], *tolerance),
+                truth,
+                weight,
+                relative_weight: (weight * (weight_sums[1] / weight_sums[0]))
+                    .max(f64::MIN_POSITIVE),
+                batch: size,
+                ends_batch: Some(place) == last,
+            };
+            let observation = Observation { inputs: row.inputs, forecast, scored, outcome };
+            current.learn(context, &observation)?;
+            if let Some(lagging) = lagging {
+                waiting.push_back(observation);
+                for due in waiting.drain(..waiting.len().saturating_sub(config.delay)) {
+                    lagging.learn(context, &due)?;
+                }
             }
         }
-        let due = self.waiting.len().saturating_sub(design.delay);
-        let lessons = [&self.waiting[known..], &self.waiting[..due]];
-        let learners = std::iter::once(&mut self.current).chain(&mut self.lagging);
-        for (learner, lessons) in learners.zip(lessons) {
-            for lesson in lessons {
-                control.check()?;
-                learner.learn(design, control.level, lesson)?;
-            }
-        }
-        self.waiting.drain(..due);
         Ok(())
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
-        self.design.check()?;
-        let lagging = usize::from(self.lagging.is_some());
-        require_size("lagging learners", usize::from(self.design.delay > 0), lagging)?;
-        for learner in std::iter::once(&self.current).chain(&self.lagging) {
-            learner.check(&self.design)?;
+    /// Is told that the stack has been fitted afresh. `record` holds the experts' predictions for
+    /// rows that they did not learn from.
+    pub(crate) fn restart_corrections(&mut self, record: Batch) {
+        let mut blend = Aggregator::new(Rule::MlPoly, self.config.experts);
+        for (place, weight) in record.weights.iter().enumerate() {
+            let mixture = blend.mix(record.rows.experts.row(place).to_vec());
+            let weight = (weight / self.unit_weight).min(HEAVIEST);
+            let truth = truth_of(record.targets, place);
+            blend.step(&mixture, &truth, weight, self.config.loss, f64::INFINITY);
         }
-        self.waiting.iter().try_for_each(|lesson| lesson.check(&self.design))?;
-        check_weights(&[self.first_weight])?;
-        self.usual_weight.check()
+        for state in std::iter::once(&mut self.current).chain(&mut self.lagging) {
+            state.moving.learner.corrections.iter_mut().for_each(|own| own.restart(blend.clone()));
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let Self { config, map, .. } = self;
+        config.check()?;
+        map.check(config.inputs, if config.stacked { config.deviations() } else { 0 })?;
+        require_size("lagging states", usize::from(config.delay > 0), self.lagging.iter().len())?;
+        for state in std::iter::once(&self.current).chain(&self.lagging) {
+            for Regime { learner, calibrator } in
+                std::iter::once(&state.moving).chain(&state.resting)
+            {
+                learner.check(config, map)?;
+                let is_ordered = config.half_life != HalfLife::None;
+                require_size("calibrators", is_ordered.into(), calibrator.iter().len())?;
+                calibrator.iter().try_for_each(|own| own.check(map))?;
+            }
+        }
+        for Observation { inputs, forecast, scored, outcome } in &self.waiting {
+            forecast.check(config, inputs)?;
+            scored.iter().try_for_each(|own| own.check(config, map))?;
+            outcome.check(config)?;
+        }
+        require_positive("the unit of the weights", self.unit_weight)?;
+        require_sums(&self.weight_sums)
     }
 }
 
-impl Forecaster<'_> {
-    pub(crate) fn forecast(
-        &self,
-        rows: Features,
-        row: usize,
-        control: &Control,
-    ) -> Result<Forecast> {
-        self.forecast_row(&input_row(rows, row)?, &expert_row(rows, row)?, control)
-    }
-
-    fn forecast_row(&self, inputs: &[f64], experts: &[f64], control: &Control) -> Result<Forecast> {
-        self.design.check_row(inputs, experts)?;
-        self.learner.forecast(self.design, control.level, inputs, experts)
-    }
-
-    /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
-    pub(crate) fn weights(&self, forecast: &Forecast) -> Result<Vec<f64>> {
-        self.learner.weights(self.design, forecast)
-    }
-
-    /// A quantile of the scores, for [`Forecast::at`] or [`Forecast::admits`]. It is infinite where
-    /// they are too few.
-    pub(crate) fn quantile(&self, level: f64) -> f64 {
-        self.learner.coverage.quantile(level)
-    }
-
-    /// The same, but always finite.
-    pub(crate) fn estimate(&self, level: f64) -> f64 {
-        self.learner.coverage.estimate(level)
-    }
-
-    /// [`Forecaster::quantile`] among the rows of each class.
-    pub(crate) fn class_quantiles(&self, level: f64) -> Result<Vec<f64>> {
-        self.learner.coverage.class_quantiles(level, self.design.outputs())
+impl State {
+    fn learn(&mut self, context: Context, observation: &Observation) -> Result<()> {
+        let Observation { inputs, forecast, scored, outcome } = observation;
+        if outcome.is_exact {
+            self.rest_value = Some(outcome.truth[0]);
+            if self.resting.is_none() {
+                self.resting = Some(Regime::new(context.config, context.map)?);
+            }
+        }
+        let (own, other) = match &mut self.resting {
+            Some(resting) if forecast.at_rest => (resting, Some(&mut self.moving)),
+            resting => (&mut self.moving, resting.as_mut()),
+        };
+        own.learner.learn(context, inputs, forecast, outcome);
+        if let Some((calibrator, scored)) = own.calibrator.as_mut().zip(scored.as_ref()) {
+            calibrator.learn(context, forecast, scored, outcome);
+        }
+        if outcome.ends_batch {
+            std::iter::once(own)
+                .chain(other)
+                .for_each(|own| own.learner.close_round(context.config));
+        }
+        Ok(())
     }
 }
 
-fn over(weight: f64, unit: f64) -> f64 {
-    if weight > 0.0 { (weight / unit).min(LARGEST) } else { 0.0 }
+impl Regime {
+    fn new(config: &Config, map: &FeatureMap) -> Result<Self> {
+        let is_ordered = config.half_life != HalfLife::None;
+        let calibrator = is_ordered.then(|| Calibrator::new(map)).transpose()?;
+        Ok(Self { learner: Learner::new(config, map)?, calibrator })
+    }
 }
 
-fn input_row(rows: Features, row: usize) -> Result<Vec<f64>> {
-    rows.inputs.map_or(Ok(Vec::new()), |inputs| listed(inputs.row(row)))
+impl Outcome {
+    fn check(&self, config: &Config) -> Result<()> {
+        require_size("outputs of a waiting row", config.outputs(), self.truth.len())?;
+        let least = self.weight.min(self.relative_weight);
+        require(least > 0.0, "the weight of a waiting row", "positive", least)?;
+        require(self.batch < 1 << 48, "a waiting row's batch", "countable", self.batch as f64)?;
+        require_bounded(self.truth.iter().chain([&self.weight, &self.relative_weight]))
+    }
 }
 
-fn expert_row(rows: Features, row: usize) -> Result<Vec<f64>> {
-    listed(rows.predictions.row(row))
-}
-
-fn listed(row: ArrayView1<f64>) -> Result<Vec<f64>> {
-    row.iter().copied().try_vec()
+fn truth_of(targets: &Targets, row: usize) -> Vec<f64> {
+    (0..targets.outputs()).map(|output| targets.truth(row, output)).collect()
 }
 
 fn require_bounded<'a>(values: impl IntoIterator<Item = &'a f64> + Clone) -> Result<()> {
     require_all(values, "a stream's numbers", "finite and at most 1e120 in size", |value| {
         value.abs() <= LARGEST
     })
+}
+
+/// For sums of weighted squares, which may be far larger.
+fn require_sums(values: &[f64]) -> Result<()> {
+    require_all(values, "a stream's sums", "from 0 to 1e300", |sum| (0.0..=1e300).contains(&sum))
 }

@@ -1,7 +1,7 @@
 //! Recency weights for a vote: `2^(-age / half-life)`, for each half-life that is mixed.
 
 use super::HalfLife;
-use super::aim::retention;
+use super::config::discount;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, filled};
 use crate::runtime::simd::{Level, dispatch, dot};
@@ -52,7 +52,7 @@ impl Recency {
         // Each pass doubles the weights that are known, with no chain of products to wait for.
         while known < len {
             let (older, newer) = weights.split_at_mut(len - known);
-            let factor = retention(half_life / known as f64);
+            let factor = discount(half_life / known as f64);
             older
                 .iter_mut()
                 .rev()

@@ -1,84 +1,151 @@
-//! The size of error to expect on a row: a recent mean, times a shape that depends on the row.
+//! The size of error to expect on a row: a recent mean, times a factor that depends on the row.
 //!
-//! The shape's logarithm is a filter's output, learned on the Laplace likelihood of the errors.
+//! Only intervals use it, and [`quantiles`](super::quantiles) keeps their coverage whatever it says.
+
+use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::aim::{OUTLIER, Recent};
-use super::basis::Layout;
-use super::filter::{Filter, Observation, Pace};
-use crate::runtime::error::Result;
-use crate::runtime::memory::{copied, filled};
-use crate::runtime::simd::Level;
+use super::features::Layout;
+use super::kalman::{Kalman, Prior};
+use super::quantiles::WINDOW;
+use super::{Context, require_bounded};
+use crate::runtime::error::{Result, require};
 
-/// The half-life of the mean, in rows and at least in batches.
-const SCALE_ROWS: f64 = 40.0;
-const SCALE_BATCHES: f64 = 3.0;
-/// The shape scales an error by at most e to this power, either way.
-const SHAPE_RANGE: f64 = 3.0;
-/// Sizes say less than signed errors do, so the shape has fewer terms and changes slowly.
-const WAVE_TERMS: usize = 48;
-const PACE: Pace = Pace { half_life: 3e4, level: 0.0, ..Pace::LASTING };
+/// The mean covers at least this many effective rows, and this many batches.
+const MEAN_ROWS: f64 = 64.0;
+const MEAN_BATCHES: usize = 3;
+/// After a calm stretch, this share of the mean of so few rows takes over.
+const BURST_SHARE: f64 = 0.7;
+const BURST_ROWS: usize = 8;
+/// The row's factor lies within e to this power, either way.
+const LOG_FACTOR_RANGE: f64 = 3.0;
+/// The factor's filter takes an error as at most this many times the expected one.
+const MOST_SURPRISE: f64 = 6.0;
+/// Sizes say less than signed errors do, so that filter has fewer Fourier features.
+const FOURIER_FEATURES: usize = 48;
+const PRIOR: Prior =
+    Prior { transient: 0.0, level: 0.0, deviations: 0.25, fourier: 0.3, ..Prior::SLOW };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Scale {
-    overall: Recent,
-    shape: Filter,
+    /// The latest errors, newest first.
+    history: VecDeque<PastError>,
+    /// The logarithm of the row's factor, fitted to the errors' Laplace likelihood.
+    log_factor: Kalman,
 }
 
-fn term_count(layout: &Layout) -> usize {
-    layout.waves.end.min(layout.waves.start + WAVE_TERMS)
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "[f64; 5]", into = "[f64; 5]")]
+pub(super) struct PastError {
+    /// The target less the forecast.
+    pub(super) residual: f64,
+    /// What [`Scale::factor`] said.
+    pub(super) factor: f64,
+    pub(super) weight: f64,
+    /// What [`Learner::offset`](super::learner::Learner::offset) said.
+    pub(super) offset: f64,
+    /// The rows that were forecast together.
+    pub(super) batch: f64,
 }
 
-/// Errors grow with the experts' disagreement, of either sign.
-fn unsigned(layout: &Layout, terms: &[f64]) -> Result<Vec<f64>> {
-    let mut terms = copied(&terms[..term_count(layout)])?;
-    terms[layout.deviations.clone()].iter_mut().for_each(|term| *term = term.abs().ln_1p());
-    Ok(terms)
+impl From<[f64; 5]> for PastError {
+    fn from([residual, factor, weight, offset, batch]: [f64; 5]) -> Self {
+        Self { residual, factor, weight, offset, batch }
+    }
+}
+
+impl From<PastError> for [f64; 5] {
+    fn from(own: PastError) -> Self {
+        [own.residual, own.factor, own.weight, own.offset, own.batch]
+    }
 }
 
 impl Scale {
     pub(super) fn new(layout: &Layout) -> Result<Self> {
-        let shape = Filter::new(PACE, layout, term_count(layout), 1)?;
-        Ok(Self { overall: Recent::default(), shape })
+        Ok(Self {
+            history: VecDeque::new(),
+            log_factor: Kalman::new(PRIOR, layout, Self::features(layout), 1)?,
+        })
     }
 
-    fn factor(&self, level: Level, terms: &[f64]) -> f64 {
-        self.shape.correction(level, terms, 0).clamp(-SHAPE_RANGE, SHAPE_RANGE).exp()
+    /// How many of a row's features it uses.
+    pub(super) fn features(layout: &Layout) -> usize {
+        layout.fourier.end.min(layout.fourier.start + FOURIER_FEATURES)
     }
 
-    pub(super) fn at(&self, level: Level, layout: &Layout, terms: &[f64]) -> Result<f64> {
-        Ok(self.overall.size() * self.factor(level, &unsigned(layout, terms)?))
+    /// Those features, with deviations of either sign alike.
+    pub(super) fn unsigned(layout: &Layout, features: &[f64]) -> Vec<f64> {
+        let mut features = features[..Self::features(layout)].to_vec();
+        features[layout.deviations.clone()].iter_mut().for_each(|own| *own = own.abs().ln_1p());
+        features
     }
 
-    /// `independence` is what the error is worth beside one that owes nothing to the last.
+    /// `features` are [unsigned](Scale::unsigned).
+    pub(super) fn factor(&self, context: Context, features: &[f64]) -> f64 {
+        let log = self.log_factor.predict(context.level, features, 0);
+        log.clamp(-LOG_FACTOR_RANGE, LOG_FACTOR_RANGE).exp()
+    }
+
+    /// The rows of the latest batch.
+    pub(super) fn latest_batch(&self) -> usize {
+        self.history.front().map_or(1, |own| own.batch as usize)
+    }
+
+    /// The mean size that the latest errors would have had in batches of `batch` rows. A row of a
+    /// shorter batch would then have had an older offset, by half the difference on average.
+    pub(super) fn mean(&self, batch: usize) -> f64 {
+        let (mut total, mut weights, mut squared_weights, mut burst) = (0.0, 0.0, 0.0, 0.0);
+        let longest_lag = self.history.len() / 2;
+        for (age, own) in self.history.iter().enumerate() {
+            let wanted = ((batch as f64 - own.batch) / 2.0).max(0.0);
+            let lag = (wanted as usize).min(longest_lag);
+            let Some(earlier) = self.history.get(age + lag) else { break };
+            let mut residual = own.residual;
+            if lag > 0 {
+                // Beyond the history, the offset is taken to wander as a random walk does.
+                residual += (own.offset - earlier.offset) * (wanted / lag as f64).sqrt();
+            }
+            total += own.weight * residual.abs() / own.factor;
+            weights += own.weight;
+            squared_weights += own.weight * own.weight;
+            if age < BURST_ROWS {
+                burst = BURST_SHARE * total / weights;
+            }
+            if age + 1 >= MEAN_BATCHES * batch && weights * weights >= MEAN_ROWS * squared_weights {
+                break;
+            }
+        }
+        if weights > 0.0 { burst.max(total / weights) } else { 0.0 }
+    }
+
+    /// `mean` is what [`Scale::mean`] said when the row was forecast.
     pub(super) fn learn(
         &mut self,
-        level: Level,
-        layout: &Layout,
-        terms: &[f64],
-        error: f64,
-        batch: usize,
-        independence: f64,
-    ) -> Result<()> {
-        let terms = &unsigned(layout, terms)?;
-        let factor = self.factor(level, terms);
-        let size = error.abs() / factor;
-        self.overall.add_size(size, SCALE_ROWS.max(SCALE_BATCHES * batch as f64));
-        let excess = (size / self.overall.size()).min(OUTLIER) - 1.0;
-        // At the edge of its range the shape is pushed no further.
-        let stuck = factor.ln() * excess.signum() >= SHAPE_RANGE - 1e-9;
-        let row = Observation {
-            terms,
-            units: &filled(1.0, terms.len())?,
-            pulls: &[if stuck { 0.0 } else { excess }],
-            precision: independence,
-        };
-        self.shape.update(level, &row, |_| 1.0)
+        context: Context,
+        features: &[f64],
+        mean: f64,
+        error: PastError,
+    ) {
+        if mean > 0.0 {
+            let factor = self.factor(context, features);
+            let surprise = (error.residual.abs() / (mean * factor)).min(MOST_SURPRISE) - 1.0;
+            // At the edge of its range the factor is pushed no further.
+            let at_edge = factor.ln() * surprise.signum() >= LOG_FACTOR_RANGE - 1e-9;
+            let residual = if at_edge { 0.0 } else { surprise };
+            self.log_factor.update(context.level, features, &[residual], error.weight / 2.0);
+        }
+        self.history.truncate(WINDOW - 1);
+        self.history.push_front(error);
     }
 
     pub(super) fn check(&self, layout: &Layout) -> Result<()> {
-        self.shape.check(term_count(layout), 1)?;
-        self.overall.check()
+        for &own in &self.history {
+            require_bounded(&<[f64; 5]>::from(own))?;
+            let least = own.factor.min(own.weight).min(own.batch);
+            require(least > 0.0, "an error's factor, weight and batch", "positive", least)?;
+            require(own.batch < 1e15, "an error's batch", "countable", own.batch)?;
+        }
+        self.log_factor.check(Self::features(layout), 1)
     }
 }

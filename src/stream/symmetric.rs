@@ -9,7 +9,7 @@ use crate::runtime::simd::*;
 use crate::runtime::stored;
 
 /// Keeps entries that fade out of the subnormal numbers, on which processors are slow.
-pub(super) const RESIDUE: f64 = 1e-100;
+const RESIDUE: f64 = 1e-100;
 
 type Lanes = [f64; LANES];
 
@@ -41,8 +41,8 @@ impl Symmetric {
         self.entries[tile * LANES * LANES + index % LANES * (LANES + 1)] += value;
     }
 
-    pub(super) fn times(&self, level: Level, vector: &[f64]) -> Result<Vec<f64>> {
-        let mut product = zeros::<f64>(self.width())?;
+    pub(super) fn times(&self, level: Level, vector: &[f64]) -> Vec<f64> {
+        let mut product = vec![0.0; self.width()];
         let all: &[[Lanes; LANES]] = self.entries.as_chunks().0.as_chunks().0;
         dispatch!(level, simd => for band in 0..self.bands {
             let own = &vector[band * LANES..][..LANES];
@@ -63,7 +63,7 @@ impl Symmetric {
                 product[band * LANES + row] += across[row].reduce_sum();
             }
         });
-        Ok(product)
+        product
     }
 
     /// Replaces each entry `(i, j)` by `entry kept[i] kept[j] - gains[i] gains[j]`.

@@ -84,7 +84,7 @@ impl Classical {
             return Ok(tuned);
         }
         require_within("the grid", [self.epsilons.len(), counts.len()], MAX_CANDIDATES)?;
-        let epsilons = self.epsilons(predictions, &objective.jury.voters.eligible)?;
+        let epsilons = self.epsilons(predictions, &objective.smoother.voters.eligible)?;
         let (bandwidths, mut scores) =
             (reciprocals(&epsilons)?, zero_matrix(epsilons.len(), counts.len())?);
         for (mut column, &count) in scores.axis_iter_mut(Axis(1)).zip(&counts) {

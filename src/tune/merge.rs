@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use ndarray::ArrayView2;
 
-use super::jury::Jury;
+use super::smoother::Smoother;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, filled, granted, zeros};
 use crate::{Fold, Folds};
@@ -36,8 +36,8 @@ pub(crate) fn kinds<T: Hash + Eq>(
 
 /// One row of summed weight for each fold, class and vector of predictions; `None` unless the
 /// folds partition the rows. A weight multiplies both votes and loss, so every score stays the same.
-pub(crate) fn merged(jury: &Jury, folds: &Folds) -> Result<Option<(Jury, Folds)>> {
-    let voters = &*jury.voters;
+pub(crate) fn merged(smoother: &Smoother, folds: &Folds) -> Result<Option<(Smoother, Folds)>> {
+    let voters = &*smoother.voters;
     folds.check(voters.len())?;
     let mut fold_of = filled(usize::MAX, voters.len())?;
     for (number, fold) in folds.folds.iter().enumerate() {
@@ -64,14 +64,14 @@ pub(crate) fn merged(jury: &Jury, folds: &Folds) -> Result<Option<(Jury, Folds)>
         small[fold_of[row]].held_out.try_push(kind)?;
     }
     let rows = voters.table.view().select(&firsts)?;
-    let jury = Jury::new(
+    let smoother = Smoother::new(
         rows.view(),
         voters.targets.select(&firsts)?,
         Some(&weights),
-        jury.distance,
-        jury.kernel,
-        jury.own.clone(),
+        smoother.distance,
+        smoother.kernel,
+        smoother.custom.clone(),
     )?;
     let scored = firsts.iter().map(|&row| is_scored(row)).try_vec()?;
-    Ok(Some((jury, Folds { folds: small, scored: Some(scored), groups: None })))
+    Ok(Some((smoother, Folds { folds: small, scored: Some(scored), groups: None })))
 }

@@ -1,13 +1,13 @@
 //! From scores to a choice of alpha and beta.
 //!
-//! A [`jury::Jury`] votes, an [`objective::Objective`] scores its held-out votes, and each of
+//! A [`smoother::Smoother`] votes, an [`objective::Objective`] scores its held-out votes, and each of
 //! `grid`, `descent` and `classical` is one way to search those scores.
 
 pub(crate) mod classical;
 pub(crate) mod descent;
 pub(crate) mod grid;
-pub(crate) mod jury;
-pub(crate) mod landscape;
 pub(crate) mod merge;
 pub(crate) mod objective;
+pub(crate) mod score_function;
+pub(crate) mod smoother;
 pub(crate) mod strategy;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use ndarray::{Array2, Array3, ArrayView3, Axis, s};
 use serde::{Deserialize, Serialize};
 
-use super::jury::Jury;
+use super::smoother::Smoother;
 use crate::formula::criterion::Criterion;
-use crate::formula::own::Own;
+use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result, require, require_finite, require_size};
 use crate::runtime::memory::{TryVec, copied, into_matrix, zero_matrix, zeros};
 use crate::runtime::{limits, stored};
@@ -35,7 +35,7 @@ pub trait Workers: Send + Sync {
 /// The held-out loss of some voters, as a function of alpha and beta.
 #[derive(Clone)]
 pub struct Objective {
-    pub(crate) jury: Jury,
+    pub(crate) smoother: Smoother,
     folds: Arc<Folds>,
     items: Arc<Vec<Item>>,
     loss: Loss,
@@ -106,9 +106,9 @@ impl Scored {
 }
 
 impl Objective {
-    pub(crate) fn new(jury: Jury, folds: Arc<Folds>, loss: Loss) -> Result<Self> {
-        let items = Arc::new(Validation::new(&jury.voters, &folds)?.into_items());
-        Ok(Self { jury, folds, items, loss, workers: None })
+    pub(crate) fn new(smoother: Smoother, folds: Arc<Folds>, loss: Loss) -> Result<Self> {
+        let items = Arc::new(Validation::new(&smoother.voters, &folds)?.into_items());
+        Ok(Self { smoother, folds, items, loss, workers: None })
     }
 
     pub(crate) fn on(self, cluster: Option<&dyn Cluster>) -> Result<Self> {
@@ -117,21 +117,24 @@ impl Objective {
 
     /// The objective under another distance. Its workers keep the rows that they have.
     pub(crate) fn measuring(&self, distance: Distance) -> Result<Self> {
-        if distance == self.jury.distance {
+        if distance == self.smoother.distance {
             return Ok(self.clone());
         }
-        Ok(Self { jury: self.jury.with(distance, self.jury.own.clone())?, ..self.clone() })
+        Ok(Self {
+            smoother: self.smoother.with(distance, self.smoother.custom.clone())?,
+            ..self.clone()
+        })
     }
 
     /// All that a worker needs, but for the caller's own formulas.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        stored::encode(&(&self.jury, &self.folds, self.loss), 0)
+        stored::encode(&(&self.smoother, &self.folds, self.loss), 0)
     }
 
     /// Reads what [`Objective::to_bytes`] of the same release wrote.
-    pub fn from_bytes(bytes: &[u8], own: Own) -> Result<Self> {
-        let (jury, folds, loss): (Jury, _, _) = stored::decode(bytes)?;
-        Self::new(jury.with(jury.distance, own)?, folds, loss)
+    pub fn from_bytes(bytes: &[u8], custom: CustomFormulas) -> Result<Self> {
+        let (smoother, folds, loss): (Smoother, _, _) = stored::decode(bytes)?;
+        Self::new(smoother.with(smoother.distance, custom)?, folds, loss)
     }
 
     /// Does one of the tasks that [`Workers::run`] was given.
@@ -142,21 +145,25 @@ impl Objective {
 
     /// Whether there is an alpha to tune.
     pub(crate) fn has_inputs(&self) -> bool {
-        self.jury.voters.table.inputs.is_some()
+        self.smoother.voters.table.inputs.is_some()
     }
 
     /// Whether scores and gradients come from the crate alone.
     pub(crate) fn is_native(&self) -> bool {
-        !self.jury.own.votes() && self.jury.own.loss.is_none()
+        !self.smoother.custom.votes() && self.smoother.custom.loss.is_none()
     }
 
     fn criterion(&self) -> Criterion<'_> {
-        self.jury.own.loss.as_deref().map_or(Criterion::BuiltIn(self.loss), Criterion::Own)
+        self.smoother
+            .custom
+            .loss
+            .as_deref()
+            .map_or(Criterion::BuiltIn(self.loss), Criterion::Custom)
     }
 
     /// At most `sample` of the scored rows.
     fn validation(&self, sample: Option<usize>) -> Result<Validation<'_>> {
-        let whole = Validation::from_items(&self.jury.voters, &self.folds, &self.items);
+        let whole = Validation::from_items(&self.smoother.voters, &self.folds, &self.items);
         match sample {
             Some(rows) => whole.sample(rows),
             None => Ok(whole),
@@ -187,7 +194,7 @@ impl Objective {
             return Ok(into_matrix(scores, alphas.len(), betas.len()));
         }
         let scored = self.scored(sample)?;
-        let room = (HELD_ENTRIES / (scored.rows.len() * self.jury.outputs())).max(1);
+        let room = (HELD_ENTRIES / (scored.rows.len() * self.smoother.outputs())).max(1);
         let height = (room / betas.len().max(1)).max(1);
         let mut scores = zero_matrix(alphas.len(), betas.len())?;
         for (alphas, mut band) in
@@ -197,8 +204,11 @@ impl Objective {
                 betas.chunks(room).zip(band.axis_chunks_iter_mut(Axis(1), room))
             {
                 let predicted = self.held_out(alphas, betas, sample, control)?;
-                let found =
-                    scored.scores(self.criterion(), &self.jury.voters.targets, predicted.view())?;
+                let found = scored.scores(
+                    self.criterion(),
+                    &self.smoother.voters.targets,
+                    predicted.view(),
+                )?;
                 tile.iter_mut().zip(found).for_each(|(slot, score)| *slot = score);
             }
         }
@@ -230,7 +240,7 @@ impl Objective {
     ) -> Result<Array3<f64>> {
         let rows = self.items.len().min(sample.unwrap_or(usize::MAX));
         let values = self.gather(Want::Predictions, alphas, betas, sample, control)?;
-        Array3::from_shape_vec((rows, alphas.len() * betas.len(), self.jury.outputs()), values)
+        Array3::from_shape_vec((rows, alphas.len() * betas.len(), self.smoother.outputs()), values)
             .map_err(|_| Error::Empty("a worker's predictions"))
     }
 
@@ -243,14 +253,14 @@ impl Objective {
     ) -> Result<f64> {
         /// A caller's own loss may need many rows, so it is scored on this many parts of them.
         const PARTS: usize = 10;
-        let (scored, targets) = (self.scored(sample)?, &self.jury.voters.targets);
+        let (scored, targets) = (self.scored(sample)?, &self.smoother.voters.targets);
         let predicted =
             self.held_out(&[at.alpha], &[at.beta], sample, control)?.remove_axis(Axis(1));
         let (losses, shares) = match self.criterion() {
             Criterion::BuiltIn(loss) => {
                 (loss.of_rows(&targets.select(&scored.rows)?, predicted.view())?, scored.shares)
             }
-            own => {
+            custom => {
                 let size = scored.rows.len().div_ceil(PARTS);
                 let parts = scored
                     .rows
@@ -260,7 +270,7 @@ impl Objective {
                 parts
                     .map(|((rows, shares), predicted)| {
                         Ok((
-                            own.score(&targets.select(rows)?, predicted, shares)?,
+                            custom.score(&targets.select(rows)?, predicted, shares)?,
                             shares.iter().sum::<f64>(),
                         ))
                     })
@@ -286,7 +296,7 @@ impl Objective {
     ) -> Result<Vec<f64>> {
         let (alphas, betas) = (copied(alphas)?, copied(betas)?);
         let mut task =
-            Task { distance: self.jury.distance, sample, block: None, want, alphas, betas };
+            Task { distance: self.smoother.distance, sample, block: None, want, alphas, betas };
         let Some(workers) = &self.workers else { return self.perform(&task, control) };
         let tasks = workers.blocks(self.validation(sample)?.len())?.into_iter().map(|block| {
             task.block = Some(block);
@@ -311,7 +321,7 @@ impl Objective {
         if let Some(block) = task.block.clone() {
             validation = validation.part(block)?;
         }
-        let kernel = self.jury.kernel;
+        let kernel = self.smoother.kernel;
         Ok(match task.want {
             // A search probes some distances first, which then stay off the calling thread too.
             Want::Scores => {
@@ -321,7 +331,10 @@ impl Objective {
                     .0
             }
             Want::Predictions => {
-                self.jury.held_out(&validation, alphas, betas, control)?.into_raw_vec_and_offset().0
+                self.smoother
+                    .held_out(&validation, alphas, betas, control)?
+                    .into_raw_vec_and_offset()
+                    .0
             }
             Want::Gradient => {
                 let at = Candidate { alpha: alphas[0], beta: betas[0] };

@@ -2,8 +2,8 @@
 
 use super::descent::Descent;
 use super::grid::{Candidates, Tuned, check_grid, search_adaptively, search_grid};
-use super::landscape::{Landscape, OwnOptimizer};
 use super::objective::Objective;
+use super::score_function::{CustomOptimizer, ScoreFunction};
 use crate::Control;
 use crate::runtime::error::Result;
 use crate::search::typical_distances;
@@ -43,17 +43,17 @@ impl Strategy {
         }
     }
 
-    /// An own optimizer walks the landscape of a descent, or else the range of the given lists.
+    /// An own optimizer walks the score_function of a descent, or else the range of the given lists.
     pub(crate) fn tune(
         &self,
         objective: &Objective,
-        own: Option<&dyn OwnOptimizer>,
+        custom: Option<&dyn CustomOptimizer>,
         control: &Control,
     ) -> Result<Tuned> {
         let mut scorer =
             |alphas: &[f64], betas: &[f64], sample| objective.grid(alphas, betas, sample, control);
-        let (landscape, walk);
-        match (self, own) {
+        let (score_function, walk);
+        match (self, custom) {
             (Self::Grid { alphas, betas }, None) => {
                 let no_alpha = Candidates::Given(vec![0.0]);
                 return search_grid(
@@ -62,7 +62,7 @@ impl Strategy {
                 );
             }
             (Self::Adaptive, None) => {
-                let voters = &objective.jury.voters;
+                let voters = &objective.smoother.voters;
                 let tuned = search_adaptively(
                     typical_distances(voters, control)?,
                     voters.len(),
@@ -73,21 +73,21 @@ impl Strategy {
                 return Ok(Tuned { standard_error: Some(error), ..tuned });
             }
             (Self::Descent(descent), _) => {
-                landscape = Landscape::logarithmic(objective.clone(), descent, control)?;
-                walk = own.map_or_else(
-                    || landscape.descend(descent, control),
-                    |own| own.minimise(&landscape),
+                score_function = ScoreFunction::logarithmic(objective.clone(), descent, control)?;
+                walk = custom.map_or_else(
+                    || score_function.descend(descent, control),
+                    |custom| custom.minimise(&score_function),
                 )?;
             }
-            (_, Some(own)) => {
+            (_, Some(custom)) => {
                 let lists = match self {
                     Self::Grid { alphas, betas } => [alphas.given(), betas.given()],
                     _ => [None, None],
                 };
-                landscape = Landscape::natural(objective.clone(), lists, control)?;
-                walk = own.minimise(&landscape)?;
+                score_function = ScoreFunction::natural(objective.clone(), lists, control)?;
+                walk = custom.minimise(&score_function)?;
             }
         }
-        landscape.record(walk, control)
+        score_function.record(walk, control)
     }
 }

@@ -111,7 +111,9 @@ def pinball(y, guess):
 )
 def test_an_asymmetric_loss_gives_its_quantile(settings):
     fits = [regressor(*problem(600, seed), **settings) for seed in (0, 2, 3)]
-    assert np.mean([own.predict(X_NEW, P_NEW) >= Y_NEW for own in fits]) == pytest.approx(0.8, abs=0.03)
+    assert np.mean([own.predict(X_NEW, P_NEW) >= Y_NEW for own in fits]) == pytest.approx(
+        0.8, abs=0.03
+    )
 
 
 def test_a_quantile_widens_where_the_noise_does():

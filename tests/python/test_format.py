@@ -61,7 +61,7 @@ def test_numpy_reproduces_a_vote_from_its_file(classifies, tmp_path):
 
     version, predictor = payload["outputs"][0]["predictor"]
     vote, limit = predictor["rule"]["Vote"], predictor["limits"]["standardised"]
-    voters = vote["jury"]
+    voters = vote["smoother"]
     assert (version, voters["distance"], voters["kernel"]) == (1, "Euclidean", "Cauchy")
     blocks = predictor["reader"]["format"]["inputs"]["Encoded"]["blocks"]
     encoded = np.column_stack(

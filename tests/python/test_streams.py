@@ -257,7 +257,9 @@ def test_a_wild_expert_or_one_wild_target_is_soon_forgotten(wild_target):
     X, y, P = values(900)
     y += np.cumsum(np.random.default_rng(6).normal(size=900)) / 20
     y[300] += 1e12 * wild_target
-    replay = replayed(X, y, P if wild_target else np.c_[P, 1e30 * P[:, 0]])
+    # Under the squared loss a large target counts in full.
+    loss, P = ("mae", P) if wild_target else ("mse", np.c_[P, 1e30 * P[:, 0]])
+    replay = replayed(X, y, P, loss=loss)
     assert rmse(replay.predictions[-300:] - y[600:]) < 0.45
     assert np.diff(replay.intervals[-300:]).mean() < 2
 

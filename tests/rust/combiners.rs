@@ -22,8 +22,8 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
         Column { name: "sold".into(), kind: Kind::Date { format: "%d.%m.%Y".into() } },
     ];
     let numbers = noise * 0.5 + truth.insert_axis(Axis(1));
-    let chances = numbers.mapv(|value| 1.0 / (1.0 + (-value).exp()));
-    let labels = chances.mapv(f64::round);
+    let probabilities = numbers.mapv(|value| 1.0 / (1.0 + (-value).exp()));
+    let labels = probabilities.mapv(f64::round);
     let few = Candidates::Default(4);
     let grid = Params {
         strategy: Strategy::Grid { alphas: few.clone(), betas: few },
@@ -46,15 +46,20 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
             Coding::Numbers,
             1,
         ),
-        (Params { half_life: HalfLife::Rows(30.0), ..grid.clone() }, true, Coding::Chances, 1),
-        (grid, true, Coding::Chances, 1),
-        (Params::local_stacking_classifier(), true, Coding::Chances, 1),
+        (
+            Params { half_life: HalfLife::Rows(30.0), ..grid.clone() },
+            true,
+            Coding::BinaryProbability,
+            1,
+        ),
+        (grid, true, Coding::BinaryProbability, 1),
+        (Params::local_stacking_classifier(), true, Coding::BinaryProbability, 1),
         (Params::combined_classifier(), false, Coding::Labels { count: 2 }, 1),
     ];
     let fit = |(params, has_inputs, coding, outputs): (Params, bool, Coding, usize)| {
         let (predictions, targets) = match coding {
             Coding::Numbers => (&numbers, &values),
-            Coding::Chances => (&chances, &classes),
+            Coding::BinaryProbability => (&probabilities, &classes),
             Coding::Labels { .. } => (&labels, &classes),
         };
         let rows =

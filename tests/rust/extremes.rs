@@ -353,21 +353,48 @@ fn survey() {
             let c = Control::serial();
             let model = valid.fit().map_err(|e| format!("fit {e}"))?;
             let p = model.evaluate(valid.rows(), &c).map_err(|e| format!("eval {e}"))?;
-            if !all_finite(&p) { return Err("infinite".into()) }
-            let is_mean = valid.params.method == mixcobra::Method::Vote && !matches!(valid.params.loss, Loss::Quantile { .. });
-            if (is_mean || model.classes().is_some()) && !are_means(&p, &valid.targets) { return Err("no mean".into()) }
-            if model.classes().is_none() {
-                let b = model.predict_interval(valid.rows(), 0.5, &c).map_err(|e| format!("interval {e}"))?;
-                if !b.rows().into_iter().all(|pair| pair[0] <= pair[1]) { return Err("crossed".into()) }
+            if !all_finite(&p) {
+                return Err("infinite".into());
             }
-            let s = Model::from_bytes(&model.to_bytes_with(&c).map_err(|e| format!("save {e}"))?).map_err(|e| format!("load {e}"))?;
-            if s.evaluate(valid.rows(), &c).unwrap() != p { return Err("differs".into()) }
+            let is_mean = valid.params.method == mixcobra::Method::Vote
+                && !matches!(valid.params.loss, Loss::Quantile { .. });
+            if (is_mean || model.classes().is_some()) && !are_means(&p, &valid.targets) {
+                return Err("no mean".into());
+            }
+            if model.classes().is_none() {
+                let b = model
+                    .predict_interval(valid.rows(), 0.5, &c)
+                    .map_err(|e| format!("interval {e}"))?;
+                if !b.rows().into_iter().all(|pair| pair[0] <= pair[1]) {
+                    return Err("crossed".into());
+                }
+            }
+            let s = Model::from_bytes(&model.to_bytes_with(&c).map_err(|e| format!("save {e}"))?)
+                .map_err(|e| format!("load {e}"))?;
+            if s.evaluate(valid.rows(), &c).unwrap() != p {
+                return Err("differs".into());
+            }
             Ok(())
         };
-        let out = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run)).unwrap_or(Err("panic".into()));
+        let out = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run))
+            .unwrap_or(Err("panic".into()));
         if let Err(e) = out {
-            let y = match &valid.targets { Targets::Values(v) => v[..5].iter().map(|x| format!("{x:.1e}")).collect::<Vec<_>>().join(" "), _ => String::new() };
-            println!("F {e} | {case} {:?} {:?} {:?} inputs={} w={:?} y={y} p={:.1e} {:.1e}", valid.params.method, valid.params.loss, valid.params.half_life, valid.inputs.is_some(), &valid.weights[..3], valid.predictions[[1,0]], valid.predictions[[1,1]]);
+            let y = match &valid.targets {
+                Targets::Values(v) => {
+                    v[..5].iter().map(|x| format!("{x:.1e}")).collect::<Vec<_>>().join(" ")
+                }
+                _ => String::new(),
+            };
+            println!(
+                "F {e} | {case} {:?} {:?} {:?} inputs={} w={:?} y={y} p={:.1e} {:.1e}",
+                valid.params.method,
+                valid.params.loss,
+                valid.params.half_life,
+                valid.inputs.is_some(),
+                &valid.weights[..3],
+                valid.predictions[[1, 0]],
+                valid.predictions[[1, 1]]
+            );
         }
     }
 }

@@ -24,7 +24,10 @@ fn voters_that_were_added_in_place_vote_as_those_packed_at_once() {
         let params = Params { distance, strategy, ..Params::default() };
         let mut model = params.fit(rows(0, 100), classes(0, 100)).unwrap();
         for ends in [100, 101, 104, 113, 129, 300, 301].windows(2) {
-            let options = LearnOptions { weights: Some(&weights[ends[0]..ends[1]]), control: None };
+            let options = LearnOptions {
+                weights: Some(&weights[ends[0]..ends[1]]),
+                ..LearnOptions::default()
+            };
             model
                 .partial_fit_with(rows(ends[0], ends[1]), &[classes(ends[0], ends[1])], options)
                 .unwrap();
@@ -58,7 +61,7 @@ fn a_cancelled_or_refused_batch_leaves_the_model_and_its_clones_as_they_were() {
             let (right, wrong) =
                 if model.classes().is_some() { (classes, values) } else { (values, classes) };
             assert!(model.partial_fit_with(rows, &wrong, LearnOptions::default()).is_err());
-            let options = LearnOptions { control: Some(&cancelled), weights: None };
+            let options = LearnOptions { control: Some(&cancelled), ..LearnOptions::default() };
             assert!(matches!(model.partial_fit_with(rows, &right, options), Err(Error::Cancelled)));
             assert_eq!(model.to_bytes().unwrap(), before);
             model.clone().partial_fit_with(rows, &right, LearnOptions::default()).unwrap();

@@ -22,7 +22,7 @@ _COPIES = 16
 _REFUSALS = (TypeError, ValueError, LookupError, ArithmeticError)
 
 
-class OwnLoss:
+class CustomLoss:
     def __init__(self, loss: BaseLoss, classes: Labels | None) -> None:
         self._loss, self._classes = loss, classes
         self._function: Any = loss

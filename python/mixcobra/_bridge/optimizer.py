@@ -128,19 +128,19 @@ class Point(NamedTuple):
 class _Objective:
     """What an optimizer minimises: a function of `[alpha, beta]`, or of `[bandwidth]`."""
 
-    def __init__(self, landscape: _mixcobra.Landscape) -> None:
-        self.many = landscape.values
+    def __init__(self, score_function: _mixcobra.ScoreFunction) -> None:
+        self.many = score_function.values
 
     def __call__(self, params: ArrayLike) -> float:
         return float(self.many(as_floats(params, "the parameters").reshape(1, -1))[0])
 
 
-def minimise(optimizer: BaseOptimizer, landscape: _mixcobra.Landscape) -> list[Point]:
+def minimise(optimizer: BaseOptimizer, score_function: _mixcobra.ScoreFunction) -> list[Point]:
     """Runs a user's optimizer. Returns its result, and then its history."""
     optimize: Any = optimizer.optimize
-    if isinstance(optimizer, BaseGradientOptimizer) and landscape.has_slope:
-        optimize = functools.partial(optimize, grad_fn=landscape.slope)
-    result = optimize(_Objective(landscape), landscape.start)
+    if isinstance(optimizer, BaseGradientOptimizer) and score_function.has_slope:
+        optimize = functools.partial(optimize, grad_fn=score_function.slope)
+    result = optimize(_Objective(score_function), score_function.start)
     history = result.get("history")
     steps = [
         step

@@ -13,7 +13,7 @@ from ..core.distances import BaseDistance, built_in_distance
 from ..core.kernels import BaseKernel, built_in_kernel
 from ..core.losses import BaseLoss, built_in_loss
 from ..core.normalizers import BaseNormalizer, built_in_normalizer
-from .loss import OwnLoss
+from .loss import CustomLoss
 
 #: A user's distance may round a true 0 this far below it.
 _ROUNDING = 1e-6
@@ -35,17 +35,19 @@ class Plugins:
     """Each attribute is None where the crate has the component itself."""
 
     def __init__(self, parts: Components) -> None:
-        aggregator, normalizer = OwnAggregator(parts.aggregator, parts.classes), parts.normalizer
-        self.distance = None if built_in_distance(parts.distance) else OwnDistance(parts.distance)
-        self.kernel = None if built_in_kernel(parts.kernel) else OwnKernel(parts.kernel)
+        aggregator, normalizer = CustomAggregator(parts.aggregator, parts.classes), parts.normalizer
+        self.distance = (
+            None if built_in_distance(parts.distance) else CustomDistance(parts.distance)
+        )
+        self.kernel = None if built_in_kernel(parts.kernel) else CustomKernel(parts.kernel)
         self.aggregator = aggregator if aggregator.is_needed else None
-        self.loss = None if built_in_loss(parts.loss) else OwnLoss(parts.loss, parts.classes)
+        self.loss = None if built_in_loss(parts.loss) else CustomLoss(parts.loss, parts.classes)
         own = normalizer is not None and not built_in_normalizer(normalizer)
-        self.normalizer = OwnNormalizer(normalizer) if own else None
+        self.normalizer = CustomNormalizer(normalizer) if own else None
 
 
 @dataclass
-class OwnDistance:
+class CustomDistance:
     distance: BaseDistance
 
     def __call__(self, queries: Floats, voters: Floats) -> Floats:
@@ -54,7 +56,7 @@ class OwnDistance:
 
 
 @dataclass
-class OwnKernel:
+class CustomKernel:
     kernel: BaseKernel
 
     def __call__(self, distances: Floats) -> Floats:
@@ -66,7 +68,7 @@ class OwnKernel:
         return weights
 
 
-class OwnAggregator:
+class CustomAggregator:
     def __init__(self, aggregator: BaseAggregator, classes: Labels | None) -> None:
         self._aggregator, self._classes = aggregator, classes
         standard = WeightedMeanAggregator if classes is None else WeightedVoteAggregator
@@ -100,7 +102,7 @@ class OwnAggregator:
 
 
 @dataclass
-class OwnNormalizer:
+class CustomNormalizer:
     template: Any
     #: A fitted copy for the inputs, and one for the targets, of each output.
     fitted: dict[str, Any] = field(default_factory=dict)

@@ -32,7 +32,7 @@ class Layout:
 
     #: The name of each model.
     names: list[str]
-    #: "values" (one column for each output), "probabilities" (one for each class), "chances" (of
+    #: "values" (one column for each output), "probabilities" (one for each class), "binary_probability" (of
     #: the second of two classes), "scores" (other numbers about classes), or "labels".
     kind: str
     width: int
@@ -135,7 +135,7 @@ def read_predictions(
         raise ValueError(f"{name} must hold real numbers: convert its text or dates")
     if np.isinf(values).any():
         raise ValueError(f"{name} contains infinity: use NaN where a model has no answer")
-    if layout.kind in ("probabilities", "chances") and not are_shares(values):
+    if layout.kind in ("probabilities", "binary_probability") and not are_shares(values):
         raise ValueError(f"{name} must hold probabilities from 0 to 1, as it did at fit")
     return values
 
@@ -188,7 +188,7 @@ def _two_classes_as_at_fit(array: Labels, layout: Layout) -> Labels:
         return flat
     if array.shape[1:] == (models,) and layout.width == 2 * models:
         return np.dstack([1 - values, values]).reshape(len(values), -1)
-    paired = layout.kind == "chances" and values.shape[1] == 2 * models
+    paired = layout.kind == "binary_probability" and values.shape[1] == 2 * models
     return values[:, 1::2] if paired and add_up(values.reshape(-1, 2)) else flat
 
 
@@ -237,7 +237,13 @@ def _kind(flat: Labels, classes: Labels, prefers_labels: bool, nested: bool) -> 
     )
     if not certain and (code_labels(found, classes) >= 0).all():
         return "labels"
-    return "probabilities" if normalised else "chances" if shares and count == 2 else "scores"
+    return (
+        "probabilities"
+        if normalised
+        else "binary_probability"
+        if shares and count == 2
+        else "scores"
+    )
 
 
 def _objects(values: list[Any]) -> Labels:

@@ -1,7 +1,7 @@
 """What a fitted estimator holds, and the attributes that are computed from that when read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from .._pool import Folds, Pool
 from ..core.distances import BaseDistance
 from ..core.types import SplitIndices
 from .answers import Served
+from .repeats import KnownRows
 from .search import Search
 from .stream import Learning
 
@@ -28,6 +29,8 @@ class Fitted(Served):
     #: One for each output.
     searches: list[Search]
     plugins: Plugins
+    #: The rows that trained the base models and those that vote, once `partial_fit` has needed them.
+    known_rows: list[KnownRows] = field(default_factory=list)
 
     def shown_columns(self) -> slice:
         """The columns that `transform` returns: of two classes, only the second's probability."""

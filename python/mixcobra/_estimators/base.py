@@ -30,6 +30,7 @@ from .._data import (
     take,
 )
 from .._data.arrays import Floats, Labels, batches, code_labels, or_ones
+from .._data.order import require_oldest_first
 from .._data.settings import as_seed, require_integer, require_number
 from .._data.tables import is_frame
 from .._pool import Plan, Pooled, PoolParams, defaults, fit_pool
@@ -37,9 +38,10 @@ from ..core.optimizers import BaseOptimizer
 from . import pickling
 from .answers import ClassAnswers, Overrides, Queries, ValueAnswers
 from .attributes import Attributes, Fitted
-from .recipe import Recipe, Rows, Voters, outcomes
+from .recipe import Recipe, Rows, Voters, as_columns, outcomes
+from .repeats import KnownRows
 from .search import Search
-from .stream import ClassLearning
+from .stream import Arrivals, ClassLearning
 
 #: Queries that the base models see at a time, so that their memory does not grow with the table.
 _BATCH = 2**15
@@ -143,6 +145,9 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             name: value for name, value in vars(self).items() if not _is_fitted_state(name)
         }
         training = read_training(fresh, self._task, X, y, **rest)
+        if getattr(self, "half_life", None) is not None:
+            tables = [X, y, rest.get("pred_features")]
+            require_oldest_first(tables, training.columns, training.sample.inputs)
         fresh.as_predictions_ = bool(rest["as_predictions"])
         fresh._fit(training, self._plan(training, split_ratio, overlap))
         self.__dict__ = fresh.__dict__
@@ -285,6 +290,25 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         return Queries(
             inputs, np.vstack([fitted.pool.predict(part, self.n_jobs) for part in parts])
         )
+
+    def _out_of_fold(self, X: Table, arrivals: Arrivals) -> Arrivals:
+        fitted = self._served()
+        if self.y_k_ is None:
+            return arrivals
+        if not fitted.known_rows:
+            fitted.known_rows = [
+                KnownRows(table, as_columns(outcomes(y, fitted.classes)))
+                for table, y in ((self.X_k_, self.y_k_), (self.X_l_, self.y_l_))
+            ]
+        (trained, voters), targets = fitted.known_rows, as_columns(arrivals.targets)
+        X = as_table(X, "X", not self._task.inputs)
+        if not (seen := trained.places(X, targets) >= 0).any():
+            return arrivals
+        places = voters.places(X, targets)
+        predictions, voted = arrivals.predictions.copy(), places >= 0
+        if voted.any():
+            predictions[voted] = fitted.read_predictions(None, self.pred_l_[places[voted]], None)
+        return arrivals._replace(predictions=predictions, in_sample=seen & ~voted)
 
     def _evaluate(self, X: Table, pred_X: Any, overrides: Overrides | None = None) -> Floats:
         """One column for each output, or the class shares."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .. import _mixcobra
-from .._bridge.plugins import OwnNormalizer, Plugins
+from .._bridge.plugins import CustomNormalizer, Plugins
 from .._data import Layout, Sample, Task, read_columns, read_predictions
 from .._pool import Folds
 from ..core.distances import built_in_distance
@@ -26,8 +26,8 @@ _STACK = (
 def normalizers(plain: dict[str, Any]) -> dict[str, Any] | None:
     spaces = plain["spaces"]
     found = {
-        OwnNormalizer.key(0, True): spaces["input_normalizer"],
-        OwnNormalizer.key(0, False): spaces["target_normalizer"],
+        CustomNormalizer.key(0, True): spaces["input_normalizer"],
+        CustomNormalizer.key(0, False): spaces["target_normalizer"],
     }
     return found if any(own is not None for own in found.values()) else None
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .. import _mixcobra
-from .._bridge.plugins import Components, OwnNormalizer, Plugins
+from .._bridge.plugins import Components, CustomNormalizer, Plugins
 from .._data import Layout, Task
 from .._pool import Folds, Pool
 from . import pickle_v1
@@ -46,12 +46,15 @@ def attributes_of(state: dict[str, Any], task: Task) -> dict[str, Any]:
     parts = {role: attributes[f"{role}_"] for role in ("distance", "kernel", "aggregator", "loss")}
     plugins = Plugins(Components(**parts, classes=classes))
     if normalizers is not None:
-        plugins.normalizer = OwnNormalizer(None, normalizers)
+        plugins.normalizer = CustomNormalizer(None, normalizers)
     if state["format"] == 1:
         model, plain = pickle_v1.migrate(attributes, plain, plugins, task)
     else:
         model = _mixcobra.Model(plain["model"], plugins)
-    layout, searches = Layout(**plain["layout"]), [Search(**search) for search in plain["searches"]]
+    layout, searches = plain["layout"], [Search(**search) for search in plain["searches"]]
+    if layout["kind"] == "chances":  # Its name up to format 2.
+        layout = layout | {"kind": "binary_probability"}
+    layout = Layout(**layout)
     pool = Pool(dict(attributes["named_estimators_"]), layout, classes)
     columns = model.describe()["columns"]
     fitted = Fitted(

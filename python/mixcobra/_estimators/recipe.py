@@ -4,9 +4,12 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .. import _mixcobra
 from .._data import Layout, Sample
-from .._data.arrays import Floats, Labels, code_labels
+from .._data.arrays import Floats, Indices, Labels, code_labels
+from .._data.sample import as_groups
 from .._pool import Folds
 from ..core._component import Named, Outcomes
 
@@ -54,8 +57,12 @@ class Voters(Rows):
         super().__init__(sample, classes)
         self.predictions = sample.predictions
         self.groups = sample.groups
+        if sample.groups is not None and (labels := sample.params.get("groups")) is not None:
+            # Groups that copies have joined go by their first row's label.
+            _, firsts, members = np.unique(sample.groups, return_index=True, return_inverse=True)
+            self.groups = group_numbers(labels, len(sample))[firsts[members]]
         self.folds = folds.for_engine()
-        self.chances = layout.kind == "chances"
+        self.binary_probability = layout.kind == "binary_probability"
         self.labels = len(layout.vocabulary) if layout.kind == "labels" else None
         self.columns: list[_mixcobra.Column] | None = None
         self.predictions_as_inputs = False
@@ -63,8 +70,25 @@ class Voters(Rows):
         self.reference: Rows | None = None
 
 
+def group_numbers(groups: Any, rows: int) -> Indices:
+    """A number for each row's group that depends on its label alone, so that later rows can join."""
+    import pandas as pd
+
+    _, firsts, members = np.unique(np.asarray(as_groups(groups, rows)), True, True)
+    labels = np.asarray(groups)[firsts].tolist()
+    whole = (int(own) if isinstance(own, float) and own.is_integer() else own for own in labels)
+    hashes = pd.util.hash_array(np.fromiter(map(str, whole), object), categorize=False)
+    numbers: Indices = (hashes >> np.uint64(2)).astype(np.intp)[members]
+    return numbers
+
+
 def outcomes(y: Labels, classes: Labels | None) -> list[Outcomes]:
     """The targets of each output."""
     if classes is None:
         return [Outcomes(column) for column in y.reshape(len(y), -1).T]
     return [Outcomes(code_labels(y, classes), len(classes))]
+
+
+def as_columns(targets: list[Outcomes]) -> Floats:
+    """Rows by outputs, or one column of class numbers."""
+    return np.array([own.values for own in targets], np.float64).T

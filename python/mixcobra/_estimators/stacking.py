@@ -274,10 +274,11 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
             setup.recipe.class_weights = candidate_list(by_class, "class_weight")
         elif self.class_weight is not None:
             require_choice(self.class_weight, "class_weight", ("balanced",))
+            # A declared class that has no row yet counts as the rarest of the others.
             totals = np.bincount(
                 code_labels(sample.y, classes), or_ones(sample.weights, len(sample)), len(classes)
             )
-            setup.recipe.class_weights = totals.mean() / np.where(totals > 0, totals, np.inf)
+            setup.recipe.class_weights = totals.mean() / totals.clip(totals[totals > 0].min())
         return setup
 
     def predict(self, X: Table, pred_X: Any = None) -> Labels:

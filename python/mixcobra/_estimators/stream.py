@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike, NDArray
 from .. import _mixcobra
 from .._bridge.progress import Progress
 from .._data import Table, order_outputs, require_aligned
-from .._data.arrays import Floats, Labels, as_floats, code_labels
+from .._data.arrays import Floats, Indices, Labels, as_floats, code_labels
+from .._data.order import require_oldest_first
 from .._data.sample import as_labels, as_values
 from .._data.settings import require_integer, require_number
 from .._data.tables import is_pandas
 from ..core._component import Outcomes
 from .answers import Answers, by_output
-from .recipe import outcomes
+from .recipe import as_columns, group_numbers, outcomes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +29,9 @@ class Arrivals(NamedTuple):
     predictions: Floats
     targets: list[Outcomes]
     weights: Floats | None
+    groups: Indices | None
+    #: Whether the base models were trained on each row.
+    in_sample: NDArray[np.bool_] | None = None
 
 
 @dataclass(frozen=True)
@@ -88,13 +92,15 @@ class Learning(Answers):
         pred_features: Any = None,
         *,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         as_predictions: bool = False,
     ) -> Self:
         """Learns from rows that come after all earlier ones. Before any fit, it is `fit`.
 
         No base model is refitted. A batch that is refused or interrupted changes nothing. With a
         half-life, pass the rows in the batches in which they were predicted: the weights and the
-        intervals are then those for forecasts that far ahead.
+        intervals are then those for forecasts that far ahead. `replay` learns a long history in
+        short batches.
 
         Parameters
         ----------
@@ -103,6 +109,8 @@ class Learning(Answers):
             The base predictions, instead of those of the fitted models. NaN marks a missing one.
         sample_weight : vector, optional
             In the scale of `fit`'s, in which a row without one has 1.
+        groups : vector, optional
+            As in `fit`. A label names the same group in every call.
         as_predictions : bool
             As in `fit`. Later calls follow the first.
 
@@ -110,13 +118,20 @@ class Learning(Answers):
         -------
         self
         """
-        return self._learn(X, y, pred_features, sample_weight, as_predictions, None)
+        return self._learn(X, y, pred_features, sample_weight, groups, as_predictions, None)
 
     def _learn(
-        self, X: Table, y: ArrayLike, given: Any, weights: Any, as_predictions: bool, classes: Any
+        self,
+        X: Table,
+        y: ArrayLike,
+        given: Any,
+        weights: Any,
+        groups: Any,
+        as_predictions: bool,
+        classes: Any,
     ) -> Self:
         first = {"pred_features": given, "sample_weight": weights, "as_predictions": as_predictions}
-        if self._start(X, y, classes=classes, **first):
+        if self._start(X, y, classes=classes, groups=groups, **first):
             return self
         served = self._served()
         if as_predictions and served.columns is not None:
@@ -124,12 +139,15 @@ class Learning(Answers):
         known = [] if served.classes is None else served.classes.tolist()
         if classes is not None and set(np.asarray(classes).tolist()) != set(known):
             raise ValueError(f"classes must be those of the first fit, {known}, got {classes}")
-        _mixcobra.partial_fit(served.model, self._arrivals(X, y, given, weights))
+        _mixcobra.partial_fit(served.model, self._arrivals(X, y, given, weights, groups))
         return self
 
-    def _arrivals(self, X: Table, y: ArrayLike, given: Any, sample_weight: Any) -> Arrivals:
-        classes = self._served().classes
-        require_aligned(X=X, y=y, pred_features=given, sample_weight=sample_weight)
+    def _arrivals(
+        self, X: Table, y: ArrayLike, given: Any, sample_weight: Any, groups: Any
+    ) -> Arrivals:
+        served = self._served()
+        classes = served.classes
+        require_aligned(X=X, y=y, pred_features=given, sample_weight=sample_weight, groups=groups)
         inputs, predictions = self._queries(X, given)
         y = order_outputs(y, self._served().layout.outputs, "y")
         targets = as_values(y, "y") if classes is None else as_labels(y, "y")
@@ -148,7 +166,16 @@ class Learning(Answers):
             if weights.ndim:
                 raise ValueError(f"sample_weight must have shape ({len(targets)},)")
             weights = np.full(len(targets), weights)
-        return Arrivals(inputs, predictions, outcomes(targets, classes), weights)
+        numbers = None if groups is None else group_numbers(groups, len(targets))
+        arrivals = Arrivals(inputs, predictions, outcomes(targets, classes), weights, numbers)
+        if served.model.is_ordered():
+            require_oldest_first([X, y, given], served.columns, inputs)
+            return arrivals
+        return arrivals if given is not None else self._out_of_fold(X, arrivals)
+
+    def _out_of_fold(self, X: Table, arrivals: Arrivals) -> Arrivals:
+        """Allows for rows that the base models were trained on."""
+        return arrivals
 
     def replay(
         self,
@@ -159,6 +186,7 @@ class Learning(Answers):
         batch_size: int = 1,
         coverage: float = 0.9,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Replay:
         """Predicts each batch of a history and then learns from it, as `partial_fit` does.
 
@@ -166,7 +194,7 @@ class Learning(Answers):
 
         Parameters
         ----------
-        X, y, pred_features, sample_weight
+        X, y, pred_features, sample_weight, groups
             As in `partial_fit`.
         batch_size : int
             The rows that are predicted together. No answer has seen a target of its own batch, or
@@ -180,7 +208,10 @@ class Learning(Answers):
         """
         import pandas as pd
 
-        served, arrivals = self._served(), self._arrivals(X, y, pred_features, sample_weight)
+        served, arrivals = (
+            self._served(),
+            self._arrivals(X, y, pred_features, sample_weight, groups),
+        )
         batch, share = (
             require_integer(batch_size, "batch_size", 1),
             require_number(coverage, "coverage"),
@@ -209,12 +240,12 @@ class Learning(Answers):
         """Summed over outputs or classes, and halved for two classes, as the crate's are."""
         layout, classes = self._served().layout, self._served().classes
         truth, given = (
-            np.column_stack([own.values for own in arrivals.targets]),
+            as_columns(arrivals.targets),
             arrivals.predictions,
         )
         if classes is not None:
             truth = truth == np.arange(len(classes))
-            if layout.kind == "chances":
+            if layout.kind == "binary_probability":
                 given = np.dstack([1 - given, given])
             elif layout.kind == "labels":
                 given = (given[..., None] == np.arange(len(classes))) + 0 * given[..., None]
@@ -238,6 +269,7 @@ class ClassLearning(Learning):
         *,
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
         as_predictions: bool = False,
     ) -> Self:
         """Learns from rows that come after all earlier ones. Before any fit, it is `fit`.
@@ -246,7 +278,7 @@ class ClassLearning(Learning):
 
         Parameters
         ----------
-        X, y, pred_features, sample_weight, as_predictions
+        X, y, pred_features, sample_weight, groups, as_predictions
             As in `fit`. With a half-life, pass the batches in which the rows were predicted.
         classes : list, optional
             Every class that will occur. Only a first call whose rows lack some needs it.
@@ -255,4 +287,4 @@ class ClassLearning(Learning):
         -------
         self
         """
-        return self._learn(X, y, pred_features, sample_weight, as_predictions, classes)
+        return self._learn(X, y, pred_features, sample_weight, groups, as_predictions, classes)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._bridge.optimizer import Plan, SearchSettings, plan
-from .._bridge.plugins import Components, OwnAggregator
+from .._bridge.plugins import Components, CustomAggregator
 from .._data import Table, Training
 from .._data.arrays import Floats, Labels, as_floats
 from .._data.settings import candidate_list, require_integer, require_positive
@@ -104,7 +104,7 @@ class Voting(Combiner):
     def _plan_search(self, own: dict[str, Any], parts: Components) -> Plan:
         sources, aggregator = (
             self._candidate_lists(),
-            OwnAggregator(parts.aggregator, parts.classes),
+            CustomAggregator(parts.aggregator, parts.classes),
         )
         steps = {name: own[name] for name in ("learning_rate", "max_iter", "speed")}
         settings = SearchSettings(

@@ -92,7 +92,10 @@ class StratifiedKFoldCV(KFoldCV):
 
 @CVFactory.register("time_series", "tscv")
 class TimeSeriesCV(_CountedCV):
-    """Validates each block of `test_size` rows on all the rows before it."""
+    """Validates each block on all the rows before it.
+
+    The blocks end with the last row. With a `test_size`, they start after the first so many rows.
+    """
 
     def __init__(self, n_splits: int = 5, test_size: int | None = None) -> None:
         self.n_splits = n_splits
@@ -111,6 +114,7 @@ class TimeSeriesCV(_CountedCV):
             raise ValueError(
                 f"{count} folds in time order need {size * (count + 1)} rows, got {rows}"
             )
+        first = rows - size * count if self.test_size is None else size
         for fold in range(count):
-            start = size * (fold + 1)
+            start = first + size * fold
             yield SplitIndices(np.arange(start), np.arange(start, start + size), fold)

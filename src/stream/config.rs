@@ -1,15 +1,14 @@
-//! What a stream is told at its start, and the sizes that follow from it.
+//! What a stream is told at its start.
 
 use serde::{Deserialize, Serialize};
 
-use super::aim::Aim;
-use super::filter::Pace;
-use super::mixer::Members;
+use super::kalman::Prior;
 use super::require_bounded;
+use crate::Loss;
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::limits::{MAX_CLASSES, require_moderate, require_within};
 
-/// How fast old rows lose their say.
+/// How fast old rows lose their weight.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum HalfLife {
     /// Never: the rows are exchangeable.
@@ -26,26 +25,55 @@ impl HalfLife {
         let Self::Rows(rows) = self else { return Ok(()) };
         require(rows >= 1.0 && rows.is_finite(), "half_life", "finite and at least 1 row", rows)
     }
+
+    /// The half-life in rows, where `automatic` is what [`HalfLife::Auto`] stands for.
+    pub(super) fn rows_or(self, automatic: f64) -> f64 {
+        match self {
+            Self::None => f64::INFINITY,
+            Self::Rows(rows) => rows,
+            Self::Auto => automatic,
+        }
+    }
 }
 
-/// What a stream is told at its start.
+/// What is left of a row's weight one row later.
+pub(super) fn discount(half_life: f64) -> f64 {
+    (-1.0 / half_life).exp2()
+}
+
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Design {
+pub(crate) struct Config {
     pub(crate) inputs: usize,
-    /// The first is trusted until the others prove better.
     pub(crate) experts: usize,
     pub(crate) classes: Option<usize>,
-    pub(crate) aim: Aim,
+    /// Squared, Huber or quantile. Among classes it is squared: the Brier score.
+    pub(crate) loss: Loss,
     pub(crate) half_life: HalfLife,
-    /// Without corrections, a forecast is a convex mean of the experts as they are given.
-    pub(crate) corrects: bool,
+    /// Whether the first expert is a local stack. Only then is the blend corrected; otherwise a
+    /// forecast is a convex mean of the experts.
+    pub(crate) stacked: bool,
     /// The rows whose targets are still out when a batch is forecast.
     pub(crate) delay: usize,
 }
 
-impl Design {
+impl Config {
     pub(crate) fn outputs(&self) -> usize {
         self.classes.unwrap_or(1)
+    }
+
+    /// One for each Kalman filter.
+    pub(super) fn priors(&self) -> Vec<Prior> {
+        match self.half_life {
+            _ if !self.stacked => Vec::new(),
+            HalfLife::None => vec![Prior::STATIC],
+            HalfLife::Rows(most) => vec![Prior::SLOW.within(most), Prior::FAST.within(most)],
+            HalfLife::Auto => vec![Prior::SLOW, Prior::FAST],
+        }
+    }
+
+    /// The experts' deviations from the blend. Among classes, the blend's log probabilities follow.
+    pub(super) fn deviations(&self) -> usize {
+        self.classes.map_or(self.experts, |classes| (self.experts + 1).saturating_mul(classes))
     }
 
     pub(super) fn check(&self) -> Result<()> {
@@ -53,7 +81,7 @@ impl Design {
         require_some("the list of classes", self.outputs())?;
         require_within("the list of classes", [self.outputs(), 1], MAX_CLASSES)?;
         self.half_life.check()?;
-        self.aim.check()
+        self.loss.check_for(self.classes.is_some())
     }
 
     pub(super) fn check_row(&self, inputs: &[f64], experts: &[f64]) -> Result<()> {
@@ -62,41 +90,9 @@ impl Design {
         require_size("columns of predictions", columns, experts.len())?;
         require_moderate(inputs, "inputs")?;
         require_bounded(experts.iter().filter(|value| !value.is_nan()))?;
-        let whole = |expert: &[f64]| expert.iter().all(|value| !value.is_nan());
-        if experts.chunks_exact(self.outputs()).any(whole) {
-            return Ok(());
+        if experts.iter().step_by(self.outputs()).all(|value| value.is_nan()) {
+            return Err(Error::Empty("the list of models that answered a row"));
         }
-        Err(Error::Unsupported("every model's prediction is missing for one of the rows".into()))
-    }
-
-    pub(super) fn paces(&self) -> Vec<Pace> {
-        let all = [Pace::LASTING, Pace::SEASONAL, Pace::BRISK];
-        match self.half_life {
-            _ if !self.corrects => Vec::new(),
-            HalfLife::None => vec![Pace::LASTING],
-            HalfLife::Rows(most) => all.map(|pace| pace.within(most)).into(),
-            HalfLife::Auto => all.into(),
-        }
-    }
-
-    pub(super) fn memory(&self, automatic: f64) -> f64 {
-        match self.half_life {
-            HalfLife::None => f64::INFINITY,
-            HalfLife::Rows(rows) => rows,
-            HalfLife::Auto => automatic,
-        }
-    }
-
-    /// On classes, the blend's own log probabilities follow the experts' deviations.
-    pub(super) fn deviations(&self) -> usize {
-        self.classes.map_or(self.experts, |classes| (self.experts + 1).saturating_mul(classes))
-    }
-
-    pub(super) fn side_by_side<'a>(&self, values: &'a [f64]) -> Members<'a> {
-        Members { values, outputs: self.outputs() }
-    }
-
-    pub(super) fn members(&self) -> usize {
-        1 + 2 * self.paces().len()
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use ndarray::{Array2, Array3, Axis, s};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::data::features::Table;
-use crate::formula::own::Own;
+use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result, require_size};
 use crate::runtime::memory::{TryVec, copied, into_matrix, zero_matrix, zeros};
 use crate::runtime::simd::{Level, dot};
@@ -21,11 +21,11 @@ use crate::{Candidate, Control, Distance, Features, Kernel, Targets, Validation,
 const BLOCK_ENTRIES: usize = 1 << 15;
 
 #[derive(Clone)]
-pub(crate) struct Jury {
+pub(crate) struct Smoother {
     pub(crate) voters: Arc<Voters>,
     pub(crate) distance: Distance,
     pub(crate) kernel: Kernel,
-    pub(crate) own: Own,
+    pub(crate) custom: CustomFormulas,
 }
 
 /// Some of the voters, as a caller's own formula sees them.
@@ -41,7 +41,7 @@ struct Distances {
     predictions: Vec<f64>,
 }
 
-impl Jury {
+impl Smoother {
     /// `rows` are normalised.
     pub(crate) fn new(
         rows: Features,
@@ -49,10 +49,10 @@ impl Jury {
         weights: Option<&[f64]>,
         distance: Distance,
         kernel: Kernel,
-        own: Own,
+        custom: CustomFormulas,
     ) -> Result<Self> {
         kernel.check()?;
-        let voters = match own.distance.clone() {
+        let voters = match custom.distance.clone() {
             None => Voters::new(rows, targets, weights, distance)?,
             Some(measure) => {
                 let ruler = Ruler::Callback(Box::new(move |queries, voters| {
@@ -61,16 +61,16 @@ impl Jury {
                 Voters::with_ruler(rows, targets, weights, ruler)?
             }
         };
-        Ok(Self { voters: Arc::new(voters), distance, kernel, own })
+        Ok(Self { voters: Arc::new(voters), distance, kernel, custom })
     }
 
     /// The same voters under another distance, or with other formulas of the caller's.
-    pub(crate) fn with(&self, distance: Distance, own: Own) -> Result<Self> {
-        if distance == self.distance && own.distance.is_none() {
-            return Ok(Self { own, ..self.clone() });
+    pub(crate) fn with(&self, distance: Distance, custom: CustomFormulas) -> Result<Self> {
+        if distance == self.distance && custom.distance.is_none() {
+            return Ok(Self { custom, ..self.clone() });
         }
         let Voters { table, targets, weights, .. } = &*self.voters;
-        Self::new(table.view(), targets.try_clone()?, Some(weights), distance, self.kernel, own)
+        Self::new(table.view(), targets.try_clone()?, Some(weights), distance, self.kernel, custom)
     }
 
     /// Some of the voters, with these weights.
@@ -78,10 +78,10 @@ impl Jury {
         let Voters { table, targets, .. } = &*self.voters;
         let (table, targets) =
             (table.view().slice(rows.clone()), targets.select(&rows.try_vec()?)?);
-        Self::new(table, targets, Some(weights), self.distance, self.kernel, self.own.clone())
+        Self::new(table, targets, Some(weights), self.distance, self.kernel, self.custom.clone())
     }
 
-    /// Makes the voters this jury's alone, and [`Jury::push`] infallible for these rows.
+    /// Makes the voters this smoother's alone, and [`Smoother::push`] infallible for these rows.
     pub(crate) fn make_room(&mut self, rows: Features) -> Result<()> {
         if Arc::get_mut(&mut self.voters).is_none() {
             *self = self.among(0..self.voters.len(), &self.voters.weights)?;
@@ -112,7 +112,7 @@ impl Jury {
     ) -> Result<()> {
         let rows = first..first + weights.len();
         match &self.voters.targets {
-            _ if self.own.aggregator.is_some() => {
+            _ if self.custom.aggregator.is_some() => {
                 let weights = into_matrix(copied(weights)?, 1, rows.len());
                 let vote = self.vote(weights, &self.bench(rows.try_vec()?)?, false)?;
                 ndarray::aview_mut1(out).assign(&vote.row(0));
@@ -138,7 +138,7 @@ impl Jury {
         decide: bool,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        if !self.own.votes() {
+        if !self.custom.votes() {
             return self.voters.predict(queries, self.kernel, at, control);
         }
         at.check()?;
@@ -160,7 +160,7 @@ impl Jury {
         at: Candidate,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        if self.own.kernel.is_none() {
+        if self.custom.kernel.is_none() {
             return self.voters.shares(queries, self.kernel, at, control);
         }
         let bench = self.bench(self.voters.eligible.iter().copied().try_vec()?)?;
@@ -185,7 +185,7 @@ impl Jury {
         betas: &[f64],
         control: &Control,
     ) -> Result<Array3<f64>> {
-        if !self.own.votes() {
+        if !self.custom.votes() {
             return validation.predictions(self.kernel, alphas, betas, control);
         }
         let shape = (validation.len(), alphas.len() * betas.len(), self.outputs());
@@ -255,7 +255,7 @@ impl Jury {
         let mut mixed = zeros(distances.inputs.len())?;
         at.mix(control.level, &distances.inputs, &distances.predictions, &mut mixed);
         let shape = (mixed.len() / bench.rows.len(), bench.rows.len());
-        let mut weights = match &self.own.kernel {
+        let mut weights = match &self.custom.kernel {
             Some(kernel) => kernel.weights(into_matrix(mixed, shape.0, shape.1))?,
             None => {
                 mixed
@@ -278,7 +278,7 @@ impl Jury {
 
     /// A query that no voter reaches gets the fallback, without a call to an own aggregator.
     fn vote(&self, weights: Array2<f64>, bench: &Bench, decide: bool) -> Result<Array2<f64>> {
-        let mut out = match &self.own.aggregator {
+        let mut out = match &self.custom.aggregator {
             None => bench.targets.aggregate(weights.view())?,
             Some(aggregator) => {
                 let count = weights.nrows();
@@ -331,7 +331,7 @@ impl Bench {
     }
 }
 
-/// What a jury is rebuilt from. The caller's own formulas are attached afterwards.
+/// What a smoother is rebuilt from. The caller's own formulas are attached afterwards.
 #[derive(Deserialize)]
 struct Parts {
     table: Table,
@@ -353,7 +353,7 @@ struct LentParts<'a> {
     kernel: Kernel,
 }
 
-impl Serialize for Jury {
+impl Serialize for Smoother {
     fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
         let Voters { table, targets, weights, .. } = &*self.voters;
         LentParts { table, targets, weights, distance: self.distance, kernel: self.kernel }
@@ -361,14 +361,21 @@ impl Serialize for Jury {
     }
 }
 
-impl<'de> Deserialize<'de> for Jury {
+impl<'de> Deserialize<'de> for Smoother {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Self, D::Error> {
         let Parts { table, targets, weights, distance, kernel } = Parts::deserialize(deserializer)?;
         table
             .view()
             .check_rows()
             .and_then(|()| {
-                Self::new(table.view(), targets, Some(&weights), distance, kernel, Own::default())
+                Self::new(
+                    table.view(),
+                    targets,
+                    Some(&weights),
+                    distance,
+                    kernel,
+                    CustomFormulas::default(),
+                )
             })
             .map_err(|cause| de::Error::custom(stored::remember(cause)))
     }

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2};
 
-use super::criterion::OwnLoss;
+use super::criterion::CustomLoss;
 use crate::data::targets::Targets;
 use crate::runtime::error::Result;
 
 /// Replaces a [`Distance`](crate::Distance). The fast search still serves it.
-pub trait OwnDistance: Send + Sync {
+pub trait CustomDistance: Send + Sync {
     /// The distance, 0 or more, from each query to each voter.
     fn matrix(&self, queries: ArrayView2<f64>, voters: ArrayView2<f64>) -> Result<Array2<f64>>;
 }
 
 /// Replaces a [`Kernel`](crate::Kernel). It is called for every candidate.
-pub trait OwnKernel: Send + Sync {
+pub trait CustomKernel: Send + Sync {
     /// The weight at each mixed distance, in the same shape.
     fn weights(&self, distances: Array2<f64>) -> Result<Array2<f64>>;
 }
 
 /// Replaces the weighted mean or vote. It is called for every candidate.
-pub trait OwnAggregator: Send + Sync {
+pub trait CustomAggregator: Send + Sync {
     /// For each row of `weights`, one value, or each class's share. With `decide`, the shares only
     /// serve to pick a class.
     fn aggregate(
@@ -32,9 +32,9 @@ pub trait OwnAggregator: Send + Sync {
     ) -> Result<Array2<f64>>;
 }
 
-/// Which of a model's tables an [`OwnNormalizer`] is asked about.
+/// Which of a model's tables an [`CustomNormalizer`] is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Subject {
+pub struct TableId {
     /// The output that the table belongs to.
     pub output: usize,
     /// True for the inputs. False for one column of targets, and then of predictions.
@@ -42,25 +42,25 @@ pub struct Subject {
 }
 
 /// Replaces a [`Normalizer`](crate::Normalizer). It keeps what it learns of each subject.
-pub trait OwnNormalizer: Send + Sync {
+pub trait CustomNormalizer: Send + Sync {
     /// Learns from `rows`.
-    fn fit(&self, subject: Subject, rows: ArrayView2<f64>) -> Result<()>;
+    fn fit(&self, subject: TableId, rows: ArrayView2<f64>) -> Result<()>;
     /// The normalised `rows`.
-    fn transform(&self, subject: Subject, rows: ArrayView2<f64>) -> Result<Array2<f64>>;
+    fn transform(&self, subject: TableId, rows: ArrayView2<f64>) -> Result<Array2<f64>>;
 }
 
 /// The formulas that the caller brings. A model file cannot hold them.
 #[derive(Clone, Default)]
 #[expect(missing_docs, reason = "each field is described by its trait")]
-pub struct Own {
-    pub distance: Option<Arc<dyn OwnDistance>>,
-    pub kernel: Option<Arc<dyn OwnKernel>>,
-    pub aggregator: Option<Arc<dyn OwnAggregator>>,
-    pub normalizer: Option<Arc<dyn OwnNormalizer>>,
-    pub loss: Option<Arc<dyn OwnLoss>>,
+pub struct CustomFormulas {
+    pub distance: Option<Arc<dyn CustomDistance>>,
+    pub kernel: Option<Arc<dyn CustomKernel>>,
+    pub aggregator: Option<Arc<dyn CustomAggregator>>,
+    pub normalizer: Option<Arc<dyn CustomNormalizer>>,
+    pub loss: Option<Arc<dyn CustomLoss>>,
 }
 
-impl Own {
+impl CustomFormulas {
     /// Whether a prediction, and not only the fit, calls any of them.
     pub(crate) fn predicts(&self) -> bool {
         self.distance.is_some() || self.votes() || self.normalizer.is_some()

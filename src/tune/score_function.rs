@@ -22,14 +22,14 @@ const TINY: f64 = 1e-300;
 const GRID_GAIN: usize = 1000;
 
 /// An optimizer of the caller's own.
-pub trait OwnOptimizer {
-    /// Searches from [`Landscape::start`].
-    fn minimise(&self, landscape: &Landscape) -> Result<Walk>;
+pub trait CustomOptimizer {
+    /// Searches from [`ScoreFunction::start`].
+    fn minimise(&self, score_function: &ScoreFunction) -> Result<SearchPath>;
 }
 
-/// What an optimizer found, in the coordinates of its [`Landscape`].
+/// What an optimizer found, in the coordinates of its [`ScoreFunction`].
 #[derive(Clone, Debug, Default)]
-pub struct Walk {
+pub struct SearchPath {
     /// The best point.
     pub best: Vec<f64>,
     /// Its value, if that is known.
@@ -40,7 +40,7 @@ pub struct Walk {
 
 /// The function that an optimizer minimises. A point is `[alpha, beta]`, or `[bandwidth]`.
 #[derive(Clone)]
-pub struct Landscape {
+pub struct ScoreFunction {
     objective: Objective,
     start: Vec<f64>,
     /// The least and the greatest value of alpha, and of beta.
@@ -49,7 +49,7 @@ pub struct Landscape {
     unit: Option<f64>,
 }
 
-impl Landscape {
+impl ScoreFunction {
     /// In the parameters' own scale. Given lists set the start and the range.
     pub(super) fn natural(
         objective: Objective,
@@ -74,7 +74,7 @@ impl Landscape {
     ) -> Result<Self> {
         descent.check()?;
         let lists = [descent.alphas.as_deref(), descent.betas.as_deref()];
-        let typical = typical_distances(&objective.jury.voters, control)?;
+        let typical = typical_distances(&objective.smoother.voters, control)?;
         let axes = [0, 1].map(|axis| {
             let distance = if typical[axis] > 0.0 { typical[axis] } else { 1.0 };
             // From a kernel that barely falls over a typical distance to one that sees one voter.
@@ -102,7 +102,7 @@ impl Landscape {
         &self.start
     }
 
-    /// Whether [`Landscape::value_and_slope`] works.
+    /// Whether [`ScoreFunction::value_and_slope`] works.
     pub fn has_slope(&self) -> bool {
         self.unit.is_some() && self.objective.is_native()
     }
@@ -183,9 +183,9 @@ impl Landscape {
         ))
     }
 
-    pub(super) fn descend(&self, descent: &Descent, control: &Control) -> Result<Walk> {
+    pub(super) fn descend(&self, descent: &Descent, control: &Control) -> Result<SearchPath> {
         let mut slope = Exact {
-            landscape: self,
+            score_function: self,
             control,
             rule: descent.rule,
             memory: Vec::new(),
@@ -198,11 +198,11 @@ impl Landscape {
             .collect();
         let (best, value) =
             path.iter().min_by(|a, b| a.1.total_cmp(&b.1)).cloned().unwrap_or_default();
-        Ok(Walk { best, value: Some(value), path })
+        Ok(SearchPath { best, value: Some(value), path })
     }
 
     /// The walk in the parameters' own scale, and in the loss's units.
-    pub(super) fn record(&self, walk: Walk, control: &Control) -> Result<Tuned> {
+    pub(super) fn record(&self, walk: SearchPath, control: &Control) -> Result<Tuned> {
         let best = self.candidate(&walk.best)?;
         let score = walk.value.map_or_else(
             || self.objective.score(best, control),
@@ -222,7 +222,7 @@ impl Landscape {
 
 /// One pass gives both the value and the gradient, and a descent asks for them in that order.
 struct Exact<'a> {
-    landscape: &'a Landscape,
+    score_function: &'a ScoreFunction,
     control: &'a Control,
     rule: StepRule,
     memory: Vec<f64>,
@@ -232,7 +232,7 @@ struct Exact<'a> {
 impl Slope for Exact<'_> {
     fn value(&mut self, point: &[f64]) -> Result<f64> {
         let value;
-        (value, self.gradient) = self.landscape.value_and_slope(point, self.control)?;
+        (value, self.gradient) = self.score_function.value_and_slope(point, self.control)?;
         Ok(value)
     }
 

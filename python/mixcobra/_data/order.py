@@ -1,0 +1,46 @@
+"""Refuses rows whose dates contradict the time order that a half-life declares."""
+
+from typing import Any
+
+import numpy as np
+
+from .._mixcobra import Column
+from .arrays import Floats
+from .tables import is_pandas
+
+#: A column of dates may hold anything, such as dates of birth, which fall this often in a row only
+#: once in 40 million tables.
+_LEAST_FALLS = 10
+
+
+def require_oldest_first(
+    tables: list[Any], columns: list[Column] | None, inputs: Floats | None
+) -> None:
+    """`tables` may have an index of dates. `inputs` are the numbers of X's `columns`."""
+    indexes = [own.index for own in tables if is_pandas(own) and len(own) > 2]
+    levels = (own.get_level_values(level) for own in indexes for level in range(own.nlevels))
+    stamps = [own.dropna().asi8 for own in levels if hasattr(own, "is_leap_year")]
+    if stamps:
+        rises, falls = _steps(stamps[0])
+        # A few rows may come late, and clocks go back an hour.
+        if falls > max(1, rises / 3):
+            _refuse("the index", rises, falls)
+    elif columns and inputs is not None and len(inputs) > _LEAST_FALLS:
+        dates = (own for own in enumerate(columns) if own[1].kind == "date")
+        steps = {column.name: _steps(inputs[:, place]) for place, column in dates}
+        if not any(rises > 9 * falls for rises, falls in steps.values()):
+            for name, (rises, falls) in steps.items():
+                if falls >= max(_LEAST_FALLS, 9 * rises):
+                    _refuse(f"the column {name!r}", rises, falls)
+
+
+def _steps(times: Any) -> tuple[int, int]:
+    return int(np.sum(times[1:] > times[:-1])), int(np.sum(times[1:] < times[:-1]))
+
+
+def _refuse(where: str, rises: int, falls: int) -> None:
+    order = "newest first" if falls > 3 * rises else "out of order"
+    raise ValueError(
+        f"half_life needs the rows in time order, oldest first, but the dates in {where} are "
+        f"{order}: sort the rows by date"
+    )

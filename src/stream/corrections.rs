@@ -1,0 +1,277 @@
+//! The learned candidates of a local stack's stream. The last aggregator guards them all.
+//!
+//! | Candidate | Formula |
+//! | --- | --- |
+//! | The blend | ML-Poly on the experts |
+//! | The leader | Regret matching on the experts, each with and without its recent bias |
+//! | Two for each filter | The blend plus the filter's estimate of its error, with and without the transient level |
+//!
+//! Among classes a filter corrects the log probabilities, and no bias is learned.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::aggregator::{Aggregator, Mixture, Rule, normalize};
+use super::config::discount;
+use super::features::{FeatureMap, LEVEL, TRANSIENT};
+use super::kalman::Kalman;
+use super::newton::{newton_step, step_precision};
+use super::{Config, Context, LARGEST, Outcome, require_bounded, require_sums};
+use crate::runtime::error::{Result, require_size};
+use crate::runtime::stored;
+
+/// Half-lives in rows: of an expert's bias, of its squared errors, and of the inner aggregators.
+const BIAS_HALF_LIFE: f64 = 5.0;
+const ERROR_HALF_LIFE: f64 = 300.0;
+pub(super) const REGRET_HALF_LIFE: f64 = 2000.0;
+/// The Newton step of a robust loss takes its scale from the median of this many errors.
+const TYPICAL_ERRORS: usize = 31;
+/// The blend's probabilities are floored, so that a filter can revive a class.
+const LEAST_PROBABILITY: f64 = 1e-4;
+/// A sure forecast that fails moves the log odds no more than one of about 98% would.
+const LEAST_CURVATURE: f64 = 0.02;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Corrections {
+    blend: Aggregator,
+    leader: Aggregator,
+    #[serde(with = "stored::list")]
+    errors: Vec<Errors>,
+    #[serde(with = "stored::list")]
+    filters: Vec<Kalman>,
+    /// The sizes of the blend's latest errors that were not 0.
+    sizes: VecDeque<f64>,
+}
+
+/// One expert's recent errors.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Errors {
+    /// What it should have added to its forecasts.
+    bias: f64,
+    /// The discounted sum of their squares, and of the rows.
+    squares: f64,
+    rows: f64,
+}
+
+/// What the candidates of one row were made from.
+#[derive(Clone)]
+pub(super) struct Workings {
+    blend: Mixture,
+    leader: Mixture,
+    pub(super) features: Vec<f64>,
+    /// What each expert's deviation was multiplied by.
+    deviation_factors: Vec<f64>,
+    /// The sum of each squared deviation over that expert's past squared errors. The filters divide
+    /// the row's weight by 1 plus this. It does not depend on the target, so it adds no bias.
+    leverage: f64,
+}
+
+impl Corrections {
+    pub(super) fn new(config: &Config, map: &FeatureMap) -> Result<Self> {
+        let layout = map.layout();
+        let filter = |prior| Kalman::new(prior, &layout, prior.features(&layout), config.outputs());
+        Ok(Self {
+            blend: Aggregator::new(Rule::MlPoly, config.experts),
+            leader: Aggregator::new(Rule::RegretMatching, leaders(config)),
+            errors: vec![Errors::default(); config.experts],
+            filters: config.priors().into_iter().map(filter).collect::<Result<_>>()?,
+            sizes: VecDeque::new(),
+        })
+    }
+
+    pub(super) fn count(config: &Config) -> usize {
+        2 + 2 * config.priors().len()
+    }
+
+    /// Appends its candidates to `out`.
+    pub(super) fn propose(
+        &self,
+        context: Context,
+        inputs: &[f64],
+        experts: &[f64],
+        out: &mut Vec<f64>,
+    ) -> Workings {
+        let Context { config, map, level } = context;
+        let (blend, mut leaders) = (self.blend.mix(experts.to_vec()), experts.to_vec());
+        let each = experts.iter().zip(blend.value.iter().cycle());
+        let mut deviations: Vec<f64> =
+            each.map(|(own, blend)| if own.is_nan() { 0.0 } else { own - blend }).collect();
+        let (mut deviation_factors, mut leverage) = (Vec::new(), 0.0);
+        if config.classes.is_some() {
+            let logs = blend.value.iter().map(|&share| log(share));
+            let mean = logs.clone().sum::<f64>() / blend.value.len() as f64;
+            deviations.extend(logs.map(|own| own - mean));
+        } else {
+            leaders.extend(experts.iter().zip(&self.errors).map(|(value, own)| value + own.bias));
+            for (deviation, own) in deviations.iter_mut().zip(&self.errors) {
+                // With the row's own square in the mean, a feature is at most sqrt(rows + 1).
+                let square = deviation.powi(2);
+                let mean_square = (own.squares + square) / (own.rows + 1.0);
+                let factor = if mean_square.is_normal() { mean_square.sqrt().recip() } else { 0.0 };
+                leverage += square / own.squares.max(f64::MIN_POSITIVE);
+                *deviation *= factor;
+                deviation_factors.push(factor);
+            }
+        }
+        let workings = Workings {
+            leader: self.leader.mix(leaders),
+            features: map.features(inputs, &deviations),
+            leverage: leverage.min(LARGEST),
+            deviation_factors,
+            blend,
+        };
+        out.extend(&workings.blend.value);
+        out.extend(&workings.leader.value);
+        for filter in &self.filters {
+            let first = out.len();
+            let shifts = (0..config.outputs())
+                .map(|output| filter.predict(level, &workings.features, output));
+            out.extend(shifts);
+            for output in 0..config.outputs() {
+                out.push(out[first + output] - filter.coefficients(output)[TRANSIENT]);
+            }
+            out[first..]
+                .chunks_exact_mut(config.outputs())
+                .for_each(|own| workings.shift(config, own));
+        }
+        workings
+    }
+
+    pub(super) fn learn(&mut self, context: Context, workings: &Workings, outcome: &Outcome) {
+        let (Context { config, level, .. }, truth) = (context, &outcome.truth);
+        let typical = self.typical_error(config, workings.blend.value[0] - truth[0]);
+        let (mut residuals, features) = (vec![0.0; truth.len()], &workings.features);
+        for filter in &mut self.filters {
+            for (output, own) in residuals.iter_mut().enumerate() {
+                *own = filter.predict(level, features, output);
+            }
+            workings.shift(config, &mut residuals);
+            // The mean of the nonzero eigenvalues of the log loss's Hessian, diag(p) - p p'.
+            let curvature = config.classes.map_or(1.0, |classes| {
+                let trace: f64 = residuals.iter().map(|share| share * (1.0 - share)).sum();
+                (trace / (classes.max(2) - 1) as f64).max(LEAST_CURVATURE)
+            });
+            for (own, target) in residuals.iter_mut().zip(truth) {
+                *own = newton_step(config.loss, *own - target, typical) / curvature;
+            }
+            let precision = outcome.relative_weight * curvature * step_precision(config.loss);
+            filter.update(level, features, &residuals, precision / (1.0 + workings.leverage));
+        }
+        if config.classes.is_none() {
+            let rate = (1.0 - discount(BIAS_HALF_LIFE)) * outcome.relative_weight.min(1.0);
+            let kept = discount(ERROR_HALF_LIFE);
+            let answers = self.errors.iter_mut().zip(&workings.blend.candidates);
+            for (own, value) in answers.filter(|(_, value)| !value.is_nan()) {
+                let error = value - truth[0];
+                let step = newton_step(config.loss, error + own.bias, typical);
+                own.bias += rate * step_precision(config.loss) * step;
+                (own.squares, own.rows) =
+                    (kept * own.squares + error * error, kept * own.rows + 1.0);
+            }
+        }
+        let half_life = config.half_life.rows_or(REGRET_HALF_LIFE);
+        self.blend.step(&workings.blend, truth, outcome.weight, config.loss, half_life);
+        self.leader.step(&workings.leader, truth, outcome.weight, config.loss, half_life);
+    }
+
+    /// Records the blend's error, and returns the median size of the latest.
+    fn typical_error(&mut self, config: &Config, error: f64) -> f64 {
+        // The Newton step of the squared loss needs no scale.
+        if config.loss == crate::Loss::Squared {
+            return 0.0;
+        }
+        if error != 0.0 {
+            self.sizes.push_front(error.abs());
+            self.sizes.truncate(TYPICAL_ERRORS);
+        }
+        let mut sizes = Vec::from(self.sizes.clone());
+        let Some(last) = sizes.len().checked_sub(1) else { return 0.0 };
+        *sizes.select_nth_unstable_by(last / 2, f64::total_cmp).1
+    }
+
+    /// Takes a blend that knows a newly fitted stack, which needs none of the corrections so far.
+    pub(super) fn restart(&mut self, blend: Aggregator) {
+        self.blend = blend;
+        self.filters.iter_mut().for_each(Kalman::clear);
+    }
+
+    /// The part of a regression's forecast that is the same for every row. `shares` are the weights
+    /// of these candidates in it.
+    pub(super) fn offset(&self, workings: &Workings, shares: &[f64]) -> f64 {
+        let debiased = self.errors.iter().zip(&workings.leader.weights[self.errors.len()..]);
+        let mut offset = shares[1] * debiased.map(|(own, weight)| weight * own.bias).sum::<f64>();
+        for (filter, pair) in self.filters.iter().zip(shares[2..].chunks_exact(2)) {
+            let coefficients = filter.coefficients(0);
+            offset += pair[0] * coefficients[TRANSIENT] + (pair[0] + pair[1]) * coefficients[LEVEL];
+        }
+        offset
+    }
+
+    /// Adds to each expert's weight what reaches it through these candidates, which have `shares`.
+    /// Among classes a correction is not linear in the experts, and counts as the blend.
+    pub(super) fn credit(
+        &self,
+        context: Context,
+        inputs: &[f64],
+        workings: &Workings,
+        shares: &[f64],
+        weights: &mut [f64],
+    ) {
+        let mut coefficients = vec![0.0; workings.features.len()];
+        for (filter, pair) in self.filters.iter().zip(shares[2..].chunks_exact(2)) {
+            let parts = coefficients.iter_mut().zip(filter.coefficients(0));
+            parts.for_each(|(sum, own)| *sum += (pair[0] + pair[1]) * own);
+        }
+        let mut through_blend = shares[0] + shares[2..].iter().sum::<f64>();
+        let slopes = context.map.slopes(inputs, &coefficients);
+        for (expert, factor) in workings.deviation_factors.iter().enumerate() {
+            if !workings.blend.candidates[expert].is_nan() {
+                weights[expert] += slopes[expert] * factor;
+                through_blend -= slopes[expert] * factor;
+            }
+        }
+        for (mixture, share) in [(&workings.blend, through_blend), (&workings.leader, shares[1])] {
+            for (own, expert) in mixture.weights.iter().zip((0..weights.len()).cycle()) {
+                weights[expert] += share * own;
+            }
+        }
+    }
+
+    pub(super) fn check(&self, config: &Config, map: &FeatureMap) -> Result<()> {
+        self.blend.check(config.experts)?;
+        self.leader.check(leaders(config))?;
+        require_size("experts' errors", config.experts, self.errors.len())?;
+        for own in &self.errors {
+            require_bounded(&[own.bias, own.rows])?;
+            require_sums(&[own.squares, own.rows])?;
+        }
+        require_bounded(&self.sizes)?;
+        require_size("filters", config.priors().len(), self.filters.len())?;
+        let mut filters = self.filters.iter().zip(config.priors());
+        filters
+            .try_for_each(|(own, prior)| own.check(prior.features(&map.layout()), config.outputs()))
+    }
+}
+
+impl Workings {
+    /// Replaces a filter's `shifts` by the blend that they correct.
+    fn shift(&self, config: &Config, shifts: &mut [f64]) {
+        let pairs = shifts.iter_mut().zip(&self.blend.value);
+        if config.classes.is_none() {
+            return pairs.for_each(|(shift, blend)| *shift += blend);
+        }
+        pairs.for_each(|(shift, &blend)| *shift += log(blend));
+        let largest = shifts.iter().copied().fold(f64::MIN, f64::max);
+        shifts.iter_mut().for_each(|value| *value = (*value - largest).exp());
+        normalize(shifts);
+    }
+}
+
+fn leaders(config: &Config) -> usize {
+    if config.classes.is_some() { config.experts } else { 2 * config.experts }
+}
+
+fn log(probability: f64) -> f64 {
+    probability.max(LEAST_PROBABILITY).ln()
+}

@@ -1,0 +1,150 @@
+//! A stream at the moment when it forecasts: its answers, and the rows that it is asked about.
+
+use std::ops::Range;
+
+use ndarray::{ArrayView2, s};
+
+use super::calibrator::{Calibrator, MeanErrors, Scored};
+use super::{Context, Forecast, Regime, State};
+use crate::runtime::error::Result;
+
+/// With fewer scores than this, rows at rest borrow the intervals of the other rows.
+const LEAST_SCORES: usize = 64;
+
+/// Rows as a stream sees them.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub(crate) inputs: ArrayView2<'a, f64>,
+    /// The experts' predictions, with NaN for a missing one.
+    pub(crate) experts: ArrayView2<'a, f64>,
+    /// Each row's least and greatest base prediction. With no columns, no row is ever at rest.
+    pub(crate) ranges: ArrayView2<'a, f64>,
+}
+
+/// One of [`Rows`].
+pub(crate) struct Row {
+    /// Its place in the batch, which says how far ahead it lies.
+    pub(crate) place: usize,
+    pub(super) inputs: Vec<f64>,
+    experts: Vec<f64>,
+    range: Vec<f64>,
+}
+
+impl Rows<'_> {
+    pub(crate) fn row(&self, place: usize) -> Row {
+        let [inputs, experts, range] =
+            [self.inputs.row(place), self.experts.row(place), self.ranges.row(place)]
+                .map(|own| own.to_vec());
+        Row { place, inputs, experts, range }
+    }
+
+    pub(crate) fn slice(self, rows: Range<usize>) -> Self {
+        let [inputs, experts, ranges] = [self.inputs, self.experts, self.ranges]
+            .map(|own| own.slice_move(s![rows.clone(), ..]));
+        Self { inputs, experts, ranges }
+    }
+}
+
+impl Row {
+    /// Whether every base model predicts `value`.
+    pub(super) fn all_predict(&self, value: f64, tolerance: f64) -> bool {
+        !self.range.is_empty() && self.range.iter().all(|end| (end - value).abs() <= tolerance)
+    }
+}
+
+pub(crate) struct Forecaster<'a> {
+    context: Context<'a>,
+    state: &'a State,
+    tolerance: f64,
+    /// For the rows that move, and for those at rest.
+    mean_errors: [Option<MeanErrors>; 2],
+}
+
+impl<'a> Forecaster<'a> {
+    pub(super) fn new(context: Context<'a>, state: &'a State, tolerance: f64, rows: usize) -> Self {
+        let mean_errors = [Some(&state.moving), state.resting.as_ref()]
+            .map(|regime| Some(regime?.calibrator.as_ref()?.mean_errors(rows)));
+        Self { context, state, tolerance, mean_errors }
+    }
+
+    fn regime(&self, at_rest: bool) -> &Regime {
+        self.state.resting.as_ref().filter(|_| at_rest).unwrap_or(&self.state.moving)
+    }
+
+    fn calibrator(&self, at_rest: bool) -> Option<(&Calibrator, &MeanErrors)> {
+        self.regime(at_rest)
+            .calibrator
+            .as_ref()
+            .zip(self.mean_errors[usize::from(at_rest)].as_ref())
+    }
+
+    pub(crate) fn forecast(&self, row: &Row) -> Result<Forecast> {
+        let config = self.context.config;
+        config.check_row(&row.inputs, &row.experts)?;
+        let at_rest =
+            self.state.rest_value.is_some_and(|value| row.all_predict(value, self.tolerance));
+        let mut experts = row.experts.clone();
+        if at_rest && config.stacked && experts[1..].iter().any(|own| !own.is_nan()) {
+            // The stack was fitted to all rows alike, so it is left out.
+            experts[0] = f64::NAN;
+        }
+        Ok(self.regime(at_rest).learner.forecast(self.context, &row.inputs, &experts, at_rest))
+    }
+
+    /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
+    pub(crate) fn weights(&self, row: &Row, forecast: &Forecast) -> Vec<f64> {
+        self.regime(forecast.at_rest).learner.weights(self.context, &row.inputs, forecast)
+    }
+
+    /// Writes the target's quantiles at `levels`. They are infinite where the scores are too few.
+    pub(crate) fn quantiles(
+        &self,
+        row: &Row,
+        forecast: &Forecast,
+        levels: &[f64],
+        out: &mut [f64],
+    ) {
+        let (calibrator, scale) = self.scale(row, row.place, forecast);
+        for (out, &level) in out.iter_mut().zip(levels) {
+            let score = calibrator.quantiles.bound(level);
+            *out = if score.is_finite() { forecast.values()[0] + scale * score } else { score };
+        }
+    }
+
+    /// One quantile as a prediction: always finite, and the same at any place in a batch.
+    pub(crate) fn estimate(&self, row: &Row, forecast: &Forecast, level: f64) -> f64 {
+        let (calibrator, scale) = self.scale(row, 0, forecast);
+        forecast.values()[0] + scale * calibrator.quantiles.estimate(level)
+    }
+
+    /// The calibrator that answers for a row, and what its scores are multiplied by.
+    fn scale(&self, row: &Row, place: usize, forecast: &Forecast) -> (&Calibrator, f64) {
+        let moving = self.calibrator(false).expect("a stream with a half-life has a calibrator");
+        let enough = LEAST_SCORES.min(moving.0.quantiles.len());
+        let own = self.calibrator(forecast.at_rest).filter(|own| own.0.quantiles.len() >= enough);
+        let (calibrator, means) = own.unwrap_or(moving);
+        (calibrator, means.at(place) * calibrator.factor(self.context, &row.inputs, forecast))
+    }
+
+    /// The ceiling for [`Forecast::admits`] that holds a share `coverage` of all rows, or of one class's.
+    pub(crate) fn ceiling(&self, coverage: f64, class: Option<usize>) -> f64 {
+        self.calibrator(false).map_or(f64::INFINITY, |(own, _)| match class {
+            Some(class) => own.quantiles.class_bound(coverage, class),
+            None => own.quantiles.bound(coverage),
+        })
+    }
+
+    pub(super) fn score(&self, row: &Row, forecast: &Forecast, truth: &[f64]) -> Option<Scored> {
+        let ((calibrator, means), config) =
+            (self.calibrator(forecast.at_rest)?, self.context.config);
+        let learner = &self.regime(forecast.at_rest).learner;
+        let offset = if config.classes.is_some() { 0.0 } else { learner.offset(config, forecast) };
+        Some(calibrator.score(
+            self.context,
+            &row.inputs,
+            forecast,
+            [means.at(row.place), offset],
+            truth,
+        ))
+    }
+}
