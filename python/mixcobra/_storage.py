@@ -10,7 +10,7 @@ from ._data import Layout, Table, as_table, read_columns
 from ._data.arrays import Floats, Labels
 from ._data.columns import are_numbers
 from ._data.tables import require_columns
-from ._estimators.answers import ClassAnswers, Queries, Served, ValueAnswers, by_output
+from ._estimators.answers import ClassAnswers, EngineModel, Queries, ValueAnswers, by_output
 from ._estimators.base import Combiner
 from ._estimators.stream import ClassLearning
 
@@ -64,25 +64,25 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
             )
         models = names["models"] or [f"model_{place}" for place in range(found["width"] // each)]
         layout = Layout(models, kind, found["width"], vocabulary, names["predictions"])
-        self._state = Served(model, layout, columns, self.classes_, _array(names["rows"]))
+        self._state = EngineModel(model, layout, columns, self.classes_, _array(names["rows"]))
         self._as_predictions = names["as_predictions"]
         self._takes_floats = kind != "labels" and are_numbers(columns or [])
 
-    def _served(self) -> Served:
+    def _engine(self) -> EngineModel:
         return self._state
 
     def _queries(self, X: Table | None, pred_X: Any) -> Queries:
-        served = self._state
+        engine = self._state
         if pred_X is None and not self._as_predictions:
             raise ValueError("a stored model has no base models: pass their predictions as pred_X")
-        if served.columns is None:
-            return Queries(None, served.read_predictions(X, X if pred_X is None else pred_X, None))
+        if engine.columns is None:
+            return Queries(None, engine.read_predictions(X, X if pred_X is None else pred_X, None))
         if X is None:
             raise ValueError("this model also compares inputs, and got none")
         table = as_table(X, "X", False)
         require_columns(table, self.input_names_, "X")
         return Queries(
-            read_columns(table, served.columns), served.read_predictions(X, pred_X, table.shape[0])
+            read_columns(table, engine.columns), engine.read_predictions(X, pred_X, table.shape[0])
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -148,14 +148,14 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         bandwidth: float | None,
         **overrides: Any,
     ) -> Floats:
-        served, plain = self._state, alpha is beta is bandwidth is None and not overrides
-        plain = plain and getattr(pred_X, "shape", ())[1:] == (served.layout.width,)
+        engine, plain = self._state, alpha is beta is bandwidth is None and not overrides
+        plain = plain and getattr(pred_X, "shape", ())[1:] == (engine.layout.width,)
         # Reading takes longer than a whole answer, and the crate checks plain floats itself.
-        found = served.model.evaluate_floats(X, pred_X) if plain and self._takes_floats else None
+        found = engine.model.evaluate_floats(X, pred_X) if plain and self._takes_floats else None
         if found is not None:
             return found
-        changes = served.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth, **overrides)
-        return served.model.evaluate(*self._queries(X, pred_X), changes)
+        changes = engine.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth, **overrides)
+        return engine.model.evaluate(*self._queries(X, pred_X), changes)
 
 
 def save_model(estimator: Combiner | StoredModel, path: Path) -> None:
@@ -171,19 +171,19 @@ def save_model(estimator: Combiner | StoredModel, path: Path) -> None:
     -------
     None
     """
-    served = estimator._served()
-    model, layout = served.model, served.layout
+    engine = estimator._engine()
+    model, layout = engine.model, engine.layout
     if not isinstance(estimator, StoredModel):
-        classes = [] if served.classes is None else _storable(served.classes)
+        classes = [] if engine.classes is None else _storable(engine.classes)
         names = {
             "classes": classes,
-            "inputs": list(getattr(estimator, "feature_names_in_", [])) if served.columns else [],
+            "inputs": list(getattr(estimator, "feature_names_in_", [])) if engine.columns else [],
             "models": layout.names,
             "predictions_are_classes": layout.kind == "labels",
             "other_labels": _storable(_array(layout.vocabulary[len(classes) :])),
             "predictions": layout.columns,
             "as_predictions": estimator.as_predictions_,
-            "rows": _storable(served.index),
+            "rows": _storable(engine.index),
         }
         model = model.with_names(names)
     model.save(path)

@@ -94,19 +94,21 @@ impl Aggregator {
         let records = candidates.chunks_exact(outputs).zip(&self.candidates);
         let present = records.map(|(values, record)| (!values[0].is_nan()).then_some(record));
         // Where no regret is positive, any weights keep the bound, and the rates 1 / V stand in.
-        let any_regret = present.clone().flatten().any(|own| own.regret > 0.0);
-        let counted = present.map(|own| own.filter(|own| own.regret > 0.0 || !any_regret));
-        let least = counted.clone().flatten().map(|own| own.norm).fold(f64::INFINITY, f64::min);
-        let weight = |own: &Record| {
+        let any_regret = present.clone().flatten().any(|record| record.regret > 0.0);
+        let counted =
+            present.map(|record| record.filter(|record| record.regret > 0.0 || !any_regret));
+        let least =
+            counted.clone().flatten().map(|record| record.norm).fold(f64::INFINITY, f64::min);
+        let weight = |record: &Record| {
             // Taken relative to the least norm, the rates cannot overflow.
-            let ratio = if own.norm > least { least / own.norm } else { 1.0 };
+            let ratio = if record.norm > least { least / record.norm } else { 1.0 };
             match self.rule {
                 _ if !any_regret => ratio * ratio,
-                Rule::MlPoly => own.regret * ratio * ratio,
-                Rule::RegretMatching => own.regret,
+                Rule::MlPoly => record.regret * ratio * ratio,
+                Rule::RegretMatching => record.regret,
             }
         };
-        let mut weights: Vec<f64> = counted.map(|own| own.map_or(0.0, weight)).collect();
+        let mut weights: Vec<f64> = counted.map(|record| record.map_or(0.0, weight)).collect();
         normalize(&mut weights);
         let (value, largest_regret) = (vec![0.0; outputs], self.largest_regret);
         let mut mixture = Mixture { candidates, weights, value, largest_regret };
@@ -123,18 +125,22 @@ impl Aggregator {
         self.round.known_regret = mixture.largest_regret;
         for (output, (value, target)) in mixture.value.iter().zip(truth).enumerate() {
             let (anchor, offset) = mixture.split(output);
-            let (own, slope) = (loss_at(loss, value - target), slope_at(loss, value - target));
-            self.round.loss += weight * own;
+            let (mixture_loss, slope) =
+                (loss_at(loss, value - target), slope_at(loss, value - target));
+            self.round.loss += weight * mixture_loss;
             for (record, candidate) in self.candidates.iter_mut().zip(mixture.column(output)) {
-                let theirs =
-                    if candidate.is_nan() { own } else { loss_at(loss, candidate - target) };
-                record.round_loss += weight * theirs;
+                let candidate_loss = if candidate.is_nan() {
+                    mixture_loss
+                } else {
+                    loss_at(loss, candidate - target)
+                };
+                record.round_loss += weight * candidate_loss;
                 record.round_regret += weight
                     * match self.rule {
                         Rule::MlPoly if !candidate.is_nan() => {
                             slope * (anchor - candidate + offset)
                         }
-                        _ => own - theirs,
+                        _ => mixture_loss - candidate_loss,
                     };
             }
         }
@@ -150,26 +156,26 @@ impl Aggregator {
         let discount = discount(half_life / round.rows);
         // A candidate far on the right side of the forecast has a large linearised regret, though
         // its true one is negative. So 0 bounds the true one too, and earns it no weight.
-        for own in &mut self.candidates {
-            if own.round_loss > FAR_WORSE * round.loss {
-                own.round_regret = own.round_regret.min(0.0);
+        for record in &mut self.candidates {
+            if record.round_loss > FAR_WORSE * round.loss {
+                record.round_regret = record.round_regret.min(0.0);
             }
         }
         let records = self.candidates.iter();
-        let largest = records.clone().map(|own| own.round_regret).fold(0.0, f64::max);
-        let least_loss = records.map(|own| own.round_loss).fold(f64::INFINITY, f64::min);
+        let largest = records.clone().map(|record| record.round_regret).fold(0.0, f64::max);
+        let least_loss = records.map(|record| record.round_loss).fold(f64::INFINITY, f64::min);
         let limit = least_loss.max(round.known_regret * discount);
         let is_break = limit > 0.0
             && largest > BREAK_REGRET * limit
             && (round.loss / least_loss).powf(round.rows) > FAR_WORSE;
         let share = if is_break { limit / largest } else { 1.0 };
         let least_step = LEAST_STEP * share * round.loss;
-        for own in &mut self.candidates {
-            let counted = share * own.round_regret;
-            let charge = (1.0 - share) * largest.min(own.round_loss - least_loss);
-            *own = Record {
-                regret: (discount * own.regret + counted - charge).max(0.0),
-                norm: (discount * own.norm).hypot(counted.abs().max(least_step)),
+        for record in &mut self.candidates {
+            let counted = share * record.round_regret;
+            let charge = (1.0 - share) * largest.min(record.round_loss - least_loss);
+            *record = Record {
+                regret: (discount * record.regret + counted - charge).max(0.0),
+                norm: (discount * record.norm).hypot(counted.abs().max(least_step)),
                 ..Record::default()
             };
         }
@@ -192,15 +198,20 @@ impl Aggregator {
     /// Each candidate's `sqrt(V)`.
     #[cfg(test)]
     pub(super) fn norms(&self) -> Vec<f64> {
-        self.candidates.iter().map(|own| own.norm).collect()
+        self.candidates.iter().map(|record| record.norm).collect()
     }
 
     pub(super) fn check(&self, candidates: usize) -> Result<()> {
         require_size("candidates of an aggregator", candidates, self.candidates.len())?;
         let Round { rows, loss, known_regret } = self.round;
         require_sums(&[self.largest_regret, rows, loss, known_regret])?;
-        self.candidates.iter().try_for_each(|own| {
-            require_sums(&[own.regret, own.norm, own.round_regret.abs(), own.round_loss])
+        self.candidates.iter().try_for_each(|record| {
+            require_sums(&[
+                record.regret,
+                record.norm,
+                record.round_regret.abs(),
+                record.round_loss,
+            ])
         })
     }
 }

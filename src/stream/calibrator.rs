@@ -87,7 +87,7 @@ impl Calibrator {
         truth: &[f64],
     ) -> Scored {
         if context.config.classes.is_some() {
-            let class = truth.iter().position(|&own| own > 0.0).unwrap_or(0);
+            let class = truth.iter().position(|&indicator| indicator > 0.0).unwrap_or(0);
             let ranked = self.quantiles.rank(forecast.score_of(class), class);
             return Scored { ranked, features: Vec::new(), mean, factor: 1.0, offset };
         }

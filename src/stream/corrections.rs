@@ -95,21 +95,24 @@ impl Corrections {
         let Context { config, map, level } = context;
         let (blend, mut leaders) = (self.blend.mix(experts.to_vec()), experts.to_vec());
         let each = experts.iter().zip(blend.value.iter().cycle());
-        let mut deviations: Vec<f64> =
-            each.map(|(own, blend)| if own.is_nan() { 0.0 } else { own - blend }).collect();
+        let mut deviations: Vec<f64> = each
+            .map(|(expert, blend)| if expert.is_nan() { 0.0 } else { expert - blend })
+            .collect();
         let (mut deviation_factors, mut leverage) = (Vec::new(), 0.0);
         if config.classes.is_some() {
             let logs = blend.value.iter().map(|&share| log(share));
             let mean = logs.clone().sum::<f64>() / blend.value.len() as f64;
-            deviations.extend(logs.map(|own| own - mean));
+            deviations.extend(logs.map(|log| log - mean));
         } else {
-            leaders.extend(experts.iter().zip(&self.errors).map(|(value, own)| value + own.bias));
-            for (deviation, own) in deviations.iter_mut().zip(&self.errors) {
+            leaders.extend(
+                experts.iter().zip(&self.errors).map(|(value, errors)| value + errors.bias),
+            );
+            for (deviation, errors) in deviations.iter_mut().zip(&self.errors) {
                 // With the row's own square in the mean, a feature is at most sqrt(rows + 1).
                 let square = deviation.powi(2);
-                let mean_square = (own.squares + square) / (own.rows + 1.0);
+                let mean_square = (errors.squares + square) / (errors.rows + 1.0);
                 let factor = if mean_square.is_normal() { mean_square.sqrt().recip() } else { 0.0 };
-                leverage += square / own.squares.max(f64::MIN_POSITIVE);
+                leverage += square / errors.squares.max(f64::MIN_POSITIVE);
                 *deviation *= factor;
                 deviation_factors.push(factor);
             }
@@ -133,7 +136,7 @@ impl Corrections {
             }
             out[first..]
                 .chunks_exact_mut(config.outputs())
-                .for_each(|own| workings.shift(config, own));
+                .for_each(|shifts| workings.shift(config, shifts));
         }
         workings
     }
@@ -143,8 +146,8 @@ impl Corrections {
         let typical = self.typical_error(config, workings.blend.value[0] - truth[0]);
         let (mut residuals, features) = (vec![0.0; truth.len()], &workings.features);
         for filter in &mut self.filters {
-            for (output, own) in residuals.iter_mut().enumerate() {
-                *own = filter.predict(level, features, output);
+            for (output, residual) in residuals.iter_mut().enumerate() {
+                *residual = filter.predict(level, features, output);
             }
             workings.shift(config, &mut residuals);
             // The mean of the nonzero eigenvalues of the log loss's Hessian, diag(p) - p p'.
@@ -152,8 +155,8 @@ impl Corrections {
                 let trace: f64 = residuals.iter().map(|share| share * (1.0 - share)).sum();
                 (trace / (classes.max(2) - 1) as f64).max(LEAST_CURVATURE)
             });
-            for (own, target) in residuals.iter_mut().zip(truth) {
-                *own = newton_step(config.loss, *own - target, typical) / curvature;
+            for (residual, target) in residuals.iter_mut().zip(truth) {
+                *residual = newton_step(config.loss, *residual - target, typical) / curvature;
             }
             let precision = outcome.relative_weight * curvature * step_precision(config.loss);
             filter.update(level, features, &residuals, precision / (1.0 + workings.leverage));
@@ -162,12 +165,12 @@ impl Corrections {
             let rate = (1.0 - discount(BIAS_HALF_LIFE)) * outcome.relative_weight.min(1.0);
             let kept = discount(ERROR_HALF_LIFE);
             let answers = self.errors.iter_mut().zip(&workings.blend.candidates);
-            for (own, value) in answers.filter(|(_, value)| !value.is_nan()) {
+            for (errors, value) in answers.filter(|(_, value)| !value.is_nan()) {
                 let error = value - truth[0];
-                let step = newton_step(config.loss, error + own.bias, typical);
-                own.bias += rate * step_precision(config.loss) * step;
-                (own.squares, own.rows) =
-                    (kept * own.squares + error * error, kept * own.rows + 1.0);
+                let step = newton_step(config.loss, error + errors.bias, typical);
+                errors.bias += rate * step_precision(config.loss) * step;
+                (errors.squares, errors.rows) =
+                    (kept * errors.squares + error * error, kept * errors.rows + 1.0);
             }
         }
         let half_life = config.half_life.rows_or(REGRET_HALF_LIFE);
@@ -200,7 +203,8 @@ impl Corrections {
     /// of these candidates in it.
     pub(super) fn offset(&self, workings: &Workings, shares: &[f64]) -> f64 {
         let debiased = self.errors.iter().zip(&workings.leader.weights[self.errors.len()..]);
-        let mut offset = shares[1] * debiased.map(|(own, weight)| weight * own.bias).sum::<f64>();
+        let mut offset =
+            shares[1] * debiased.map(|(errors, weight)| weight * errors.bias).sum::<f64>();
         for (filter, pair) in self.filters.iter().zip(shares[2..].chunks_exact(2)) {
             let coefficients = filter.coefficients(0);
             offset += pair[0] * coefficients[TRANSIENT] + (pair[0] + pair[1]) * coefficients[LEVEL];
@@ -221,7 +225,7 @@ impl Corrections {
         let mut coefficients = vec![0.0; workings.features.len()];
         for (filter, pair) in self.filters.iter().zip(shares[2..].chunks_exact(2)) {
             let parts = coefficients.iter_mut().zip(filter.coefficients(0));
-            parts.for_each(|(sum, own)| *sum += (pair[0] + pair[1]) * own);
+            parts.for_each(|(sum, coefficient)| *sum += (pair[0] + pair[1]) * coefficient);
         }
         let mut through_blend = shares[0] + shares[2..].iter().sum::<f64>();
         let slopes = context.map.slopes(inputs, &coefficients);
@@ -232,8 +236,8 @@ impl Corrections {
             }
         }
         for (mixture, share) in [(&workings.blend, through_blend), (&workings.leader, shares[1])] {
-            for (own, expert) in mixture.weights.iter().zip((0..weights.len()).cycle()) {
-                weights[expert] += share * own;
+            for (weight, expert) in mixture.weights.iter().zip((0..weights.len()).cycle()) {
+                weights[expert] += share * weight;
             }
         }
     }
@@ -242,15 +246,16 @@ impl Corrections {
         self.blend.check(config.experts)?;
         self.leader.check(leaders(config))?;
         require_size("experts' errors", config.experts, self.errors.len())?;
-        for own in &self.errors {
-            require_bounded(&[own.bias, own.rows])?;
-            require_sums(&[own.squares, own.rows])?;
+        for errors in &self.errors {
+            require_bounded(&[errors.bias, errors.rows])?;
+            require_sums(&[errors.squares, errors.rows])?;
         }
         require_bounded(&self.sizes)?;
         require_size("filters", config.priors().len(), self.filters.len())?;
         let mut filters = self.filters.iter().zip(config.priors());
-        filters
-            .try_for_each(|(own, prior)| own.check(prior.features(&map.layout()), config.outputs()))
+        filters.try_for_each(|(filter, prior)| {
+            filter.check(prior.features(&map.layout()), config.outputs())
+        })
     }
 }
 

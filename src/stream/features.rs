@@ -109,7 +109,9 @@ impl FeatureMap {
         let slots = layout.deviations;
         fold(deviations.iter().copied(), &mut values[slots.clone()], self.deviation_factor());
         let factor = (self.fourier.len() as f64).sqrt().recip();
-        values.extend(self.fourier.iter().flat_map(|own| own.sine_and_cosine(inputs, factor)));
+        values.extend(
+            self.fourier.iter().flat_map(|frequency| frequency.sine_and_cosine(inputs, factor)),
+        );
         for (pair, slot) in self.interaction_pairs(inputs).zip(slots.cycle()) {
             values.extend(pair.map(|value| value * values[slot]));
         }
@@ -131,7 +133,9 @@ impl FeatureMap {
     /// The sines and cosines that multiply the deviations in turn.
     fn interaction_pairs(&self, inputs: &[f64]) -> impl Iterator<Item = [f64; 2]> {
         let share = self.deviations.min(MOST_LINEAR) as f64 / self.interactions.len() as f64;
-        self.interactions.iter().map(move |own| own.sine_and_cosine(inputs, share.sqrt()))
+        self.interactions
+            .iter()
+            .map(move |frequency| frequency.sine_and_cosine(inputs, share.sqrt()))
     }
 
     /// Deviations that share a feature are alike as a rule, so the feature is their mean.
@@ -142,10 +146,10 @@ impl FeatureMap {
     pub(super) fn check(&self, inputs: usize, deviations: usize) -> Result<()> {
         require_size("inputs of the features", inputs, self.inputs)?;
         require_size("deviations of the features", deviations, self.deviations)?;
-        self.fourier.iter().chain(&self.interactions).try_for_each(|own| {
-            let last = own.columns[0].max(own.columns[1]);
+        self.fourier.iter().chain(&self.interactions).try_for_each(|frequency| {
+            let last = frequency.columns[0].max(frequency.columns[1]);
             require(last < inputs, "a frequency's column", "among the inputs", last as f64)?;
-            require_bounded(&own.radians)
+            require_bounded(&frequency.radians)
         })
     }
 }

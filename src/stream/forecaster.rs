@@ -34,13 +34,13 @@ impl Rows<'_> {
     pub(crate) fn row(&self, place: usize) -> Row {
         let [inputs, experts, range] =
             [self.inputs.row(place), self.experts.row(place), self.ranges.row(place)]
-                .map(|own| own.to_vec());
+                .map(|values| values.to_vec());
         Row { place, inputs, experts, range }
     }
 
     pub(crate) fn slice(self, rows: Range<usize>) -> Self {
         let [inputs, experts, ranges] = [self.inputs, self.experts, self.ranges]
-            .map(|own| own.slice_move(s![rows.clone(), ..]));
+            .map(|table| table.slice_move(s![rows.clone(), ..]));
         Self { inputs, experts, ranges }
     }
 }
@@ -84,7 +84,7 @@ impl<'a> Forecaster<'a> {
         let at_rest =
             self.state.rest_value.is_some_and(|value| row.all_predict(value, self.tolerance));
         let mut experts = row.experts.clone();
-        if at_rest && config.stacked && experts[1..].iter().any(|own| !own.is_nan()) {
+        if at_rest && config.stacked && experts[1..].iter().any(|expert| !expert.is_nan()) {
             // The stack was fitted to all rows alike, so it is left out.
             experts[0] = f64::NAN;
         }
@@ -121,16 +121,17 @@ impl<'a> Forecaster<'a> {
     fn scale(&self, row: &Row, place: usize, forecast: &Forecast) -> (&Calibrator, f64) {
         let moving = self.calibrator(false).expect("a stream with a half-life has a calibrator");
         let enough = LEAST_SCORES.min(moving.0.quantiles.len());
-        let own = self.calibrator(forecast.at_rest).filter(|own| own.0.quantiles.len() >= enough);
-        let (calibrator, means) = own.unwrap_or(moving);
+        let has_enough = |(calibrator, _): &(&Calibrator, _)| calibrator.quantiles.len() >= enough;
+        let (calibrator, means) =
+            self.calibrator(forecast.at_rest).filter(has_enough).unwrap_or(moving);
         (calibrator, means.at(place) * calibrator.factor(self.context, &row.inputs, forecast))
     }
 
     /// The ceiling for [`Forecast::admits`] that holds a share `coverage` of all rows, or of one class's.
     pub(crate) fn ceiling(&self, coverage: f64, class: Option<usize>) -> f64 {
-        self.calibrator(false).map_or(f64::INFINITY, |(own, _)| match class {
-            Some(class) => own.quantiles.class_bound(coverage, class),
-            None => own.quantiles.bound(coverage),
+        self.calibrator(false).map_or(f64::INFINITY, |(calibrator, _)| match class {
+            Some(class) => calibrator.quantiles.class_bound(coverage, class),
+            None => calibrator.quantiles.bound(coverage),
         })
     }
 

@@ -59,7 +59,7 @@ impl Learner {
         let workings = self
             .corrections
             .as_ref()
-            .map(|own| own.propose(context, inputs, experts, &mut candidates));
+            .map(|corrections| corrections.propose(context, inputs, experts, &mut candidates));
         if context.config.classes.is_none() {
             let known = experts.iter().chain(self.target_range.iter().flatten()).copied();
             let (low, high) =
@@ -69,7 +69,8 @@ impl Learner {
                 *candidate = candidate.max(low - margin).min(high + margin);
             }
         }
-        let workings = workings.zip(self.one_step.as_ref().map(|own| own.mix(candidates.clone())));
+        let workings =
+            workings.zip(self.one_step.as_ref().map(|one_step| one_step.mix(candidates.clone())));
         workings.iter().for_each(|(_, one_step)| candidates.extend(&one_step.value));
         Forecast { mixture: self.aggregator.mix(candidates), workings, at_rest }
     }
@@ -151,8 +152,8 @@ impl Learner {
             config.stacked.into(),
             self.one_step.iter().len(),
         )?;
-        self.corrections.iter().try_for_each(|own| own.check(config, map))?;
-        self.one_step.iter().try_for_each(|own| own.check(candidates(config) - 1))?;
+        self.corrections.iter().try_for_each(|corrections| corrections.check(config, map))?;
+        self.one_step.iter().try_for_each(|one_step| one_step.check(candidates(config) - 1))?;
         require_bounded(self.target_range.iter().flatten())
     }
 }
@@ -171,7 +172,7 @@ impl Forecast {
             shares
                 .iter_mut()
                 .zip(&one_step.weights)
-                .for_each(|(share, own)| *share += through * own);
+                .for_each(|(share, weight)| *share += through * weight);
         }
         shares
     }

@@ -227,7 +227,12 @@ impl Stream {
             blend.step(&mixture, &truth, weight, self.config.loss, f64::INFINITY);
         }
         for state in std::iter::once(&mut self.current).chain(&mut self.lagging) {
-            state.moving.learner.corrections.iter_mut().for_each(|own| own.restart(blend.clone()));
+            state
+                .moving
+                .learner
+                .corrections
+                .iter_mut()
+                .for_each(|corrections| corrections.restart(blend.clone()));
         }
     }
 
@@ -243,12 +248,12 @@ impl Stream {
                 learner.check(config, map)?;
                 let is_ordered = config.half_life != HalfLife::None;
                 require_size("calibrators", is_ordered.into(), calibrator.iter().len())?;
-                calibrator.iter().try_for_each(|own| own.check(map))?;
+                calibrator.iter().try_for_each(|calibrator| calibrator.check(map))?;
             }
         }
         for Observation { inputs, forecast, scored, outcome } in &self.waiting {
             forecast.check(config, inputs)?;
-            scored.iter().try_for_each(|own| own.check(config, map))?;
+            scored.iter().try_for_each(|scored| scored.check(config, map))?;
             outcome.check(config)?;
         }
         require_positive("the unit of the weights", self.unit_weight)?;
@@ -265,18 +270,18 @@ impl State {
                 self.resting = Some(Regime::new(context.config, context.map)?);
             }
         }
-        let (own, other) = match &mut self.resting {
+        let (regime, other) = match &mut self.resting {
             Some(resting) if forecast.at_rest => (resting, Some(&mut self.moving)),
             resting => (&mut self.moving, resting.as_mut()),
         };
-        own.learner.learn(context, inputs, forecast, outcome);
-        if let Some((calibrator, scored)) = own.calibrator.as_mut().zip(scored.as_ref()) {
+        regime.learner.learn(context, inputs, forecast, outcome);
+        if let Some((calibrator, scored)) = regime.calibrator.as_mut().zip(scored.as_ref()) {
             calibrator.learn(context, forecast, scored, outcome);
         }
         if outcome.ends_batch {
-            std::iter::once(own)
+            std::iter::once(regime)
                 .chain(other)
-                .for_each(|own| own.learner.close_round(context.config));
+                .for_each(|regime| regime.learner.close_round(context.config));
         }
         Ok(())
     }

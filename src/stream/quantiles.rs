@@ -77,7 +77,9 @@ impl Quantiles {
     /// The same among the scores of one class.
     pub(super) fn class_bound(&self, level: f64, class: usize) -> f64 {
         let mut sorted = Sorted::default();
-        self.recent.iter().filter(|own| own.2 == class).for_each(|own| sorted.insert(own.0, own.1));
+        for &(score, weight, _) in self.recent.iter().filter(|(.., label)| *label == class) {
+            sorted.insert(score, weight);
+        }
         self.bound_among(&sorted, level)
     }
 
@@ -90,7 +92,7 @@ impl Quantiles {
     }
 
     fn adapt(&self, level: f64) -> f64 {
-        let right = LEVELS.partition_point(|&own| own < level).clamp(1, LEVELS.len() - 1);
+        let right = LEVELS.partition_point(|&known| known < level).clamp(1, LEVELS.len() - 1);
         let share = (level - LEVELS[right - 1]) / (LEVELS[right] - LEVELS[right - 1]);
         self.adapted[right - 1] + share * (self.adapted[right] - self.adapted[right - 1])
     }
@@ -133,7 +135,7 @@ impl Quantiles {
         require_all(&self.adapted, "adapted levels", "from -1 to 2", |level| {
             (-1.0..=2.0).contains(&level)
         })?;
-        self.recent.iter().try_for_each(|own| require_bounded(&[own.0, own.1]))?;
+        self.recent.iter().try_for_each(|&(score, weight, _)| require_bounded(&[score, weight]))?;
         require_bounded(scores.iter().chain(totals))
     }
 }
@@ -151,14 +153,14 @@ impl Ranked {
 impl Sorted {
     /// It goes after its equals, so that the oldest of them is the first.
     fn insert(&mut self, score: f64, weight: f64) {
-        let place = self.scores.partition_point(|&own| own <= score);
+        let place = self.scores.partition_point(|&other| other <= score);
         self.scores.insert(place, score);
         self.totals.insert(place, self.total_before(place));
         self.totals[place..].iter_mut().for_each(|total| *total += weight);
     }
 
     fn remove(&mut self, score: f64, weight: f64) {
-        let place = self.scores.partition_point(|&own| own < score).min(self.scores.len() - 1);
+        let place = self.scores.partition_point(|&other| other < score).min(self.scores.len() - 1);
         self.scores.remove(place);
         self.totals.remove(place);
         self.totals[place..].iter_mut().for_each(|total| *total -= weight);
@@ -174,6 +176,6 @@ impl Sorted {
         let Some(total) = self.totals.last() else { return 0.0 };
         let new = total / self.scores.len() as f64;
         let rank = level * (total + new) - new / 2.0;
-        self.scores[self.totals.partition_point(|&own| own < rank).min(self.scores.len() - 1)]
+        self.scores[self.totals.partition_point(|&total| total < rank).min(self.scores.len() - 1)]
     }
 }

@@ -85,15 +85,15 @@ impl Recency {
             .squares_kernel
             .then(|| shares.iter().zip(weights).map(square).try_vec())
             .transpose()?;
-        for own in
+        for shares in
             [squared.as_deref().unwrap_or(shares), weights].map(|all| &all[self.first..][..len])
         {
-            let total = dot(level, own, recency);
+            let total = dot(level, shares, recency);
             if total >= f64::MIN_POSITIVE {
                 out.try_resize(len)?;
                 let (out, factor) = (&mut out[..len], total.recip());
                 dispatch!(level, _ => for row in 0..len {
-                    out[row] = own[row] * recency[row] * factor;
+                    out[row] = shares[row] * recency[row] * factor;
                 });
                 return Ok(self.first);
             }

@@ -56,8 +56,8 @@ impl From<[f64; 5]> for PastError {
 }
 
 impl From<PastError> for [f64; 5] {
-    fn from(own: PastError) -> Self {
-        [own.residual, own.factor, own.weight, own.offset, own.batch]
+    fn from(error: PastError) -> Self {
+        [error.residual, error.factor, error.weight, error.offset, error.batch]
     }
 }
 
@@ -77,7 +77,9 @@ impl Scale {
     /// Those features, with deviations of either sign alike.
     pub(super) fn unsigned(layout: &Layout, features: &[f64]) -> Vec<f64> {
         let mut features = features[..Self::features(layout)].to_vec();
-        features[layout.deviations.clone()].iter_mut().for_each(|own| *own = own.abs().ln_1p());
+        features[layout.deviations.clone()]
+            .iter_mut()
+            .for_each(|value| *value = value.abs().ln_1p());
         features
     }
 
@@ -89,7 +91,7 @@ impl Scale {
 
     /// The rows of the latest batch.
     pub(super) fn latest_batch(&self) -> usize {
-        self.history.front().map_or(1, |own| own.batch as usize)
+        self.history.front().map_or(1, |error| error.batch as usize)
     }
 
     /// The mean size that the latest errors would have had in batches of `batch` rows. A row of a
@@ -97,18 +99,18 @@ impl Scale {
     pub(super) fn mean(&self, batch: usize) -> f64 {
         let (mut total, mut weights, mut squared_weights, mut burst) = (0.0, 0.0, 0.0, 0.0);
         let longest_lag = self.history.len() / 2;
-        for (age, own) in self.history.iter().enumerate() {
-            let wanted = ((batch as f64 - own.batch) / 2.0).max(0.0);
+        for (age, error) in self.history.iter().enumerate() {
+            let wanted = ((batch as f64 - error.batch) / 2.0).max(0.0);
             let lag = (wanted as usize).min(longest_lag);
             let Some(earlier) = self.history.get(age + lag) else { break };
-            let mut residual = own.residual;
+            let mut residual = error.residual;
             if lag > 0 {
                 // Beyond the history, the offset is taken to wander as a random walk does.
-                residual += (own.offset - earlier.offset) * (wanted / lag as f64).sqrt();
+                residual += (error.offset - earlier.offset) * (wanted / lag as f64).sqrt();
             }
-            total += own.weight * residual.abs() / own.factor;
-            weights += own.weight;
-            squared_weights += own.weight * own.weight;
+            total += error.weight * residual.abs() / error.factor;
+            weights += error.weight;
+            squared_weights += error.weight * error.weight;
             if age < BURST_ROWS {
                 burst = BURST_SHARE * total / weights;
             }
@@ -140,11 +142,11 @@ impl Scale {
     }
 
     pub(super) fn check(&self, layout: &Layout) -> Result<()> {
-        for &own in &self.history {
-            require_bounded(&<[f64; 5]>::from(own))?;
-            let least = own.factor.min(own.weight).min(own.batch);
+        for &error in &self.history {
+            require_bounded(&<[f64; 5]>::from(error))?;
+            let least = error.factor.min(error.weight).min(error.batch);
             require(least > 0.0, "an error's factor, weight and batch", "positive", least)?;
-            require(own.batch < 1e15, "an error's batch", "countable", own.batch)?;
+            require(error.batch < 1e15, "an error's batch", "countable", error.batch)?;
         }
         self.log_factor.check(Self::features(layout), 1)
     }

@@ -45,14 +45,14 @@ impl Symmetric {
         let mut product = vec![0.0; self.width()];
         let all: &[[Lanes; LANES]] = self.entries.as_chunks().0.as_chunks().0;
         dispatch!(level, simd => for band in 0..self.bands {
-            let own = &vector[band * LANES..][..LANES];
+            let entries = &vector[band * LANES..][..LANES];
             let mut across = [splat(simd, 0.0); LANES];
             for column in 0..=band {
                 let (tile, other) = (&all[tiles(band) + column], load(simd, vector, column * LANES));
                 let mut down = load(simd, &product, column * LANES);
                 for row in 0..LANES {
                     let line = load(simd, &tile[row], 0);
-                    down = line.mul_add(own[row], down);
+                    down = line.mul_add(entries[row], down);
                     if column < band {
                         across[row] = line.mul_add(other, across[row]);
                     }

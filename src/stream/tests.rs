@@ -48,7 +48,7 @@ fn series(stretches: &[Stretch], unit: f64, seed: u32) -> (Vec<f64>, Array2<f64>
                 6 if noise[3] > 0.0 => f64::NAN,
                 _ => second,
             };
-            experts.extend([first, last, mean, second].map(|own| own * unit));
+            experts.extend([first, last, mean, second].map(|value| value * unit));
             targets.push(target * unit);
             weights.push(if kind == 7 { size * noise[4].max(0.0) } else { 1.0 });
             (last, mean) = (target, mean + 0.3 * (target - mean));
@@ -103,11 +103,12 @@ fn assert_bounds(series: (Vec<f64>, Array2<f64>, Vec<f64>), loss: Loss, batch: u
             let slack = MARGIN * (high - low) + 1e-12 * high.abs().max(low.abs());
             assert!((low - slack..=high + slack).contains(&value), "{value} in {low}..{high}");
             let slope = super::newton::slope_at(loss, value - target);
-            for (own, &candidate) in
-                mixture.candidates.iter().enumerate().filter(|own| !own.1.is_nan())
+            for (place, &candidate) in
+                mixture.candidates.iter().enumerate().filter(|entry| !entry.1.is_nan())
             {
-                regrets[own] += weight * (true_loss(value, target) - true_loss(candidate, target));
-                round[own] += weight * slope * (value - candidate);
+                regrets[place] +=
+                    weight * (true_loss(value, target) - true_loss(candidate, target));
+                round[place] += weight * slope * (value - candidate);
             }
         }
         truth.iter().for_each(|&target| (low, high) = (low.min(target), high.max(target)));

@@ -21,7 +21,7 @@ _ATTEMPTS = 4
 
 
 @dataclass
-class Parcel:
+class Serialised:
     """A serialised `Model` or `Objective`, which each worker deserialises once."""
 
     kind: Callable[[bytes, Plugins], Any]
@@ -33,15 +33,15 @@ class Parcel:
         return self.kind(self.contents, self.plugins)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Parcel, (self.kind, self.contents, self.plugins)
+        return Serialised, (self.kind, self.contents, self.plugins)
 
 
 class Workers:
-    """The workers that hold one parcel."""
+    """The workers that hold one model or objective."""
 
-    def __init__(self, backend: Any, parcel: Parcel, progress: Progress) -> None:
+    def __init__(self, backend: Any, serialised: Serialised, progress: Progress) -> None:
         self._client, self._threads = backend.client, max(backend.effective_n_jobs(-1), 1)
-        self._parcel, self._progress = parcel, progress
+        self._serialised, self._progress = serialised, progress
         self._sent: Any = None
 
     def blocks(self, rows: int) -> list[slice]:
@@ -51,7 +51,7 @@ class Workers:
         return self.call("work", [(task,) for task in tasks])
 
     def call(self, method: str, jobs: list[tuple[Any, ...]]) -> list[Floats]:
-        """The parcel's `method(*job)` for each job, in order."""
+        """The held object's `method(*job)` for each job, in order."""
         done: dict[int, Floats] = {}
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
@@ -70,7 +70,7 @@ class Workers:
         if self._sent is None:
             try:
                 # Workers copy it from each other. A broadcast would hang on a dead worker.
-                (self._sent,) = self._client.scatter([self._parcel], hash=False)
+                (self._sent,) = self._client.scatter([self._serialised], hash=False)
             except (OSError, KeyError) as error:
                 raise _Undelivered(f"cannot send the rows to the workers: {error}") from error
         # Round-robin: by default the scheduler runs every block on the worker that has the data.
@@ -93,8 +93,8 @@ class _Undelivered(ConnectionError):
     pass
 
 
-def _call(parcel: Parcel, method: str, *arguments: Any) -> Any:
-    return getattr(parcel.unpacked, method)(*arguments)
+def _call(serialised: Serialised, method: str, *arguments: Any) -> Any:
+    return getattr(serialised.unpacked, method)(*arguments)
 
 
 def dask_backend(n_jobs: int | None) -> Any:

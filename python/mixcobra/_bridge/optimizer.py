@@ -43,21 +43,21 @@ class SearchSettings:
     native: bool = True
 
 
-class Plan(NamedTuple):
+class SearchPlan(NamedTuple):
     optimizer: BaseOptimizer
     lists: dict[str, Floats | None]
     #: Whether the crate calls `optimizer`, rather than only following its settings.
-    own: bool
+    is_custom: bool
 
 
-def plan(settings: SearchSettings) -> Plan:
+def plan(settings: SearchSettings) -> SearchPlan:
     """The optimizer and its candidates. Raises for a setting that would have no effect."""
     optimizer, lists = _create(settings), settings.lists
     listed = any(values is not None for values in lists.values())
     if isinstance(optimizer, BaseGradientOptimizer):
         optimizer.check()
         if settings.smooth:
-            return Plan(optimizer, lists, not (settings.native and optimizer._is_built_in()))
+            return SearchPlan(optimizer, lists, not (settings.native and optimizer._is_built_in()))
         optimizer = GridSearchOptimizer(show_process=optimizer.show_process)
     elif settings.opt_method == "grad":
         raise ValueError(f"opt_method='grad' needs a gradient optimizer, not {optimizer!r}")
@@ -78,16 +78,16 @@ def plan(settings: SearchSettings) -> Plan:
             lists = {name: candidate_list(optimizer.param_grid[name], name) for name in lists}
         optimizer.param_grid = _full_grid(lists, settings.points)
         if not overrides(optimizer, GridSearchOptimizer, *_GRID_METHODS):
-            return Plan(optimizer, lists, False)
+            return SearchPlan(optimizer, lists, False)
     elif not _takes_grid(settings.optimizer):
         if listed and isinstance(optimizer, AdaptiveOptimizer | BaseSearchOptimizer):
             raise ValueError(
                 f"{type(optimizer).__name__} chooses its own candidates: "
                 f"drop {settings.list_names}, or use optimizer='grid'"
             )
-        return Plan(optimizer, lists, overrides(optimizer, AdaptiveOptimizer, "optimize"))
+        return SearchPlan(optimizer, lists, overrides(optimizer, AdaptiveOptimizer, "optimize"))
     # The optimizer has the lists itself.
-    return Plan(optimizer, dict.fromkeys(lists), True)
+    return SearchPlan(optimizer, dict.fromkeys(lists), True)
 
 
 def _class_of(choice: Any) -> Any:

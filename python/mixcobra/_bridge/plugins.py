@@ -42,8 +42,8 @@ class Plugins:
         self.kernel = None if built_in_kernel(parts.kernel) else CustomKernel(parts.kernel)
         self.aggregator = aggregator if aggregator.is_needed else None
         self.loss = None if built_in_loss(parts.loss) else CustomLoss(parts.loss, parts.classes)
-        own = normalizer is not None and not built_in_normalizer(normalizer)
-        self.normalizer = CustomNormalizer(normalizer) if own else None
+        is_custom = normalizer is not None and not built_in_normalizer(normalizer)
+        self.normalizer = CustomNormalizer(normalizer) if is_custom else None
 
 
 @dataclass

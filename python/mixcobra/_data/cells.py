@@ -66,7 +66,7 @@ def each_column(X: Table) -> Iterator[tuple[str, Any]]:
     """Each column's name, and its values as a pandas Series or an array."""
     X = with_plain_arrow_types(X)
     if is_pandas(X) or not is_frame(X):
-        columns = (own for _, own in X.items()) if is_frame(X) else X.T
+        columns = (column for _, column in X.items()) if is_frame(X) else X.T
         yield from zip(names_of(X), columns, strict=True)
         return
     for column in nw.from_native(X, eager_only=True).iter_columns():

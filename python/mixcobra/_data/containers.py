@@ -82,7 +82,7 @@ def sort_by_target(found: Named, targets: Targets, name: str, models: int | None
 def _one_for_each_model(items: Any, rows: int | None) -> bool:
     """Arrays in a list are models, and lists in a list are rows, unless the lengths disagree."""
     if isinstance(items[0], Mapping):
-        return any(np.ndim(own) for own in items[0].values())
+        return any(np.ndim(value) for value in items[0].values())
     if not is_frame(items[0]) and np.ndim(items[0]) == 0:
         return False
     if rows is None or len(items) == len(items[0]) == rows:
@@ -97,17 +97,19 @@ def _from_models(items: Sequence[Any], keys: list[Any], targets: Targets, name: 
             import pandas as pd
 
             item = pd.DataFrame(dict(item))
-        own, part = _names(item), np.atleast_1d(as_array(item, name))
-        if len(own) > 1:
-            part, unknown = _one_model(part, own, targets, name)
+        item_names, part = _names(item), np.atleast_1d(as_array(item, name))
+        if len(item_names) > 1:
+            part, unknown = _one_model(part, item_names, targets, name)
             outputs += [unknown] if unknown else []
-        elif len(own) == 1 and not (is_frame(item) and are_positions(own)):
-            names += own
+        elif len(item_names) == 1 and not (is_frame(item) and are_positions(item_names)):
+            names += item_names
         parts.append(part[:, 0] if part.shape[1:] == (1,) else part)
     if len({part.shape for part in parts}) > 1:
         shapes = [part.shape for part in parts]
         raise ValueError(f"the models in {name} must predict one shape, got {shapes}")
-    if other := next((own for own in outputs if own != outputs[0] and {*own} & {*outputs[0]}), []):
+    if other := next(
+        (columns for columns in outputs if columns != outputs[0] and {*columns} & {*outputs[0]}), []
+    ):
         raise ValueError(
             f"one model in {name} has the columns {outputs[0]}, and another {other}: name them "
             f"after the {'classes' if targets.are_classes else 'columns'} of y"
@@ -136,10 +138,10 @@ def _one_model(
         return found.array[:, 0], []
     if not all(agree_in_place(names, known) for known in (labels, targets.aliases)):
         raise ValueError(
-            f"a model in {name} has the columns {[as_text(own) for own in names]}, but y has the "
+            f"a model in {name} has the columns {list(map(as_text, names))}, but y has the "
             f"{'classes' if targets.are_classes else 'outputs'} {labels}"
         )
-    return array, [str(own) for own in names]
+    return array, [str(label) for label in names]
 
 
 def _grouped(found: Named, targets: Targets) -> Named | None:

@@ -55,7 +55,9 @@ def parse_durations(texts: list[str]) -> Floats:
     # One look at all the text spares most columns a match for each value.
     joined = "".join(texts).encode(errors="replace")
     if joined.translate(None, b"0123456789.+- days") != b"::" * len(texts):
-        texts = [own if CLOCK.fullmatch(own) or _WITH_UNITS.fullmatch(own) else "" for own in texts]
+        texts = [
+            text if CLOCK.fullmatch(text) or _WITH_UNITS.fullmatch(text) else "" for text in texts
+        ]
     return as_quantities(pd.to_timedelta(texts, errors="coerce"))
 
 
@@ -71,8 +73,10 @@ def date_formats(texts: list[str]) -> list[str | None]:
     if 2 * sum(map(bool, found)) <= len(texts):
         return []
     formats = sorted({*itertools.chain(*found)})
-    unread = [np.isnan(parse_dates(texts, own)).sum() for own in formats]
-    return [own for own, count in zip(formats, unread, strict=True) if count == min(unread)]
+    unread = [np.isnan(parse_dates(texts, candidate)).sum() for candidate in formats]
+    return [
+        candidate for candidate, count in zip(formats, unread, strict=True) if count == min(unread)
+    ]
 
 
 def are_codes(texts: list[str], years: Floats) -> bool:
@@ -114,7 +118,7 @@ def _directives(token: str) -> list[str]:
         return ["%Y"] if len(token) == 4 else ["%d", "%m"] if len(token) <= 2 else []
     if not token.isalpha():
         return [token]
-    found = [own for own, words in _NAMES.items() if token.lower() in words]
+    found = [code for code, words in _NAMES.items() if token.lower() in words]
     return found or ([token] if _LITERAL.fullmatch(token) else [])
 
 
@@ -160,5 +164,6 @@ def written_offsets(texts: list[str]) -> list[int]:
     """The offsets from UTC, in seconds, that follow the times in these texts."""
     found = filter(None, map(_OFFSET.search, texts))
     return [
-        int(f"{own[1]}60") * (60 * int(own[2]) + int(own[3] or 0)) if own[1] else 0 for own in found
+        int(f"{match[1]}60") * (60 * int(match[2]) + int(match[3] or 0)) if match[1] else 0
+        for match in found
     ]

@@ -50,7 +50,7 @@ def _numbers_in(texts: list[str]) -> Floats:
             numbers[row, : len(found)] = list(map(float, found))
             numbers[row, -1] = float("".join(found).replace("-", ""))
     # Fields that never change, such as the year in "INV-2020-17", make the last one a copy.
-    varying = sum(len(np.unique(own)) > 1 for own in numbers.T[:-1])
+    varying = sum(len(np.unique(column)) > 1 for column in numbers.T[:-1])
     return numbers if varying > 1 else numbers[:, :-1]
 
 
@@ -80,7 +80,7 @@ def _analysis_of_variance(numbers: Floats, targets: Floats) -> tuple[float, floa
     total, between, within = np.square(centred).sum(), len(counts) - 1, len(bins) - len(counts)
     if total == 0 or between == 0:
         return 0.0, 1.0
-    explained = sum((np.bincount(bins, own) ** 2 / counts).sum() for own in centred.T) / total
+    explained = sum((np.bincount(bins, column) ** 2 / counts).sum() for column in centred.T) / total
     rest = max(1 - explained, 1e-12)
     chance = fdtrc(between, within, explained / between / (rest / within))
     return 1 - rest * (len(bins) - 1) / within, float(chance)

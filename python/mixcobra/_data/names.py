@@ -32,7 +32,7 @@ def matches(names: list[Any], labels: list[str]) -> Iterator[Match]:
             codes = find_labels([name[level] for name in names], labels)
             if codes.min() >= 0:
                 rest = (name[:level] + name[level + 1 :] for name in names)
-                yield Match(codes, ["_".join(map(as_text, own)) for own in rest])
+                yield Match(codes, ["_".join(map(as_text, words)) for words in rest])
         return
     if (codes := find_labels(names, labels)).min() >= 0:
         yield Match(codes, [""] * len(names))
@@ -41,7 +41,7 @@ def matches(names: list[Any], labels: list[str]) -> Iterator[Match]:
     pattern = re.compile("|".join(map(_as_word, words)), re.IGNORECASE)
     found = [list(pattern.finditer(as_text(name))) for name in names]
     for end in (-1, 0) if all(found) else ():
-        hits = [own[end] for own in found]
+        hits = [match[end] for match in found]
         if (codes := find_labels([hit[0] for hit in hits], labels)).min() >= 0:
             rest_texts = (hit.string[: hit.start()] + hit.string[hit.end() :] for hit in hits)
             yield Match(codes, [text.strip(" _.:-") for text in rest_texts])

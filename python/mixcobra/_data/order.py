@@ -17,16 +17,16 @@ def require_oldest_first(
     tables: list[Any], columns: list[Column] | None, inputs: Floats | None
 ) -> None:
     """`tables` may have an index of dates. `inputs` are the numbers of X's `columns`."""
-    indexes = [own.index for own in tables if is_pandas(own) and len(own) > 2]
-    levels = (own.get_level_values(level) for own in indexes for level in range(own.nlevels))
-    stamps = [own.dropna().asi8 for own in levels if hasattr(own, "is_leap_year")]
+    indexes = [table.index for table in tables if is_pandas(table) and len(table) > 2]
+    levels = (index.get_level_values(level) for index in indexes for level in range(index.nlevels))
+    stamps = [level.dropna().asi8 for level in levels if hasattr(level, "is_leap_year")]
     if stamps:
         rises, falls = _steps(stamps[0])
         # A few rows may come late, and clocks go back an hour.
         if falls > max(1, rises / 3):
             _refuse("the index", rises, falls)
     elif columns and inputs is not None and len(inputs) > _LEAST_FALLS:
-        dates = (own for own in enumerate(columns) if own[1].kind == "date")
+        dates = ((place, column) for place, column in enumerate(columns) if column.kind == "date")
         steps = {column.name: _steps(inputs[:, place]) for place, column in dates}
         if not any(rises > 9 * falls for rises, falls in steps.values()):
             for name, (rises, falls) in steps.items():

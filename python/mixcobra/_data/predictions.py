@@ -32,8 +32,8 @@ class Layout:
 
     #: The name of each model.
     names: list[str]
-    #: "values" (one column for each output), "probabilities" (one for each class), "binary_probability" (of
-    #: the second of two classes), "scores" (other numbers about classes), or "labels".
+    #: "values" (one column for each output), "probabilities" (one for each class), "labels",
+    #: "binary_probability" (of the second of two classes) or "scores" (any other numbers).
     kind: str
     width: int
     #: The labels that "labels" are numbered by, the classes first.
@@ -45,7 +45,7 @@ class Layout:
     def outputs(self) -> list[str]:
         """The names of each model's columns, where fit saw any that are no classes."""
         prefix = f"{self.names[0]}: "
-        return [own.removeprefix(prefix) for own in self.columns if own.startswith(prefix)]
+        return [column.removeprefix(prefix) for column in self.columns if column.startswith(prefix)]
 
     def with_outputs(self, outputs: Sequence[str]) -> Self:
         """The same layout, with a name for each of several outputs."""
@@ -158,12 +158,12 @@ def _in_order(
     """The array of `given`, with whatever it names in the order of `layout`."""
     targets = Targets.of(classes, layout.outputs)
     found = stack_models(given, rows, targets, name)
-    texts = [str(own) for own in found.names]
+    texts = [str(label) for label in found.names]
     if not texts or texts in (layout.columns, layout.names):
         return found.array
     if layout.kind != "labels" and sorted(texts) not in map(sorted, (layout.columns, layout.names)):
         found = sort_by_target(found, targets, name, len(layout.names))
-    array, names, models = found.array, [str(own) for own in found.names], layout.names
+    array, names, models = found.array, [str(label) for label in found.names], layout.names
     each = range(layout.width // len(models))
     transformed = [f"{model}{place}" for model in models for place in each]
     for known in (layout.columns, models, transformed) if names else ():

@@ -109,7 +109,7 @@ class Sample:
 
     def take(self, rows: Indices) -> "Sample":
         """A copy of some rows, which the caller's later changes cannot reach."""
-        arrays = {name: own[rows] for name, own in vars(self).items() if _is_array(name, own)}
+        arrays = {name: value[rows] for name, value in vars(self).items() if _is_array(name, value)}
         params = {
             name: _safe_indexing(value, rows) if has_rows(value, len(self)) else value
             for name, value in self.params.items()

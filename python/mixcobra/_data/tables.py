@@ -43,7 +43,7 @@ def as_table(X: Any, name: str, accept_sparse: bool) -> Table:
             raise ValueError(f"{name} is empty: it has shape {X.shape}")
         names = column_names(X)
         if len(set(names)) < len(names):
-            twice = next(own for own in names if names.count(own) > 1)
+            twice = next(label for label in names if names.count(label) > 1)
             raise ValueError(f"{name} has several columns named {twice!r}: rename or drop one")
         if len(names) == 1 and max(map(names[0].count, ";\t|")) > 1:
             raise ValueError(
@@ -102,9 +102,9 @@ def require_aligned(**parts: Any) -> None:
     for name, part in parts.items():
         items = list(part.values()) if isinstance(part, Mapping) else part
         listed = isinstance(items, list | tuple) and any(
-            getattr(own, "shape", ()) for own in items[:1]
+            getattr(item, "shape", ()) for item in items[:1]
         )
-        indexed += [(name, own.index) for own in (items if listed else [part]) if is_pandas(own)]
+        indexed += [(name, item.index) for item in (items if listed else [part]) if is_pandas(item)]
     for place, (name, index) in enumerate(indexed):
         for other, theirs in indexed[:place]:
             if len(index) == len(theirs) and not index.equals(theirs) and set(index) == set(theirs):

@@ -40,7 +40,9 @@ def learn_text(cells: Cells, counts: Indices) -> Column | None:
     present = np.flatnonzero(~np.isnan(values))
     if len(present) < 2:
         return None
-    texts = cells.texts if len(present) == len(values) else [cells.texts[own] for own in present]
+    texts = (
+        cells.texts if len(present) == len(values) else [cells.texts[place] for place in present]
+    )
     values, counts = values[present], counts[present]
     trial = [text.strip() for text in texts[:_TRIAL]]
     repeated = np.count_nonzero(counts == 1) <= 0.1 * counts.sum()
@@ -115,8 +117,10 @@ def _are_versions(texts: list[str], values: Floats, repeated: bool) -> bool:
     if not merged and (not repeated or any(map(_DECIMAL.search, texts))):
         return False
     found = [_VERSION.fullmatch(text.strip()) for text in texts]
-    minors = {own[1] for own in found if own}
-    return len(set(map(len, minors))) > 1 and any(own[-1] == "0" and int(own) for own in minors)
+    minors = {match[1] for match in found if match}
+    return len(set(map(len, minors))) > 1 and any(
+        minor[-1] == "0" and int(minor) for minor in minors
+    )
 
 
 def _require_decimal_points(
@@ -129,7 +133,9 @@ def _require_decimal_points(
     if first is None or not _GROUPED.fullmatch(first.strip()):
         return
     pointed = [text.strip() for text in texts if "." in text]
-    whole = any("." not in text and abs(own) > 0 for text, own in zip(texts, values, strict=True))
+    whole = any(
+        "." not in text and abs(value) > 0 for text, value in zip(texts, values, strict=True)
+    )
     # A few queries may have three decimals by chance, but then none ends in a zero.
     padded = kind is None or any(text[-1] == "0" for text in pointed)
     if (kind == "code" or (whole and padded)) and all(map(_GROUPED.fullmatch, pointed)):
@@ -141,13 +147,13 @@ def _require_decimal_points(
 
 def _dates(cells: Cells, texts: list[str], spellings: list[str | None]) -> Column | None:
     readings = [parse_dates(texts, spelling) for spelling in spellings]
-    unread = [np.count_nonzero(np.isnan(own)) for own in readings]
+    unread = [np.count_nonzero(np.isnan(reading)) for reading in readings]
     best = int(np.argmin(unread))
     if are_codes(texts, readings[best]) or (2 * unread[best] > len(texts) and _are_digits(texts)):
         return None
     if unread[best]:
         raise _unread(cells, texts[np.isnan(readings[best]).argmax()], "date")
-    for other in (own for own, count in zip(readings, unread, strict=True) if count == 0):
+    for other in (reading for reading, count in zip(readings, unread, strict=True) if count == 0):
         if (differs := other != readings[best]).any():
             raise cells.refusal(
                 f"holds dates such as {texts[differs.argmax()]!r}, which may have the day or the "

@@ -77,7 +77,7 @@ def read_training(
     y_l = order_outputs(y_l, output_names, "y_l")
     read_targets = as_values if task.predictions == "values" else as_labels
     targets = [read_targets(y, "y"), *([] if y_l is None else [read_targets(y_l, "y_l")])]
-    if len({(own.dtype.kind in "OSU", own.shape[1:]) for own in targets}) > 1:
+    if len({(labels.dtype.kind in "OSU", labels.shape[1:]) for labels in targets}) > 1:
         raise ValueError("y and y_l mix strings and numbers, or differ in their outputs")
     listed = None if classes is None else np.unique(as_labels(classes, "classes"))
     classes = None if task.predictions == "values" else np.unique(np.concatenate(targets))
@@ -134,7 +134,8 @@ def _sample(X: Table, y: Labels, weights: Any, groups: Any, part: slice) -> Samp
     if X.shape[0] != len(y):
         raise ValueError(f"inconsistent numbers of samples: {X.shape[0]} rows and {len(y)} targets")
     weights, groups = (
-        own[part] if own is not None and len(own[part]) else None for own in (weights, groups)
+        values[part] if values is not None and len(values[part]) else None
+        for values in (weights, groups)
     )
     index = np.asarray(X.index) if is_pandas(X) else np.arange(len(y))
     return Sample(X, y, weights, groups, index)

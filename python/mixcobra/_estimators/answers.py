@@ -30,7 +30,7 @@ class Overrides(NamedTuple):
 
 
 @dataclass
-class Served:
+class EngineModel:
     """The crate's model, with what it takes to read queries and to label answers."""
 
     model: _mixcobra.Model
@@ -83,7 +83,7 @@ class Served:
 
 
 class Answers:
-    def _served(self) -> Served:
+    def _engine(self) -> EngineModel:
         raise NotImplementedError
 
     def _queries(self, X: Table, pred_X: Any) -> Queries:
@@ -108,25 +108,25 @@ class Answers:
         -------
         Explanation
         """
-        served = self._served()
-        found = served.model.explain(
+        engine = self._engine()
+        found = engine.model.explain(
             *self._queries(X, pred_X),
             require_integer(n_neighbors, "n_neighbors", 1),
             require_integer(output, "output", 0),
         )
-        if served.classes is None:
+        if engine.classes is None:
             found["terms"] = {name: term[:, 0] for name, term in found["terms"].items()}
         else:
-            found["targets"] = served.classes[found["targets"]]
+            found["targets"] = engine.classes[found["targets"]]
         if found["model_weights"] is not None:
             import pandas as pd
 
             index = X.index if isinstance(X, pd.DataFrame) else None
             found["model_weights"] = pd.DataFrame(
-                found["model_weights"], index, served.layout.names
+                found["model_weights"], index, engine.layout.names
             )
         rows = found.pop("rows")
-        return Explanation(served.labels(rows), **found)
+        return Explanation(engine.labels(rows), **found)
 
 
 class ValueAnswers(Answers):
@@ -146,7 +146,7 @@ class ValueAnswers(Answers):
         ndarray of shape (queries, 2), or (queries, outputs, 2)
         """
         coverage = require_number(coverage, "coverage")
-        return by_output(self._served().model.intervals(*self._queries(X, pred_X), coverage))
+        return by_output(self._engine().model.intervals(*self._queries(X, pred_X), coverage))
 
     def predict_quantiles(self, X: Table, quantiles: ArrayLike, pred_X: Any = None) -> Floats:
         """Quantiles of each query's target, which never cross.
@@ -164,7 +164,7 @@ class ValueAnswers(Answers):
         ndarray of shape (queries, quantiles), or (queries, outputs, quantiles)
         """
         levels = as_floats(np.atleast_1d(quantiles), "quantiles", 1)
-        return by_output(self._served().model.quantiles(*self._queries(X, pred_X), levels))
+        return by_output(self._engine().model.quantiles(*self._queries(X, pred_X), levels))
 
 
 class ClassAnswers(Answers):
@@ -188,7 +188,7 @@ class ClassAnswers(Answers):
         boolean ndarray of shape (queries, classes), in the order of `classes_`
         """
         coverage = require_number(coverage, "coverage")
-        return self._served().model.sets(*self._queries(X, pred_X), coverage, bool(per_class))
+        return self._engine().model.sets(*self._queries(X, pred_X), coverage, bool(per_class))
 
 
 def by_output(answers: Floats) -> Floats:

@@ -13,7 +13,7 @@ from .._data.arrays import Labels, require_entries
 from .._pool import Folds, Pool
 from ..core.distances import BaseDistance
 from ..core.types import SplitIndices
-from .answers import Served
+from .answers import EngineModel
 from .repeats import KnownRows
 from .search import Search
 from .stream import Learning
@@ -23,13 +23,13 @@ if TYPE_CHECKING:
 
 
 @dataclass
-class Fitted(Served):
+class Fitted(EngineModel):
     pool: Pool
     folds: Folds
     #: One for each output.
     searches: list[Search]
     plugins: Plugins
-    #: The rows that trained the base models and those that vote, once `partial_fit` has needed them.
+    #: The base models' training rows and the voters, once `partial_fit` has needed them.
     known_rows: list[KnownRows] = field(default_factory=list)
 
     def shown_columns(self) -> slice:
@@ -72,7 +72,7 @@ class Attributes(Learning):
     def __sklearn_is_fitted__(self) -> bool:
         return "_fitted" in vars(self)
 
-    def _served(self) -> Fitted:
+    def _engine(self) -> Fitted:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(
                 f"This {type(self).__name__} instance is not fitted yet: call fit first"
@@ -80,10 +80,10 @@ class Attributes(Learning):
         return self._fitted
 
     def _outputs(self) -> range:
-        return range(len(self._served().searches))
+        return range(len(self._engine().searches))
 
     def _search(self) -> Search:
-        return self._served().searches[0]
+        return self._engine().searches[0]
 
     @staticmethod
     def _each(values: list[Any]) -> Any:
@@ -100,22 +100,22 @@ class Attributes(Learning):
     def optimization_outputs_(self) -> Any:
         """The search's `method`, `params`, `score`, `evaluations` and `history`."""
         chosen = {"optimizer": getattr(self, "optimizer", None)}
-        return self._each([search.outputs() | chosen for search in self._served().searches])
+        return self._each([search.outputs() | chosen for search in self._engine().searches])
 
     @property
     def n_iter_(self) -> int:
         """The number of candidates scored."""
-        return sum(search.evaluations for search in self._served().searches)
+        return sum(search.evaluations for search in self._engine().searches)
 
     @property
     def cv_folds_(self) -> Sequence[SplitIndices]:
         """The folds of the voters."""
-        return self._served().folds
+        return self._engine().folds
 
     @property
     def columns_(self) -> "pd.DataFrame":
         """How each column of X is read for the distance: its kind, levels and date format."""
-        columns = self._served().columns
+        columns = self._engine().columns
         if columns is None:
             raise AttributeError(f"this {type(self).__name__} compares no inputs")
         frame: pd.DataFrame = describe_columns(columns)
@@ -126,7 +126,7 @@ class Attributes(Learning):
         """The base models' predictions for rows that they did not see, by row and model."""
         import pandas as pd
 
-        fitted = self._served()
+        fitted = self._engine()
         names, each = fitted.layout.names, fitted.layout.width // len(fitted.layout.names)
         inner = fitted.classes if fitted.layout.kind == "probabilities" else range(each)
         columns = (
@@ -141,7 +141,7 @@ class Attributes(Learning):
         """The combination's predictions for scored rows, each made without that row's target."""
         import pandas as pd
 
-        fitted = self._served()
+        fitted = self._engine()
         tables = [fitted.model.held_out(output) for output in self._outputs()]
         columns = ["ensemble"] if fitted.classes is None else fitted.classes
         return self._each(
@@ -156,7 +156,7 @@ class Attributes(Learning):
         """Each base model's held-out error beside the combination's."""
         import pandas as pd
 
-        fitted, tables = self._served(), []
+        fitted, tables = self._engine(), []
         for output in self._outputs():
             lines = fitted.model.errors(output)
             # Raw scores are not probabilities, so only the ensemble has an error.
@@ -186,13 +186,13 @@ class Attributes(Learning):
     @property
     def X_l_norm_(self) -> Any:
         """The voters' inputs as they are compared; None if they are not."""
-        return self._each([self._served().model.placed(output, True) for output in self._outputs()])
+        return self._each([self._engine().model.placed(output, True) for output in self._outputs()])
 
     @property
     def Y_l_norm_(self) -> Any:
         """The voters' predictions as they are compared."""
         return self._each(
-            [self._served().model.placed(output, False) for output in self._outputs()]
+            [self._engine().model.placed(output, False) for output in self._outputs()]
         )
 
     @property
@@ -211,13 +211,13 @@ class Attributes(Learning):
         if self._search().names == ["alpha", "beta"]:
             raise AttributeError(f"this {type(self).__name__} has two distances")
         return self._distances(
-            [True, False] if self._served().model.parts(0)["joined"] else [False], ""
+            [True, False] if self._engine().model.parts(0)["joined"] else [False], ""
         )
 
     def _distances(self, spaces: list[bool], otherwise: str) -> Any:
         matrices = []
         for output in self._outputs():
-            parts = [self._served().model.placed(output, inputs) for inputs in spaces]
+            parts = [self._engine().model.placed(output, inputs) for inputs in spaces]
             if parts[0] is None:
                 raise AttributeError(f"this {type(self).__name__} {otherwise}")
             rows = np.hstack([np.asarray(part) for part in parts])

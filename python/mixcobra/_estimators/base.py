@@ -1,7 +1,7 @@
 """The one fit of all the estimators: table -> base models -> the crate's model.
 
 An estimator declares its parameters, what it compares (`_task`), its default base models, and how
-its parameters become the crate's (`_settle`).
+its parameters become the crate's (`_configure`).
 """
 
 import functools
@@ -15,7 +15,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin, TransformerMixin
 from sklearn.utils import Bunch, Tags
 
 from .. import _mixcobra
-from .._bridge.cluster import Parcel, Workers, dask_backend
+from .._bridge.cluster import Serialised, Workers, dask_backend
 from .._bridge.optimizer import minimise
 from .._bridge.plugins import Components, Plugins
 from .._bridge.progress import Progress
@@ -33,15 +33,15 @@ from .._data.arrays import Floats, Labels, batches, code_labels, or_ones
 from .._data.order import require_oldest_first
 from .._data.settings import as_seed, require_integer, require_number
 from .._data.tables import is_frame
-from .._pool import Plan, Pooled, PoolParams, defaults, fit_pool
+from .._pool import FittedPartition, PoolParams, SplitSettings, defaults, fit_pool
 from ..core.optimizers import BaseOptimizer
 from . import pickling
 from .answers import ClassAnswers, Overrides, Queries, ValueAnswers
 from .attributes import Attributes, Fitted
-from .recipe import Recipe, Rows, Voters, as_columns, outcomes
+from .engine_inputs import EngineParams, Rows, Voters, as_columns, outcomes
 from .repeats import KnownRows
 from .search import Search
-from .stream import Arrivals, ClassLearning
+from .stream import ClassLearning, NewRows
 
 #: Queries that the base models see at a time, so that their memory does not grow with the table.
 _BATCH = 2**15
@@ -51,14 +51,14 @@ _BATCH = 2**15
 class Setup:
     """An estimator's checked parameters."""
 
-    recipe: Recipe
+    engine_params: EngineParams
     components: Components
     #: What the search's record is called, and the parameters that it tunes.
     method: str
     tuned: list[str]
     optimizer: BaseOptimizer | None = None
     #: Whether the crate calls `optimizer`, rather than only following its settings.
-    own_optimizer: bool = False
+    custom_optimizer: bool = False
 
 
 class Combiner(Attributes, TransformerMixin, PoolParams):
@@ -73,11 +73,11 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
     X_k_: Table | None
     y_k_: Labels | None
 
-    def _settle(self, training: Training) -> Setup:
+    def _configure(self, training: Training) -> Setup:
         """Checks the parameters, before any base model is fitted."""
         raise NotImplementedError
 
-    def _describe(self, setup: Setup) -> None:
+    def _set_attributes(self, setup: Setup) -> None:
         """Sets the estimator's own fitted attributes."""
 
     def fit(
@@ -149,7 +149,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             tables = [X, y, rest.get("pred_features")]
             require_oldest_first(tables, training.columns, training.sample.inputs)
         fresh.as_predictions_ = bool(rest["as_predictions"])
-        fresh._fit(training, self._plan(training, split_ratio, overlap))
+        fresh._fit(training, self._split_settings(training, split_ratio, overlap))
         self.__dict__ = fresh.__dict__
         return self
 
@@ -164,7 +164,9 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         default, value = _defaults(type(self).__init__).get(name), getattr(self, name, None)
         return value is not default and not (np.isscalar(value) and value == default)
 
-    def _plan(self, training: Training, split_ratio: float | None, overlap: float | None) -> Plan:
+    def _split_settings(
+        self, training: Training, split_ratio: float | None, overlap: float | None
+    ) -> SplitSettings:
         ratio = getattr(self, "split_ratio", 0.5) if split_ratio is None else split_ratio
         overlap = getattr(self, "overlap", 0.0) if overlap is None else overlap
         settled = training.layout is not None or training.explicit is not None
@@ -175,7 +177,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             raise ValueError(f"split_ratio and overlap have no use beside {rival}: drop them")
         folds = require_integer(getattr(self, "n_cv", 5), "n_cv", 2)
         ordered = getattr(self, "half_life", None) is not None
-        return Plan(
+        return SplitSettings(
             as_seed(self.random_state),
             self.cv,
             folds,
@@ -186,51 +188,51 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             ordered,
         )
 
-    def _fit(self, training: Training, plan: Plan) -> None:
-        setup, classes = self._settle(training), training.classes
-        setup.recipe.seed, memory = plan.seed, getattr(self, "half_life", None)
+    def _fit(self, training: Training, splits: SplitSettings) -> None:
+        setup, classes = self._configure(training), training.classes
+        setup.engine_params.seed, memory = splits.seed, getattr(self, "half_life", None)
         is_count = memory is not None and not isinstance(memory, str)
-        setup.recipe.half_life = require_number(memory, "half_life") if is_count else memory
-        setup.recipe.delay = require_integer(getattr(self, "delay", 0), "delay", 0)
-        params = _mixcobra.Params(setup.recipe, classes is not None, self._task.inputs)
+        setup.engine_params.half_life = require_number(memory, "half_life") if is_count else memory
+        setup.engine_params.delay = require_integer(getattr(self, "delay", 0), "delay", 0)
+        params = _mixcobra.Params(setup.engine_params, classes is not None, self._task.inputs)
         plugins, shown = Plugins(setup.components), getattr(setup.optimizer, "show_process", True)
         with Progress("Fitting the base models", shown) as progress:
             members = self._members() if training.layout is None else []
             if self.estimators is None:
-                members = defaults.following(setup.recipe.loss, members)
-            pooled = fit_pool(members, training, plan, self.n_jobs, progress)
+                members = defaults.for_loss(setup.engine_params.loss, members)
+            partition = fit_pool(members, training, splits, self.n_jobs, progress)
             backend = dask_backend(self.n_jobs)
             found = _mixcobra.fit(
                 params,
-                self._voters(training, pooled, setup.recipe),
+                self._voters(training, partition, setup.engine_params),
                 plugins=plugins,
                 optimizer=functools.partial(minimise, setup.optimizer)
-                if setup.optimizer and setup.own_optimizer
+                if setup.optimizer and setup.custom_optimizer
                 else None,
                 cluster=backend
                 and (
                     lambda contents: Workers(
-                        backend, Parcel(_mixcobra.Objective, contents, plugins), progress
+                        backend, Serialised(_mixcobra.Objective, contents, plugins), progress
                     )
                 ),
                 progress=progress,
             )
         searches = [Search.of(setup.method, setup.tuned, record) for record in found["searches"]]
-        train, voters, layout = pooled.train, pooled.voters, pooled.pool.layout
+        train, voters, layout = partition.train, partition.voters, partition.pool.layout
         self._fitted = Fitted(
             found["model"],
             layout,
             training.columns,
             classes,
             voters.index,
-            pooled.pool,
-            pooled.folds,
+            partition.pool,
+            partition.folds,
             searches,
             plugins,
         )
         self.named_estimators_, self.estimators_ = (
-            Bunch(**pooled.pool.models),
-            list(pooled.pool.models.values()),
+            Bunch(**partition.pool.models),
+            list(partition.pool.models.values()),
         )
         self.X_k_, self.y_k_ = (None, None) if train is None else (train.X, train.y)
         self.X_l_, self.y_l_, self.pred_l_ = (
@@ -238,7 +240,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             voters.y,
             layout.decode(np.asarray(voters.predictions)),
         )
-        self.cv_ = pooled.splitter
+        self.cv_ = partition.splitter
         parts = setup.components
         self.distance_, self.kernel_, self.aggregator_, self.loss_ = (
             parts.distance,
@@ -247,26 +249,28 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             parts.loss,
         )
         even = [
-            _mixcobra.aggregate(own, or_ones(voters.weights, len(voters))[None])[0]
-            for own in outcomes(voters.y, classes)
+            _mixcobra.aggregate(output, or_ones(voters.weights, len(voters))[None])[0]
+            for output in outcomes(voters.y, classes)
         ]
         if classes is None:
             self.global_mean_ = self._each([float(mean[0]) for mean in even])
         else:
             self.classes_, self.global_majority_class_ = classes, classes[even[0].argmax()]
-        self._describe(setup)
+        self._set_attributes(setup)
 
-    def _voters(self, training: Training, pooled: Pooled, recipe: Recipe) -> Voters:
-        voters = Voters(pooled.voters, training.classes, pooled.pool.layout, pooled.folds)
+    def _voters(
+        self, training: Training, partition: FittedPartition, engine_params: EngineParams
+    ) -> Voters:
+        voters = Voters(partition.voters, training.classes, partition.pool.layout, partition.folds)
         voters.columns = training.columns
         # A stack has no use for a second copy of the predictions.
-        voters.predictions_as_inputs = self.as_predictions_ and recipe.method == "mix"
-        if recipe.normalizer == "max_abs":
-            voters.reference = Rows(pooled.sample, training.classes)
+        voters.predictions_as_inputs = self.as_predictions_ and engine_params.method == "mix"
+        if engine_params.normalizer == "max_abs":
+            voters.reference = Rows(partition.sample, training.classes)
         return voters
 
     def _queries(self, X: Table, pred_X: Any) -> Queries:
-        fitted = self._served()
+        fitted = self._engine()
         if self.as_predictions_:
             return Queries(None, fitted.read_predictions(X, X if pred_X is None else pred_X, None))
         table = as_table(X, "X", not self._task.inputs)
@@ -291,28 +295,28 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             inputs, np.vstack([fitted.pool.predict(part, self.n_jobs) for part in parts])
         )
 
-    def _out_of_fold(self, X: Table, arrivals: Arrivals) -> Arrivals:
-        fitted = self._served()
+    def _out_of_fold(self, X: Table, new_rows: NewRows) -> NewRows:
+        fitted = self._engine()
         if self.y_k_ is None:
-            return arrivals
+            return new_rows
         if not fitted.known_rows:
             fitted.known_rows = [
                 KnownRows(table, as_columns(outcomes(y, fitted.classes)))
                 for table, y in ((self.X_k_, self.y_k_), (self.X_l_, self.y_l_))
             ]
-        (trained, voters), targets = fitted.known_rows, as_columns(arrivals.targets)
+        (trained, voters), targets = fitted.known_rows, as_columns(new_rows.targets)
         X = as_table(X, "X", not self._task.inputs)
         if not (seen := trained.places(X, targets) >= 0).any():
-            return arrivals
+            return new_rows
         places = voters.places(X, targets)
-        predictions, voted = arrivals.predictions.copy(), places >= 0
+        predictions, voted = new_rows.predictions.copy(), places >= 0
         if voted.any():
             predictions[voted] = fitted.read_predictions(None, self.pred_l_[places[voted]], None)
-        return arrivals._replace(predictions=predictions, in_sample=seen & ~voted)
+        return new_rows._replace(predictions=predictions, in_sample=seen & ~voted)
 
     def _evaluate(self, X: Table, pred_X: Any, overrides: Overrides | None = None) -> Floats:
         """One column for each output, or the class shares."""
-        fitted, (inputs, predictions) = self._served(), self._queries(X, pred_X)
+        fitted, (inputs, predictions) = self._engine(), self._queries(X, pred_X)
         if len(predictions) == 1:
             return fitted.model.evaluate(inputs, predictions, overrides)
         shown = getattr(vars(self).get("optimizer_"), "show_process", True)
@@ -320,7 +324,9 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             if (backend := dask_backend(self.n_jobs)) is None:
                 return fitted.model.evaluate(inputs, predictions, overrides, progress)
             workers = Workers(
-                backend, Parcel(_mixcobra.Model, fitted.model.encode(), fitted.plugins), progress
+                backend,
+                Serialised(_mixcobra.Model, fitted.model.encode(), fitted.plugins),
+                progress,
             )
             blocks = workers.blocks(len(predictions))
             jobs = [
@@ -344,7 +350,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             Model after model, and valid as `pred_X`. Of two classes only the second is kept. A
             label that is a number stays itself, and any other is its position in `classes_`.
         """
-        fitted, predictions = self._served(), self._queries(X, pred_X).predictions
+        fitted, predictions = self._engine(), self._queries(X, pred_X).predictions
         return fitted.layout.as_numbers(predictions[:, fitted.shown_columns()], fitted.classes)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Labels:
@@ -359,7 +365,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         -------
         ndarray of str
         """
-        fitted = self._served()
+        fitted = self._engine()
         if input_features is not None:
             if np.size(input_features) != self.n_features_in_:
                 raise ValueError(
@@ -388,8 +394,8 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         from sklearn.ensemble import VotingRegressor
 
         if self.__sklearn_is_fitted__():
-            models = list(self._served().pool.models.items()) or [
-                (name, "given") for name in self._served().layout.names
+            models = list(self._engine().pool.models.items()) or [
+                (name, "given") for name in self._engine().layout.names
             ]
         else:
             models = [(member.label, member.source) for member in self._members()]
@@ -422,14 +428,14 @@ class Classifier(ClassifierMixin, ClassAnswers, ClassLearning, Combiner):
         """
         from sklearn.metrics import accuracy_score
 
-        predicted, truth = (code_labels(own, self.classes_) for own in (self.predict(X), y))
+        predicted, truth = (code_labels(labels, self.classes_) for labels in (self.predict(X), y))
         return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 
 
 @functools.cache
 def _defaults(constructor: Any) -> dict[str, Any]:
     parameters = inspect.signature(constructor).parameters.values()
-    return {own.name: own.default for own in parameters if own.default is not own.empty}
+    return {item.name: item.default for item in parameters if item.default is not item.empty}
 
 
 def _is_fitted_state(name: str) -> bool:

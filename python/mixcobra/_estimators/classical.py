@@ -20,7 +20,7 @@ from ..core.losses import as_loss, built_in_loss
 from ..core.optimizers import AdaptiveOptimizer, GridSearchOptimizer, OptimizerFactory
 from .answers import by_output
 from .base import Regressor, Setup
-from .recipe import Recipe
+from .engine_inputs import EngineParams
 from .voting import as_aggregator
 
 
@@ -118,10 +118,10 @@ class COBRARegressor(Regressor):
         -------
         ndarray of shape (queries,), or (queries, outputs)
         """
-        overrides = self._served().overrides(epsilon=epsilon, min_agree=min_agree)
+        overrides = self._engine().overrides(epsilon=epsilon, min_agree=min_agree)
         return by_output(self._evaluate(X, pred_X, overrides))
 
-    def _settle(self, training: Training) -> Setup:
+    def _configure(self, training: Training) -> Setup:
         aggregator, loss = (
             as_aggregator(self.aggregator, self.aggregator_params, False),
             as_loss(self.loss, self.loss_params),
@@ -147,21 +147,21 @@ class COBRARegressor(Regressor):
             raise ValueError(
                 "optimizer='adaptive' chooses its own candidates: drop epsilon, or use 'grid'"
             )
-        recipe = Recipe("classical", built_in_loss(loss), adaptive=adaptive)
+        engine_params = EngineParams("classical", built_in_loss(loss), adaptive=adaptive)
         points = require_integer(self.max_iter, "max_iter", 1)
-        recipe.betas = (
+        engine_params.betas = (
             points if epsilon is None else candidate_list(epsilon, "epsilon", _mixcobra.MAX_VALUE)
         )
         if counts is not None:
             models = len(training.layout.names if training.layout else self._members())
-            recipe.min_agree = [
+            engine_params.min_agree = [
                 require_integer(count, "min_agree", 1, models) for count in np.ravel(counts)
             ]
         parts = Components(AgreementDistance(), NaiveKernel(), aggregator, loss)
-        return Setup(recipe, parts, optimizer.method, list(lists), optimizer)
+        return Setup(engine_params, parts, optimizer.method, list(lists), optimizer)
 
-    def _describe(self, setup: Setup) -> None:
-        fitted, self.optimizer_ = self._served(), setup.optimizer
+    def _set_attributes(self, setup: Setup) -> None:
+        fitted, self.optimizer_ = self._engine(), setup.optimizer
         self.epsilon_ = self._each([search.params[0] for search in fitted.searches])
         self.min_agree_ = self._each([int(search.params[1]) for search in fitted.searches])
         self.distance_ = AgreementDistance(int(fitted.searches[0].params[1]))

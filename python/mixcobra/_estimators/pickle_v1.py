@@ -11,7 +11,7 @@ from .._pool import Folds
 from ..core.distances import built_in_distance
 from ..core.kernels import built_in_kernel
 from ..core.losses import built_in_loss
-from .recipe import Voters
+from .engine_inputs import Voters
 
 _STACK = (
     "prediction_design_",
@@ -29,7 +29,7 @@ def normalizers(plain: dict[str, Any]) -> dict[str, Any] | None:
         CustomNormalizer.key(0, True): spaces["input_normalizer"],
         CustomNormalizer.key(0, False): spaces["target_normalizer"],
     }
-    return found if any(own is not None for own in found.values()) else None
+    return found if any(value is not None for value in found.values()) else None
 
 
 def migrate(

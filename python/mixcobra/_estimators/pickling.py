@@ -17,7 +17,9 @@ _TABLES = ("X_k_", "X_l_")
 
 
 def state_of(attributes: dict[str, Any]) -> dict[str, Any]:
-    attributes = {name: pack(own) if name in _TABLES else own for name, own in attributes.items()}
+    attributes = {
+        name: pack(value) if name in _TABLES else value for name, value in attributes.items()
+    }
     fitted: Fitted | None = attributes.pop("_fitted", None)
     plain = fitted and {
         "model": fitted.model.encode(),
@@ -36,7 +38,8 @@ def attributes_of(state: dict[str, Any], task: Task) -> dict[str, Any]:
             f"pickle format {state['format']} is newer than {FORMAT}: upgrade mixcobra"
         )
     attributes = {
-        name: unpack(own) if name in _TABLES else own for name, own in state["attributes"].items()
+        name: unpack(value) if name in _TABLES else value
+        for name, value in state["attributes"].items()
     }
     plain = state["fitted"]
     if plain is None:

@@ -43,7 +43,7 @@ def pack_labels(labels: Any) -> Any:
     places: dict[Any, list[int]] = {}
     for place, label in enumerate(flat):
         places.setdefault(_family(label), []).append(place)
-    groups = [(np.array(own), _pack_alike(flat[own])) for own in places.values()]
+    groups = [(np.array(columns), _pack_alike(flat[columns])) for columns in places.values()]
     return {"shape": labels.shape, "groups": groups}
 
 
@@ -63,8 +63,8 @@ def _pack_alike(labels: Any) -> dict[str, Any]:
 
     first = labels[0]
     if type(first) is tuple and first:
-        fields = (np.fromiter(own, object, len(labels)) for own in zip(*labels, strict=True))
-        return {"fields": [pack_labels(own) for own in fields]}
+        fields = (np.fromiter(field, object, len(labels)) for field in zip(*labels, strict=True))
+        return {"fields": [pack_labels(field) for field in fields]}
     if first is pd.NA or first is pd.NaT:
         return {"missing": "NA" if first is pd.NA else "NaT"}
     if isinstance(first, pd.Timestamp | pd.Timedelta | pd.Period | pd.Interval):

@@ -176,11 +176,11 @@ class CombinedClassifier(KernelClassifier):
         self.split_ratio = split_ratio
         self.overlap = overlap
 
-    def _settle(self, training: Training) -> Setup:
-        setup, given = super()._settle(training), training.sample.predictions
+    def _configure(self, training: Training) -> Setup:
+        setup, given = super()._configure(training), training.sample.predictions
         if (
             given is not None
-            and setup.recipe.distance == ("hamming", 0.0)
+            and setup.engine_params.distance == ("hamming", 0.0)
             and (given > np.floor(given)).any()
         ):
             raise ValueError(

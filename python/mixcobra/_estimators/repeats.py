@@ -33,7 +33,7 @@ class KnownRows:
         nearest = self._sorted_targets.searchsorted(targets[:, 0]).clip(max=len(self.targets) - 1)
         if len(rows := np.flatnonzero(self._sorted_targets[nearest] == targets[:, 0])):
             places[rows] = [
-                self._by_hash.get(own, -1) for own in _hashes(take(X, rows), targets[rows])
+                self._by_hash.get(key, -1) for key in _hashes(take(X, rows), targets[rows])
             ]
         return places
 
@@ -55,5 +55,5 @@ def _hashes(X: Table, targets: Floats) -> Iterator[int]:
         )
     for row, target in zip(rows, targets.tolist(), strict=True):
         # As text, NaN equals NaN, and -1 and -2 have different hashes.
-        cells = (float(own) if isinstance(own, int) else own for own in row)
+        cells = (float(cell) if isinstance(cell, int) else cell for cell in row)
         yield hash(repr((*cells, *target)))

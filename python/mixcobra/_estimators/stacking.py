@@ -17,7 +17,7 @@ from ..core.kernels import RadialKernel
 from ..core.losses import as_loss, built_in_loss
 from .answers import by_output
 from .base import Classifier, Combiner, Regressor, Setup
-from .recipe import Recipe
+from .engine_inputs import EngineParams
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,21 +29,21 @@ class _LocalStacking(Combiner):
     loss: Any
     loss_params: Mapping[str, Any] | None
 
-    def _settle(self, training: Training) -> Setup:
+    def _configure(self, training: Training) -> Setup:
         classes = training.classes
         loss = as_loss(self.loss, self.loss_params, classes)
         aggregator = WeightedMeanAggregator() if classes is None else WeightedVoteAggregator()
         parts = Components(EuclideanDistance(), RadialKernel(), aggregator, loss, None, classes)
         return Setup(
-            Recipe("stack", built_in_loss(loss)), parts, "local_stacking", ["alpha", "beta"]
+            EngineParams("stack", built_in_loss(loss)), parts, "local_stacking", ["alpha", "beta"]
         )
 
-    def _describe(self, setup: Setup) -> None:
-        best = np.transpose([search.params for search in self._served().searches])
+    def _set_attributes(self, setup: Setup) -> None:
+        best = np.transpose([search.params for search in self._engine().searches])
         self.alpha_, self.beta_ = (self._each(values.tolist()) for values in best)
 
     def _part(self, name: str) -> list[Any]:
-        return [self._served().model.parts(output)[name] for output in self._outputs()]
+        return [self._engine().model.parts(output)[name] for output in self._outputs()]
 
     def _by_model(self, name: str, labels: list[str]) -> "pd.Series[float] | pd.DataFrame":
         import pandas as pd
@@ -54,7 +54,7 @@ class _LocalStacking(Combiner):
     @property
     def weights_(self) -> "pd.Series[float] | pd.DataFrame":
         """The global weight of each base model, and of the stack's own expert."""
-        return self._by_model("member_weights", [*self._served().layout.names, "expert"])
+        return self._by_model("member_weights", [*self._engine().layout.names, "expert"])
 
     @property
     def column_weights_(self) -> Any:
@@ -162,13 +162,13 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _settle(self, training: Training) -> Setup:
-        setup = super()._settle(training)
+    def _configure(self, training: Training) -> Setup:
+        setup = super()._configure(training)
         if self.bounds is not None:
             if np.array(self.bounds, object).shape != (2,):
                 raise ValueError(f"bounds must be (low, high), got {self.bounds!r}")
             ends = zip(self.bounds, (-math.inf, math.inf), strict=True)
-            setup.recipe.low, setup.recipe.high = as_floats(
+            setup.engine_params.low, setup.engine_params.high = as_floats(
                 [open_end if end is None else end for end, open_end in ends], "bounds"
             )
         return setup
@@ -191,7 +191,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
     @property
     def linear_weights_(self) -> "pd.Series[float] | pd.DataFrame":
         """Each base model's weight in the plain linear stack."""
-        return self._by_model("weights", self._served().layout.names)
+        return self._by_model("weights", self._engine().layout.names)
 
     @property
     def intercept_(self) -> Any:
@@ -257,7 +257,7 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
-    def _settle(self, training: Training) -> Setup:
+    def _configure(self, training: Training) -> Setup:
         layout, classes, sample = training.layout, np.asarray(training.classes), training.sample
         if layout is not None and (
             layout.kind == "scores" or len(layout.vocabulary) > len(classes)
@@ -266,19 +266,21 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
                 "these predictions are neither probabilities nor classes of y, which a stack "
                 "blends: pass each model's predict_proba, or use MixCOBRAClassifier"
             )
-        setup = super()._settle(training)
+        setup = super()._configure(training)
         if isinstance(self.class_weight, Mapping):
             if unknown := [label for label in self.class_weight if label not in classes.tolist()]:
                 raise ValueError(f"class_weight names {unknown[0]!r}, which is not a class of y")
             by_class = [self.class_weight.get(label, 1.0) for label in classes.tolist()]
-            setup.recipe.class_weights = candidate_list(by_class, "class_weight")
+            setup.engine_params.class_weights = candidate_list(by_class, "class_weight")
         elif self.class_weight is not None:
             require_choice(self.class_weight, "class_weight", ("balanced",))
             # A declared class that has no row yet counts as the rarest of the others.
             totals = np.bincount(
                 code_labels(sample.y, classes), or_ones(sample.weights, len(sample)), len(classes)
             )
-            setup.recipe.class_weights = totals.mean() / totals.clip(totals[totals > 0].min())
+            setup.engine_params.class_weights = totals.mean() / totals.clip(
+                totals[totals > 0].min()
+            )
         return setup
 
     def predict(self, X: Table, pred_X: Any = None) -> Labels:

@@ -16,13 +16,13 @@ from .._data.settings import require_integer, require_number
 from .._data.tables import is_pandas
 from ..core._component import Outcomes
 from .answers import Answers, by_output
-from .recipe import as_columns, group_numbers, outcomes
+from .engine_inputs import as_columns, group_numbers, outcomes
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Arrivals(NamedTuple):
+class NewRows(NamedTuple):
     """Rows with their targets, as the crate takes them."""
 
     inputs: Floats | None
@@ -79,7 +79,7 @@ class Learning(Answers):
     @property
     def n_samples_seen_(self) -> int:
         """The rows that the combination has learned from, in `fit` and since."""
-        return self._served().model.rows_seen()
+        return self._engine().model.rows_seen()
 
     def _start(self, X: Table, y: ArrayLike, **arguments: Any) -> bool:
         """Fits on these rows if there has been no fit, and says whether it did."""
@@ -133,23 +133,23 @@ class Learning(Answers):
         first = {"pred_features": given, "sample_weight": weights, "as_predictions": as_predictions}
         if self._start(X, y, classes=classes, groups=groups, **first):
             return self
-        served = self._served()
-        if as_predictions and served.columns is not None:
+        engine = self._engine()
+        if as_predictions and engine.columns is not None:
             raise ValueError("this model was fitted on inputs, so X cannot be the predictions")
-        known = [] if served.classes is None else served.classes.tolist()
+        known = [] if engine.classes is None else engine.classes.tolist()
         if classes is not None and set(np.asarray(classes).tolist()) != set(known):
             raise ValueError(f"classes must be those of the first fit, {known}, got {classes}")
-        _mixcobra.partial_fit(served.model, self._arrivals(X, y, given, weights, groups))
+        _mixcobra.partial_fit(engine.model, self._read_new_rows(X, y, given, weights, groups))
         return self
 
-    def _arrivals(
+    def _read_new_rows(
         self, X: Table, y: ArrayLike, given: Any, sample_weight: Any, groups: Any
-    ) -> Arrivals:
-        served = self._served()
-        classes = served.classes
+    ) -> NewRows:
+        engine = self._engine()
+        classes = engine.classes
         require_aligned(X=X, y=y, pred_features=given, sample_weight=sample_weight, groups=groups)
         inputs, predictions = self._queries(X, given)
-        y = order_outputs(y, self._served().layout.outputs, "y")
+        y = order_outputs(y, self._engine().layout.outputs, "y")
         targets = as_values(y, "y") if classes is None else as_labels(y, "y")
         if len(targets) != len(predictions):
             sizes = f"{len(predictions)} rows and {len(targets)} targets"
@@ -167,15 +167,15 @@ class Learning(Answers):
                 raise ValueError(f"sample_weight must have shape ({len(targets)},)")
             weights = np.full(len(targets), weights)
         numbers = None if groups is None else group_numbers(groups, len(targets))
-        arrivals = Arrivals(inputs, predictions, outcomes(targets, classes), weights, numbers)
-        if served.model.is_ordered():
-            require_oldest_first([X, y, given], served.columns, inputs)
-            return arrivals
-        return arrivals if given is not None else self._out_of_fold(X, arrivals)
+        new_rows = NewRows(inputs, predictions, outcomes(targets, classes), weights, numbers)
+        if engine.model.is_ordered():
+            require_oldest_first([X, y, given], engine.columns, inputs)
+            return new_rows
+        return new_rows if given is not None else self._out_of_fold(X, new_rows)
 
-    def _out_of_fold(self, X: Table, arrivals: Arrivals) -> Arrivals:
+    def _out_of_fold(self, X: Table, new_rows: NewRows) -> NewRows:
         """Allows for rows that the base models were trained on."""
-        return arrivals
+        return new_rows
 
     def replay(
         self,
@@ -208,40 +208,40 @@ class Learning(Answers):
         """
         import pandas as pd
 
-        served, arrivals = (
-            self._served(),
-            self._arrivals(X, y, pred_features, sample_weight, groups),
+        engine, new_rows = (
+            self._engine(),
+            self._read_new_rows(X, y, pred_features, sample_weight, groups),
         )
         batch, share = (
             require_integer(batch_size, "batch_size", 1),
             require_number(coverage, "coverage"),
         )
-        with Progress(f"Replaying {len(arrivals.predictions):,} rows", True) as progress:
-            found = _mixcobra.replay(served.model, arrivals, batch, share, progress)
+        with Progress(f"Replaying {len(new_rows.predictions):,} rows", True) as progress:
+            found = _mixcobra.replay(engine.model, new_rows, batch, share, progress)
         labelled: list[Any] = [table for table in (X, y, pred_features) if is_pandas(table)]
-        index, names = labelled[0].index if labelled else None, served.layout.names
-        answers, weights, classes = found["predictions"], found["weights"], served.classes
+        index, names = labelled[0].index if labelled else None, engine.layout.names
+        answers, weights, classes = found["predictions"], found["weights"], engine.classes
         members = [f"half-life {rows:g}" for rows in found["half_lives"]] or names[
             : weights.shape[2]
         ]
         if len(found["half_lives"]) > 1:
             members[-1] = "narrower kernel"
-        tables = [pd.DataFrame(own, index, members) for own in weights.swapaxes(0, 1)]
+        tables = [pd.DataFrame(output, index, members) for output in weights.swapaxes(0, 1)]
         return Replay(
             by_output(answers) if classes is None else classes[answers.argmax(axis=1)],
             None if classes is not None else by_output(found["intervals"]),
             None if classes is None else answers,
             found["sets"],
             tables[0] if len(tables) == 1 else pd.concat(dict(enumerate(tables)), axis=1),
-            pd.DataFrame(self._losses(arrivals, answers), index),
+            pd.DataFrame(self._losses(new_rows, answers), index),
         )
 
-    def _losses(self, arrivals: Arrivals, answers: Floats) -> dict[str, Floats]:
+    def _losses(self, new_rows: NewRows, answers: Floats) -> dict[str, Floats]:
         """Summed over outputs or classes, and halved for two classes, as the crate's are."""
-        layout, classes = self._served().layout, self._served().classes
+        layout, classes = self._engine().layout, self._engine().classes
         truth, given = (
-            as_columns(arrivals.targets),
-            arrivals.predictions,
+            as_columns(new_rows.targets),
+            new_rows.predictions,
         )
         if classes is not None:
             truth = truth == np.arange(len(classes))
@@ -255,8 +255,8 @@ class Learning(Answers):
             models = dict(zip(layout.names, each, strict=True))
         factor = 0.5 if classes is not None and len(classes) == 2 else 1.0
         return {
-            name: factor * np.square(own - truth).sum(axis=1)
-            for name, own in (models | {"ensemble": answers}).items()
+            name: factor * np.square(predicted - truth).sum(axis=1)
+            for name, predicted in (models | {"ensemble": answers}).items()
         }
 
 

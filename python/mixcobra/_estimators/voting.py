@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._bridge.optimizer import Plan, SearchSettings, plan
+from .._bridge.optimizer import SearchPlan, SearchSettings, plan
 from .._bridge.plugins import Components, CustomAggregator
 from .._data import Table, Training
 from .._data.arrays import Floats, Labels, as_floats
@@ -26,7 +26,7 @@ from ..core.normalizers import NormalizerFactory, built_in_normalizer
 from ..core.optimizers import AdaptiveOptimizer, BaseGradientOptimizer
 from .answers import by_output
 from .base import Classifier, Combiner, Regressor, Setup
-from .recipe import Recipe
+from .engine_inputs import EngineParams
 
 
 def as_aggregator(choice: Any, params: Any, classifying: bool) -> BaseAggregator:
@@ -46,44 +46,44 @@ class Voting(Combiner):
         """The parameter that lists the candidates of each tuned one."""
         return {"bandwidth": "bandwidth_list"}
 
-    def _settle(self, training: Training) -> Setup:
-        own = self.__dict__
+    def _configure(self, training: Training) -> Setup:
+        params = self.__dict__
         parts = Components(
             resolve(
                 "distance",
-                own["distance"],
-                own["distance_params"],
+                params["distance"],
+                params["distance_params"],
                 DistanceFactory,
                 "matrix",
                 FunctionDistance,
             ),
             resolve(
                 "kernel",
-                own["kernel"],
-                own["kernel_params"],
+                params["kernel"],
+                params["kernel_params"],
                 KernelFactory,
                 "__call__",
                 FunctionKernel,
             ),
             as_aggregator(
-                own["aggregator"], own["aggregator_params"], training.classes is not None
+                params["aggregator"], params["aggregator_params"], training.classes is not None
             ),
-            as_loss(own["loss"], own["loss_params"], training.classes),
-            resolve("normalizer", own["normalizer"], None, NormalizerFactory, "transform")
-            if "normalizer" in own
+            as_loss(params["loss"], params["loss_params"], training.classes),
+            resolve("normalizer", params["normalizer"], None, NormalizerFactory, "transform")
+            if "normalizer" in params
             else None,
             training.classes,
         )
         constants = {
             name: require_positive(value, name)
-            for name, value in own.items()
+            for name, value in params.items()
             if name.startswith("norm_constant") and value is not None
         }
-        optimizer, lists, called = self._plan_search(own, parts)
+        optimizer, lists, called = self._plan_search(params, parts)
         # A user's optimizer needs no default grid, which could exceed the limit on candidates.
-        points = 1 if called else own["max_iter"]
+        points = 1 if called else params["max_iter"]
         *_, alphas, betas = 1, *(points if values is None else values for values in lists.values())
-        recipe = Recipe(
+        engine_params = EngineParams(
             self._method,
             built_in_loss(parts.loss),
             built_in_distance(parts.distance),
@@ -95,28 +95,33 @@ class Voting(Combiner):
             betas,
             adaptive=isinstance(optimizer, AdaptiveOptimizer),
             descent=optimizer if isinstance(optimizer, BaseGradientOptimizer) else None,
-            one_parameter=bool(own.get("one_parameter")),
+            one_parameter=bool(params.get("one_parameter")),
         )
         return Setup(
-            recipe, parts, getattr(optimizer, "method", "custom"), list(lists), optimizer, called
+            engine_params,
+            parts,
+            getattr(optimizer, "method", "custom"),
+            list(lists),
+            optimizer,
+            called,
         )
 
-    def _plan_search(self, own: dict[str, Any], parts: Components) -> Plan:
+    def _plan_search(self, params: dict[str, Any], parts: Components) -> SearchPlan:
         sources, aggregator = (
             self._candidate_lists(),
             CustomAggregator(parts.aggregator, parts.classes),
         )
-        steps = {name: own[name] for name in ("learning_rate", "max_iter", "speed")}
+        steps = {name: params[name] for name in ("learning_rate", "max_iter", "speed")}
         settings = SearchSettings(
-            own["optimizer"],
-            own["optimizer_params"],
+            params["optimizer"],
+            params["optimizer_params"],
             {
-                name: None if own[source] is None else candidate_list(own[source], source)
+                name: None if params[source] is None else candidate_list(params[source], source)
                 for name, source in sources.items()
             },
             " and ".join(sources.values()),
-            require_integer(own["max_iter"], "max_iter", 1),
-            own["opt_method"],
+            require_integer(params["max_iter"], "max_iter", 1),
+            params["opt_method"],
             steps,
             [name for name in ("learning_rate", "speed") if self._is_changed(name)],
             smooth=getattr(parts.kernel, "requires_grad", True)
@@ -126,11 +131,11 @@ class Voting(Combiner):
         )
         return plan(settings)
 
-    def _describe(self, setup: Setup) -> None:
-        searches, self.optimizer_ = self._served().searches, setup.optimizer
+    def _set_attributes(self, setup: Setup) -> None:
+        searches, self.optimizer_ = self._engine().searches, setup.optimizer
         adapter = OneParameterKernelAdapter if len(setup.tuned) == 1 else TwoParameterKernelAdapter
         self.adapter_ = self._each([adapter(*search.params) for search in searches])
-        axes = [setup.recipe.alphas, setup.recipe.betas][-len(setup.tuned) :]
+        axes = [setup.engine_params.alphas, setup.engine_params.betas][-len(setup.tuned) :]
         for name, axis, best in zip(
             setup.tuned, axes, np.transpose([search.params for search in searches]), strict=True
         ):
@@ -141,7 +146,7 @@ class Voting(Combiner):
 
     def _constant(self, space: str) -> Any:
         """What multiplies the raw values under "max_abs", and the normalised ones otherwise."""
-        scalings = [self._served().model.parts(output)[space] for output in self._outputs()]
+        scalings = [self._engine().model.parts(output)[space] for output in self._outputs()]
         normalizer = resolve(
             "normalizer", vars(self)["normalizer"], None, NormalizerFactory, "transform"
         )
@@ -165,7 +170,7 @@ class Voting(Combiner):
             raise ValueError(f"expected values for {names}, got {values}")
         *_, alpha, beta = 0.0, *values.clip(0, 1e30)
         return self._each(
-            [self._served().model.score_at(output, alpha, beta) for output in self._outputs()]
+            [self._engine().model.score_at(output, alpha, beta) for output in self._outputs()]
         )
 
 
@@ -192,7 +197,7 @@ class KernelRegressor(Regressor, Voting):
         -------
         ndarray of shape (queries,), or (queries, outputs)
         """
-        overrides = self._served().overrides(alpha=alpha, beta=beta, bandwidth=bandwidth)
+        overrides = self._engine().overrides(alpha=alpha, beta=beta, bandwidth=bandwidth)
         return by_output(self._evaluate(X, pred_X, overrides))
 
 
@@ -216,7 +221,7 @@ class KernelClassifier(Classifier, Voting):
         -------
         ndarray of shape (queries,)
         """
-        overrides = self._served().overrides(True, alpha=alpha, beta=beta, bandwidth=bandwidth)
+        overrides = self._engine().overrides(True, alpha=alpha, beta=beta, bandwidth=bandwidth)
         labels: Labels = self.classes_[self._evaluate(X, pred_X, overrides).argmax(axis=1)]
         return labels
 
@@ -243,5 +248,5 @@ class KernelClassifier(Classifier, Voting):
         ndarray of shape (queries, classes), in the order of `classes_`
         """
         return self._evaluate(
-            X, pred_X, self._served().overrides(alpha=alpha, beta=beta, bandwidth=bandwidth)
+            X, pred_X, self._engine().overrides(alpha=alpha, beta=beta, bandwidth=bandwidth)
         )

@@ -2,18 +2,18 @@
 
 from . import defaults
 from .defaults import LandmarkRidge
-from .fitting import Pool, Pooled, fit_pool
+from .fitting import FittedPartition, Pool, fit_pool
 from .folds import Folds
 from .members import PoolParams
-from .partition import Plan
+from .partition import SplitSettings
 
 __all__ = [
+    "FittedPartition",
     "Folds",
     "LandmarkRidge",
-    "Plan",
     "Pool",
     "PoolParams",
-    "Pooled",
+    "SplitSettings",
     "defaults",
     "fit_pool",
 ]

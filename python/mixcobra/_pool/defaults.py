@@ -27,22 +27,22 @@ _FOREST_ROWS = 30_000
 #: Some hundreds of coefficients gain little from more rows than this.
 _LANDMARK_ROWS = 50_000
 
-Pool = list[tuple[str, Any]]
+NamedModels = list[tuple[str, Any]]
 
 
-def mixcobra_regressors() -> Pool:
+def mixcobra_regressors() -> NamedModels:
     # With standardised targets, the lasso's usual alpha of 1 would zero every coefficient.
     linear = [_model("linear_regression"), _model("ridge"), _model("lasso", alpha=0.01)]
     return linear + _nonlinear_regressors()
 
 
-def cobra_regressors() -> Pool:
+def cobra_regressors() -> NamedModels:
     # On standardised data this is all the useful range, in a quarter of the usual steps.
     lasso = _model("lasso_cv", alphas=np.logspace(-3.5, 0, 25))
     return [_model("linear_regression"), _model("ridge_cv"), lasso, *_nonlinear_regressors()]
 
 
-def stacking_regressors() -> Pool:
+def stacking_regressors() -> NamedModels:
     boosting = "hist_gradient_boosting_regressor"
     return [
         _model("ridge_cv", "ridge", alphas=np.logspace(-3, 3, 13)),
@@ -53,7 +53,7 @@ def stacking_regressors() -> Pool:
     ]
 
 
-def combined_classifiers() -> Pool:
+def combined_classifiers() -> NamedModels:
     return [
         _model("logistic_regression", max_iter=1000),
         _model("decision_tree_classifier"),
@@ -62,7 +62,7 @@ def combined_classifiers() -> Pool:
     ]
 
 
-def mixcobra_classifiers() -> Pool:
+def mixcobra_classifiers() -> NamedModels:
     return [
         _model("logistic_regression", max_iter=1000),
         _model("extra_trees_classifier", max_rows=_FOREST_ROWS),
@@ -70,7 +70,7 @@ def mixcobra_classifiers() -> Pool:
     ]
 
 
-def stacking_classifiers() -> Pool:
+def stacking_classifiers() -> NamedModels:
     return [
         _model("logistic_regression", max_iter=1000),
         _model("extra_trees_classifier", "extra_trees", _FOREST_ROWS),
@@ -78,7 +78,7 @@ def stacking_classifiers() -> Pool:
     ]
 
 
-def following(loss: Named | None, members: list[Member]) -> list[Member]:
+def for_loss(loss: Named | None, members: list[Member]) -> list[Member]:
     """The default `members`, made as robust to gross errors in y as the loss is."""
     if loss is None or loss.name not in ("mae", "huber"):
         return members
@@ -90,7 +90,7 @@ def following(loss: Named | None, members: list[Member]) -> list[Member]:
     ]
 
 
-def _nonlinear_regressors() -> Pool:
+def _nonlinear_regressors() -> NamedModels:
     svr = EstimatorFactory.create("svr", C=3.0)
     return [
         # A search tree is slower than brute force beyond a few columns.

@@ -18,7 +18,7 @@ from .folds import Pair
 from .fork import fork_safe
 from .leaks import memorised
 from .members import Member, build, is_frozen, require_type
-from .partition import Partition, Plan
+from .partition import Partition, SplitSettings
 from .routing import counted_rows, fit_routed, parts
 
 #: Fewer queries than this are not worth a thread for each model.
@@ -69,9 +69,9 @@ class Pool:
             vocabulary = np.fromiter(self.layout.vocabulary, object)
             return _checked(label, _codes(label, model, answer, vocabulary), rows, 1)
         if soft:
-            own = getattr(model, "classes_", classes)
-            given = _checked(label, answer, rows, len(own))
-            places = _codes(label, model, own, classes)
+            model_classes = getattr(model, "classes_", classes)
+            given = _checked(label, answer, rows, len(model_classes))
+            places = _codes(label, model, model_classes, classes)
             shares = np.zeros((rows, len(classes)))
             shares[:, places[places >= 0]] = given[:, places >= 0]
         else:
@@ -85,7 +85,7 @@ class Pool:
 
 
 @dataclass(frozen=True)
-class Pooled(Partition):
+class FittedPartition(Partition):
     """A partition with its fitted base models. The voters have their `predictions`."""
 
     pool: Pool
@@ -94,15 +94,15 @@ class Pooled(Partition):
 def fit_pool(
     members: list[Member],
     training: Training,
-    plan: Plan,
+    splits: SplitSettings,
     n_jobs: int | None,
     report: Callable[[float], None] | None = None,
-) -> Pooled:
+) -> FittedPartition:
     """Splits the rows and fits the base models. All checks come before the first fit."""
-    partition = plan.partition(training)
+    partition = splits.partition(training)
     voters = partition.voters
     if training.layout is None:
-        templates = build(members, training, plan.seed)
+        templates = build(members, training, splits.seed)
         pool = Pool({}, _layout(templates, training), training.classes)
         for label, model in templates.items():
             if is_frozen(model):
@@ -113,7 +113,7 @@ def fit_pool(
         raise TypeError(f"fit got the parameter {unused.pop()!r}, but fits no base model")
     else:
         pool = Pool({}, training.layout, training.classes)
-    return Pooled(**vars(replace(partition, voters=voters)), pool=pool)
+    return FittedPartition(**vars(replace(partition, voters=voters)), pool=pool)
 
 
 def _layout(templates: dict[str, Any], training: Training) -> Layout:
@@ -125,7 +125,7 @@ def _layout(templates: dict[str, Any], training: Training) -> Layout:
     if kind == "probabilities":
         return Layout(names, kind, len(names) * len(classes))
     frozen = [getattr(model, "classes_", []) for model in templates.values() if is_frozen(model)]
-    known = [label for own in (classes, *frozen) for label in np.asarray(own).tolist()]
+    known = [label for labels in (classes, *frozen) for label in np.asarray(labels).tolist()]
     return Layout(names, kind, len(names), list(dict.fromkeys(known)))
 
 
@@ -153,7 +153,7 @@ def _fit_all(
     report: Callable[[float], None] | None,
 ) -> tuple[Pool, Floats]:
     """The pool with its fitted models, and the voters' predictions."""
-    train, folds, results = partition.train, partition.crossing, []
+    train, folds, results = partition.train, partition.cross_fit_folds, []
     jobs = [
         delayed(_fit)(pool, label, template, train, fold)
         for label, template in templates.items()
@@ -213,9 +213,9 @@ def _fit_classifier(template: Any, rows: Sample, all_classes: Labels) -> Any:
             if counts.min() < 2 and getattr(part, "early_stopping", None) == "auto":
                 part.early_stopping = False
             if y is codes and isinstance(by_label := getattr(part, "class_weight", None), dict):
-                if unknown := [own for own in by_label if own not in all_classes.tolist()]:
+                if unknown := [label for label in by_label if label not in all_classes.tolist()]:
                     raise ValueError(f"class_weight names {unknown[0]!r}, not a class of y")
-                part.class_weight = dict(enumerate(by_label.get(own, 1.0) for own in classes))
+                part.class_weight = dict(enumerate(by_label.get(label, 1.0) for label in classes))
         return fit_routed(model, rows.X, y, rows.params)
 
     try:

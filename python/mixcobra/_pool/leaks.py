@@ -98,7 +98,7 @@ def _moved(X: Table, inputs: Floats, places: list[int]) -> Any:
     if is_frame(X) and not is_pandas(X):
         frame = nw.from_native(X, eager_only=True)
         names, backend = frame.columns, frame.implementation
-        moved = [nw.new_series(names[own], inputs[:, own], backend=backend) for own in places]
+        moved = [nw.new_series(names[place], inputs[:, place], backend=backend) for place in places]
         return frame.with_columns(*moved).to_native()
     X = X.copy()
     if is_frame(X):

@@ -119,7 +119,7 @@ def _seed(model: Any, seed: int, seen: Counter[type]) -> None:
     """The first unseeded model of a class gets `seed` itself, and each later one another."""
     owners = parts(model)
     splitters = [part.cv for part in owners if hasattr(part, "cv")]
-    for owner in owners + [own for own in splitters if getattr(own, "shuffle", True)]:
+    for owner in owners + [cv for cv in splitters if getattr(cv, "shuffle", True)]:
         if getattr(owner, "random_state", 0) is None:
             owner.random_state = (seed + _SEED_STEP * seen[type(owner)]) % 2**32
             seen[type(owner)] += 1
@@ -187,11 +187,11 @@ class PoolParams(BaseEstimator):
         -------
         self
         """
-        own = super().get_params(deep=False)
+        top_level = super().get_params(deep=False)
         super().set_params(
-            **{key: value for key, value in params.items() if key.split("__")[0] in own}
+            **{key: value for key, value in params.items() if key.split("__")[0] in top_level}
         )
-        for key in sorted((key for key in params if key.split("__")[0] not in own), key=len):
+        for key in sorted((key for key in params if key.split("__")[0] not in top_level), key=len):
             self._set_member(key, params[key])
         return self
 
@@ -222,12 +222,12 @@ class PoolParams(BaseEstimator):
                     continue
                 named = isinstance(source, str)
                 model = instantiate(source, params) if named or params else source
-                own = tags_of(model)
+                model_tags = tags_of(model)
                 # `build` fills the gaps for a model that is given by name.
                 inputs.allow_nan &= named or allows_nan(model)
-                inputs.sparse &= own.input_tags.sparse
-                inputs.positive_only |= own.input_tags.positive_only
-                targets.positive_only |= own.target_tags.positive_only
+                inputs.sparse &= model_tags.input_tags.sparse
+                inputs.positive_only |= model_tags.input_tags.positive_only
+                targets.positive_only |= model_tags.target_tags.positive_only
         return tags
 
     def _set_member(self, key: str, value: Any) -> None:

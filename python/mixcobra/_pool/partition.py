@@ -33,13 +33,13 @@ class Partition:
     splitter: Any
     folds: Folds
     #: With cross-fitting, the folds of `train` that give the voters' predictions.
-    crossing: list[Pair]
+    cross_fit_folds: list[Pair]
     #: The rows of X, with each row's copies in its group.
     sample: Sample
 
 
 @dataclass(frozen=True)
-class Plan:
+class SplitSettings:
     """An estimator's settings that divide the rows."""
 
     seed: int
@@ -56,22 +56,24 @@ class Plan:
     def partition(self, training: Training) -> Partition:
         sample, explicit = training.sample, training.explicit
         given, stratify = training.layout is not None, training.classes is not None
-        crossed = self.cross_fit is not None and not given and explicit is None
-        splitter, crosser, ordered = self._splitters(explicit or sample, stratify, crossed)
+        cross_fits = self.cross_fit is not None and not given and explicit is None
+        splitter, cross_fitter, ordered = self._splitters(explicit or sample, stratify, cross_fits)
         if not ordered:
             sample, explicit = _with_copies_grouped(training)
-        train, crossing, share = None, [], 1.0
+        train, cross_fit_folds, share = None, [], 1.0
         unseen: Any = np.True_
         if given:
             voters = sample.copy()
         elif explicit is not None:
             train, voters = sample.copy(), explicit.copy()
-        elif crossed:
-            _require_rows(crosser, len(sample), "cross-fitting", 1.0)
-            crossing = [_apart(fold, sample) for fold in pairs(crosser, sample, "cross_fit")]
-            if not crossing:
+        elif cross_fits:
+            _require_rows(cross_fitter, len(sample), "cross-fitting", 1.0)
+            cross_fit_folds = [
+                _apart(fold, sample) for fold in pairs(cross_fitter, sample, "cross_fit")
+            ]
+            if not cross_fit_folds:
                 raise ValueError("cross_fit gave no folds")
-            held_out = np.unique(np.concatenate([rows for _, rows in crossing]))
+            held_out = np.unique(np.concatenate([rows for _, rows in cross_fit_folds]))
             train, voters = sample.copy(), sample.take(held_out)
             splitter = among(splitter, held_out, len(sample))
         else:
@@ -84,7 +86,7 @@ class Plan:
                 )
             train, voters = sample.take(first), sample.take(second)
             unseen, share = ~np.isin(second, first), 1 - ratio + overlap / 2
-        if train is not None and not crossed and train.groups is not None:
+        if train is not None and not cross_fits and train.groups is not None:
             seen = train.groups[or_ones(train.weights, len(train)) > 0]
             unseen = unseen & ~np.isin(np.asarray(voters.groups), seen)
         _require_rows(splitter, len(voters), "cross-validation", share)
@@ -93,11 +95,11 @@ class Plan:
         if voters.weights is not None and not voters.weights.any():
             raise ValueError("sample_weight is zero on all the aggregation rows")
         folds = make_folds(splitter, voters, None if unseen.all() else np.asarray(unseen))
-        return Partition(train, voters, splitter, folds, crossing, sample)
+        return Partition(train, voters, splitter, folds, cross_fit_folds, sample)
 
-    def _splitters(self, sample: Sample, stratify: bool, crossed: bool) -> tuple[Any, Any, bool]:
+    def _splitters(self, sample: Sample, stratify: bool, cross_fits: bool) -> tuple[Any, Any, bool]:
         """The splitters of `cv` and `cross_fit`, and whether time order is declared."""
-        choices = {"cv": self.cv} | ({"cross_fit": self.cross_fit} if crossed else {})
+        choices = {"cv": self.cv} | ({"cross_fit": self.cross_fit} if cross_fits else {})
         # A count follows the other settings; a splitter has an order of its own.
         splitters = {
             name: as_splitter(choice, name, self.n_cv, self.seed, stratify, False)
@@ -139,22 +141,27 @@ def _group_copies(samples: list[Sample], classes: Labels | None) -> list[Sample]
     def joined(arrays: list[Any]) -> Any:
         return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
 
-    y = joined([own.y for own in samples])
+    y = joined([sample.y for sample in samples])
     targets = y if classes is None else code_labels(y, classes).astype(np.float64)
     ungrouped = samples[0].groups is None
     groups = _mixcobra.group_copies(
-        joined([fingerprints(own.X) if own.inputs is None else own.inputs for own in samples]),
+        joined(
+            [
+                fingerprints(sample.X) if sample.inputs is None else sample.inputs
+                for sample in samples
+            ]
+        ),
         targets.reshape(len(y), -1),
         None if classes is None else len(classes),
-        joined([or_ones(own.weights, len(own)) for own in samples]),
-        None if ungrouped else joined([own.groups for own in samples]),
+        joined([or_ones(sample.weights, len(sample)) for sample in samples]),
+        None if ungrouped else joined([sample.groups for sample in samples]),
     )
     if groups is None:
         return samples
-    parts = np.split(groups, np.cumsum([len(own) for own in samples[:-1]], dtype=np.intp))
+    parts = np.split(groups, np.cumsum([len(sample) for sample in samples[:-1]], dtype=np.intp))
     return [
-        replace(own, groups=part, copied=ungrouped)
-        for own, part in zip(samples, parts, strict=True)
+        replace(sample, groups=part, copied=ungrouped)
+        for sample, part in zip(samples, parts, strict=True)
     ]
 
 

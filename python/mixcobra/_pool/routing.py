@@ -36,11 +36,11 @@ _GRIDS = "param_grid", "param_distributions"
 def parts(model: Any) -> list[Any]:
     """The model and the unfrozen estimators nested in it, or in the grid of a search in it."""
     nested = [model, *model.get_params().values()] if hasattr(model, "get_params") else [model]
-    frozen = [own for own in nested if isinstance(own, FrozenEstimator)]
-    excluded = {id(own) for part in frozen for own in (part, part.estimator)}
-    found = [own for own in nested if _is_estimator(own) and id(own) not in excluded]
-    grids = [getattr(own, name, None) for own in found if _is_search(own) for name in _GRIDS]
-    return found + [own for candidate in _estimators_in(grids) for own in parts(candidate)]
+    frozen = [part for part in nested if isinstance(part, FrozenEstimator)]
+    excluded = {id(model) for part in frozen for model in (part, part.estimator)}
+    found = [part for part in nested if _is_estimator(part) and id(part) not in excluded]
+    grids = [getattr(part, name, None) for part in found if _is_search(part) for name in _GRIDS]
+    return found + [part for candidate in _estimators_in(grids) for part in parts(candidate)]
 
 
 def _is_estimator(value: Any) -> bool:
@@ -130,18 +130,22 @@ def _remove_routing(model: Any) -> None:
     """Removes the proxies, and the requests: each refers to its owner, which skops cannot store."""
     waiting, seen = [model], set()
     while waiting:
-        own = waiting.pop()
-        if id(own) in seen or isinstance(own, (FrozenEstimator, type)):
+        value = waiting.pop()
+        if id(value) in seen or isinstance(value, (FrozenEstimator, type)):
             continue
-        seen.add(id(own))
-        if isinstance(own, (list, tuple)):
-            waiting += own
-        elif isinstance(own, dict):
-            own |= {key: unwrapped(item) for key, item in own.items() if isinstance(item, Proxy)}
-            waiting += own.values()
-        elif hasattr(own, "get_metadata_routing") or "estimator" in getattr(own, "__dict__", ()):
-            vars(own).pop("_metadata_request", None)
-            waiting.append(vars(own))
+        seen.add(id(value))
+        if isinstance(value, (list, tuple)):
+            waiting += value
+        elif isinstance(value, dict):
+            value |= {
+                key: unwrapped(item) for key, item in value.items() if isinstance(item, Proxy)
+            }
+            waiting += value.values()
+        elif hasattr(value, "get_metadata_routing") or "estimator" in getattr(
+            value, "__dict__", ()
+        ):
+            vars(value).pop("_metadata_request", None)
+            waiting.append(vars(value))
 
 
 def _takes_keywords(model: Any, params: dict[str, Any]) -> bool:
@@ -199,7 +203,7 @@ def _with_request(scoring: Any, weighted: bool) -> Any:
     if isinstance(scoring, list | tuple | set):
         scoring = {name: name for name in scoring}
     if isinstance(scoring, dict):
-        return {name: _with_request(own, weighted) for name, own in scoring.items()}
+        return {name: _with_request(scorer, weighted) for name, scorer in scoring.items()}
     if scoring is None or isinstance(scoring, Proxy) or not (weighted or callable(scoring)):
         return scoring
     scorer = get_scorer(scoring)
@@ -263,4 +267,6 @@ def _requests(part: Any, method: str) -> dict[str, Any]:
 def _parameters(function: Any) -> set[str]:
     """The names of the function's parameters, with "**" for `**kwargs`."""
     found = inspect.signature(function).parameters.values()
-    return {"**" if own.kind is own.VAR_KEYWORD else own.name for own in found}
+    return {
+        "**" if parameter.kind is parameter.VAR_KEYWORD else parameter.name for parameter in found
+    }

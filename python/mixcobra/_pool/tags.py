@@ -33,8 +33,8 @@ def estimator_type(model: Any) -> str | None:
 def allows_nan(model: Any) -> bool:
     """A pipeline's tags do not say: it does if a step fills gaps, or if every step takes them."""
     steps = list(_steps(model))
-    fills = any(isinstance(own, TableEncoder) or hasattr(own, "add_indicator") for own in steps)
-    return fills or all(tags_of(own).input_tags.allow_nan for own in steps)
+    fills = any(isinstance(step, TableEncoder) or hasattr(step, "add_indicator") for step in steps)
+    return fills or all(tags_of(step).input_tags.allow_nan for step in steps)
 
 
 def _steps(model: Any) -> Iterator[Any]:

@@ -66,7 +66,7 @@ class _Standardized(BaseEstimator):
         # scikit-learn's clone reads signatures, which takes as long as a small model's fit.
         twin = object.__new__(type(self))
         # A fit's attributes end in "_". The rest are parameters and metadata requests.
-        settings = {name: own for name, own in vars(self).items() if not name.endswith("_")}
+        settings = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         columns = {"columns": settings.pop("columns")}
         twin.__dict__ = copy.deepcopy(settings, {id(self): twin}) | columns
         return twin
@@ -80,10 +80,10 @@ class _Standardized(BaseEstimator):
 
     def set_params(self, **params: Any) -> Self:
         """Sets parameters. Those of `estimator` need no prefix."""
-        own, inner = self.get_params(), self.estimator.get_params()
-        super().set_params(**{name: params[name] for name in params if name in own})
+        outer, inner = self.get_params(), self.estimator.get_params()
+        super().set_params(**{name: params[name] for name in params if name in outer})
         self.estimator.set_params(
-            **{name: params[name] for name in params if name in inner or name not in own}
+            **{name: params[name] for name in params if name in inner or name not in outer}
         )
         return self
 
@@ -113,7 +113,12 @@ class _Standardized(BaseEstimator):
         return self
 
     def _limited(self, inputs: Floats) -> Floats:
-        return inputs if self.limits_ is None else inputs.clip(-self.limits_, self.limits_)
+        """Beyond its column's limit a value grows as a logarithm, which keeps the order."""
+        if self.limits_ is None:
+            return inputs
+        within = inputs.clip(-self.limits_, self.limits_)
+        compressed: Floats = within + np.sign(inputs) * np.log1p(np.abs(inputs - within)) / 8
+        return compressed
 
     def _call(self, method: str, X: Table) -> Labels:
         check_is_fitted(self, "estimator_")
@@ -126,7 +131,7 @@ class _Standardized(BaseEstimator):
 
 
 def _leverage_limits(inputs: Floats, y: Labels | None) -> Floats | None:
-    """How far out each standardised column may lie, so that one row cannot flatten its slope.
+    """Where each standardised column stops being linear, so that one row cannot flatten its slope.
 
     A column is limited just beyond its other values if it has some over 20 spreads out, unless
     those rows' targets are extreme too, as they are under a straight line.

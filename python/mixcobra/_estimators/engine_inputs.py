@@ -15,7 +15,7 @@ from ..core._component import Named, Outcomes
 
 
 @dataclass
-class Recipe:
+class EngineParams:
     """The crate's `Params`. None keeps the method's default, or stands for a user's component."""
 
     method: str
@@ -71,12 +71,14 @@ class Voters(Rows):
 
 
 def group_numbers(groups: Any, rows: int) -> Indices:
-    """A number for each row's group that depends on its label alone, so that later rows can join."""
+    """A hash of each row's group label, so that a later call names the same groups."""
     import pandas as pd
 
     _, firsts, members = np.unique(np.asarray(as_groups(groups, rows)), True, True)
     labels = np.asarray(groups)[firsts].tolist()
-    whole = (int(own) if isinstance(own, float) and own.is_integer() else own for own in labels)
+    whole = (
+        int(label) if isinstance(label, float) and label.is_integer() else label for label in labels
+    )
     hashes = pd.util.hash_array(np.fromiter(map(str, whole), object), categorize=False)
     numbers: Indices = (hashes >> np.uint64(2)).astype(np.intp)[members]
     return numbers
@@ -91,4 +93,4 @@ def outcomes(y: Labels, classes: Labels | None) -> list[Outcomes]:
 
 def as_columns(targets: list[Outcomes]) -> Floats:
     """Rows by outputs, or one column of class numbers."""
-    return np.array([own.values for own in targets], np.float64).T
+    return np.array([output.values for output in targets], np.float64).T
