@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from ._bridge.plugins import Plugins
 from ._data.arrays import Floats, Indices
 from ._estimators.answers import Overrides
-from ._estimators.recipe import Recipe, Voters
-from ._estimators.stream import Arrivals
+from ._estimators.engine_inputs import EngineParams, Voters
+from ._estimators.stream import NewRows
 from .core._component import Named, Outcomes
 from .core.optimizers import BaseGradientOptimizer
 
@@ -95,9 +95,9 @@ def fit(
     progress: _Progress,
 ) -> _Fields: ...
 def model_of_pickle_v1(training: Voters, pickled: _Fields, plugins: Plugins) -> Model: ...
-def partial_fit(model: Model, arrivals: Arrivals) -> None: ...
+def partial_fit(model: Model, arrivals: NewRows) -> None: ...
 def replay(
-    model: Model, arrivals: Arrivals, batch: int, coverage: float, progress: _Progress
+    model: Model, arrivals: NewRows, batch: int, coverage: float, progress: _Progress
 ) -> _Fields: ...
 def parse_numbers(texts: list[str]) -> Floats: ...
 def group_copies(
@@ -111,7 +111,7 @@ def gross_errors(inputs: Floats, targets: Floats, weights: Floats | None) -> NDA
 
 @final
 class Params:
-    def __new__(cls, recipe: Recipe, classifying: bool, has_inputs: bool) -> Self: ...
+    def __new__(cls, recipe: EngineParams, classifying: bool, has_inputs: bool) -> Self: ...
 
 @final
 class Folds:

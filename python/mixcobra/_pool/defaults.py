@@ -115,16 +115,16 @@ class RobustRegressor(StandardizedRegressor):
         X, y = as_table(X, "X", True), np.asarray(y, np.float64)
         # Reading X costs more than the search, and only matters where some target is far.
         if _mixcobra.gross_errors(np.empty((len(y), 0)), y, sample_weight).any():
-            rows = np.flatnonzero(~_mixcobra.gross_errors(_explaining(X), y, sample_weight))
+            rows = np.flatnonzero(~_mixcobra.gross_errors(_explaining(X, len(y)), y, sample_weight))
             X, y = take(X, rows), y[rows]
             sample_weight = None if sample_weight is None else sample_weight[rows]
         return super().fit(X, y, sample_weight)
 
 
-def _explaining(X: Table) -> Floats:
+def _explaining(X: Table, rows: int) -> Floats:
     """The columns that may explain a far target, with an indicator for each level."""
     if sparse.issparse(X):
-        return np.empty((np.shape(X)[0], 0))
+        return np.empty((rows, 0))
     return np.asarray(TableEncoder().fit_transform(X))
 
 
