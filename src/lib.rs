@@ -45,7 +45,7 @@ pub use tune::descent::{Descent, Speed, StepRule};
 pub use tune::grid::{Candidates, Surface, Tuned, Visit};
 pub use tune::strategy::Strategy;
 pub use voters::Voters;
-pub use voters::ballot::Candidate;
+pub use voters::neighbours::Candidate;
 
 /// The traits through which a caller's own formulas, optimizer and cluster take part in a fit.
 pub mod plugins {

@@ -61,6 +61,6 @@ fn tame(weights: ArrayView1<f64>, out: &mut Vec<f64>) -> Result<()> {
 }
 
 /// The first of the largest shares.
-pub(crate) fn leader(shares: ArrayView1<f64>) -> usize {
+pub(crate) fn argmax(shares: ArrayView1<f64>) -> usize {
     (0..shares.len()).fold(0, |best, class| if shares[class] > shares[best] { class } else { best })
 }

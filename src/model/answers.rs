@@ -8,7 +8,7 @@ use super::Model;
 use super::head::{Head, Query};
 use super::vote::Overrides;
 
-use crate::formula::aggregate::leader;
+use crate::formula::aggregate::argmax;
 use crate::runtime::error::{Error, Result, require, require_all, require_some};
 use crate::runtime::limits;
 use crate::runtime::memory::{TryVec, filled, into_matrix};
@@ -31,7 +31,7 @@ impl Model {
         )?;
         match self.classes() {
             None => Ok(outputs.into_raw_vec_and_offset().0),
-            Some(_) => outputs.outer_iter().map(|shares| leader(shares) as f64).try_vec(),
+            Some(_) => outputs.outer_iter().map(|shares| argmax(shares) as f64).try_vec(),
         }
     }
 

@@ -307,7 +307,7 @@ impl Head {
             let (count, votes) = (vote.smoother.voters.len(), is_robust.then(robust).transpose()?);
             vote.smoother = vote
                 .smoother
-                .among(count - relative.len()..count, votes.as_ref().unwrap_or(&all.weights))?;
+                .subset(count - relative.len()..count, votes.as_ref().unwrap_or(&all.weights))?;
             self.growth.heaviest = None;
         }
         self.training = Arc::new(all);

@@ -18,7 +18,7 @@ use crate::runtime::error::{Error, Result, require, require_finite, require_size
 use crate::runtime::memory::TryVec;
 use crate::runtime::stored::{self, Lazy};
 use crate::stack::Stack;
-use crate::tune::objective::{Objective, Scored};
+use crate::tune::objective::{Objective, ScoredRows};
 use crate::uncertainty::{Novelty, Residuals, Sets};
 use crate::{Control, Features, Folds, HalfLife, Loss, Targets, Voters};
 
@@ -96,7 +96,7 @@ pub(crate) struct Derived {
 /// The rule's predictions for rows that it did not learn from.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Trial {
-    pub(crate) scored: Scored,
+    pub(crate) scored: ScoredRows,
     #[serde(with = "stored::matrix")]
     pub(crate) predicted: Array2<f64>,
 }
@@ -156,7 +156,7 @@ impl Trial {
         let shares = weights.iter().map(|weight| weight / total).try_vec()?;
         predicted.mapv_inplace(|value| bounds.clamp(value));
         Ok(Self {
-            scored: Scored { folds: crate::runtime::memory::zeros(rows.len())?, rows, shares },
+            scored: ScoredRows { folds: crate::runtime::memory::zeros(rows.len())?, rows, shares },
             predicted,
         })
     }
@@ -250,7 +250,7 @@ impl Head {
         // The folds know nothing of the voters that came since the last renewal.
         let weights = &self.training.weights;
         let smoother = if self.has_fresh_rows() {
-            vote.smoother.among(0..weights.len(), weights)?
+            vote.smoother.subset(0..weights.len(), weights)?
         } else {
             vote.smoother.clone()
         };

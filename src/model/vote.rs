@@ -12,7 +12,7 @@ use crate::data::features::Table;
 use crate::runtime::error::{Error, Result, require, require_size};
 use crate::runtime::memory::zero_matrix;
 use crate::tune::classical::reciprocal;
-use crate::tune::merge::{kinds, merged};
+use crate::tune::duplicates::{distinct_rows, merge_duplicates};
 use crate::tune::objective::Objective;
 use crate::tune::smoother::Smoother;
 use crate::{Candidate, Candidates, Control, Distance, Features, Folds, Kernel, Strategy, Tuned};
@@ -74,10 +74,11 @@ impl Vote {
             && params.strategy != Strategy::Adaptive
             && !custom.votes()
             && custom.loss.is_none();
-        let objective = match may_merge.then(|| merged(&smoother, folds)).transpose()?.flatten() {
-            Some((smoother, folds)) => Objective::new(smoother, Arc::new(folds), params.loss)?,
-            None => Objective::new(smoother.clone(), folds.clone(), params.loss)?,
-        };
+        let objective =
+            match may_merge.then(|| merge_duplicates(&smoother, folds)).transpose()?.flatten() {
+                Some((smoother, folds)) => Objective::new(smoother, Arc::new(folds), params.loss)?,
+                None => Objective::new(smoother.clone(), folds.clone(), params.loss)?,
+            };
         let objective = objective.on(plugins.cluster.as_deref().map(|cluster| cluster as _))?;
         let (mut tuned, at);
         if let Method::Classical(classical) = &params.method {
@@ -155,13 +156,13 @@ impl Vote {
         if !self.by_labels || rows.inputs.is_some() {
             return smoother.predict(rows.view(), at, decide, control);
         }
-        let kinds = kinds(rows.predictions.view(), |_| ())?;
+        let distinct = distinct_rows(rows.predictions.view(), |_| ())?;
         let votes =
-            smoother.predict(rows.view().select(&kinds.firsts)?.view(), at, decide, control)?;
-        let mut out = zero_matrix(kinds.of_row.len(), smoother.outputs())?;
+            smoother.predict(rows.view().select(&distinct.firsts)?.view(), at, decide, control)?;
+        let mut out = zero_matrix(distinct.of_row.len(), smoother.outputs())?;
         out.axis_iter_mut(Axis(0))
-            .zip(kinds.of_row)
-            .for_each(|(mut out, kind)| out.assign(&votes.row(kind)));
+            .zip(distinct.of_row)
+            .for_each(|(mut out, index)| out.assign(&votes.row(index)));
         Ok(out)
     }
 

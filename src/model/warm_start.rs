@@ -173,7 +173,7 @@ impl Head {
         let first = count.saturating_sub(VOTED_ROWS).max(earliest + 1);
         let width = self.settings.half_life.candidates().len() * all.targets.outputs();
         let mut votes = crate::runtime::memory::zero_matrix(count, width)?;
-        let mut earlier = vote.smoother.among(0..first, &voters.weights[..first])?;
+        let mut earlier = vote.smoother.subset(0..first, &voters.weights[..first])?;
         let mut heaviest = voters.weights[..first].iter().copied().fold(0.0, f64::max);
         let serial = &Control::serial();
         for row in first..count {

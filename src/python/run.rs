@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use super::convert::raised;
 use super::pool::with_pool;
-use crate::runtime::control::Host;
+use crate::runtime::control::Executor;
 use crate::{Control, Result};
 
 /// Jobs shorter than this many nanoseconds are not worth waking a thread for.
@@ -39,11 +39,11 @@ pub(super) fn run<T: Send>(
     let useful_threads = (nanoseconds / WORK_PER_THREAD) as usize;
     // A worker that waited for another pool would take up more work inside a user's function.
     let serial = useful_threads < 2 || rayon::current_thread_index().is_some();
-    let host = Interpreter { useful_threads, progress, work: Mutex::default() };
-    Ok(py.detach(|| job(&Control::hosted(host, serial)))?)
+    let executor = Interpreter { useful_threads, progress, work: Mutex::default() };
+    Ok(py.detach(|| job(&Control::with_executor(executor, serial)))?)
 }
 
-impl Host for Interpreter {
+impl Executor for Interpreter {
     fn run(&self, control: &Control, job: &mut (dyn FnMut() + Send)) -> Result<()> {
         let watch = |pool: &rayon::ThreadPool| {
             // Dropping the sender says that the job has ended, even by a panic.

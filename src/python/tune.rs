@@ -9,7 +9,7 @@ use super::params::{Axis, GradientOptimizer, Rule};
 use super::run::run;
 use crate::plugins::ScoreFunction;
 use crate::runtime::memory::{TryVec, copied_matrix, into_matrix};
-use crate::tune::descent::{Slope, Step};
+use crate::tune::descent::{Differentiable, Step};
 use crate::tune::grid;
 use crate::{Result, Tuned};
 
@@ -95,7 +95,7 @@ struct Functions<'py> {
     step: Bound<'py, PyAny>,
 }
 
-impl Slope for Functions<'_> {
+impl Differentiable for Functions<'_> {
     fn value(&mut self, point: &[f64]) -> Result<f64> {
         self.value
             .call1((new_list(self.value.py(), point)?,))
@@ -115,10 +115,10 @@ impl Slope for Functions<'_> {
         point: &[f64],
         rate: f64,
         gradient: &[f64],
-        afresh: bool,
+        restart: bool,
     ) -> Result<Vec<f64>> {
         let arguments =
-            (new_list(self.step.py(), point)?, rate, new_list(self.step.py(), gradient)?, afresh);
+            (new_list(self.step.py(), point)?, rate, new_list(self.step.py(), gradient)?, restart);
         self.step.call1(arguments).and_then(|point| point.extract()).map_err(raised)
     }
 }

@@ -30,15 +30,15 @@ use crate::runtime::memory::TryVec;
 pub struct Control {
     pub(crate) level: Level,
     serial: bool,
-    host: Option<Box<dyn Host>>,
+    executor: Option<Box<dyn Executor>>,
     cancelled: AtomicBool,
     done: AtomicUsize,
     total: AtomicUsize,
 }
 
 /// A program that lends its own threads, and keeps the calling one for its signals and callbacks.
-pub(crate) trait Host: std::fmt::Debug + Send + Sync {
-    /// Runs `job` on a rayon pool, and [`Host::poll`]s until it ends.
+pub(crate) trait Executor: std::fmt::Debug + Send + Sync {
+    /// Runs `job` on a rayon pool, and [`Executor::poll`]s until it ends.
     fn run(&self, control: &Control, job: &mut (dyn FnMut() + Send)) -> Result<()>;
     /// Hears the finished share of the current pass. An error ends the call.
     fn poll(&self, share: f64) -> Result<()>;
@@ -58,7 +58,7 @@ impl Control {
         Self {
             level: Level::new(),
             serial: false,
-            host: None,
+            executor: None,
             cancelled: AtomicBool::new(false),
             done: AtomicUsize::new(0),
             total: AtomicUsize::new(0),
@@ -71,8 +71,8 @@ impl Control {
     }
 
     #[cfg(feature = "python")]
-    pub(crate) fn hosted(host: impl Host + 'static, serial: bool) -> Self {
-        Self { serial, host: Some(Box::new(host)), ..Self::new() }
+    pub(crate) fn with_executor(executor: impl Executor + 'static, serial: bool) -> Self {
+        Self { serial, executor: Some(Box::new(executor)), ..Self::new() }
     }
 
     /// One control for each instruction set that this processor has, for tests and benchmarks.
@@ -113,19 +113,19 @@ impl Control {
     /// Like [`Control::check`], for a loop that stays on the calling thread.
     pub(crate) fn poll(&self, share: f64) -> Result<()> {
         self.check()?;
-        self.host.as_ref().map_or(Ok(()), |host| host.poll(share))
+        self.executor.as_ref().map_or(Ok(()), |executor| executor.poll(share))
     }
 
     pub(crate) fn announce(&self, work: std::fmt::Arguments) {
-        self.host.iter().for_each(|host| host.announce(work));
+        self.executor.iter().for_each(|executor| executor.announce(work));
     }
 
-    /// Moves `work` to the host's threads, unless it is there already.
+    /// Moves `work` to the executor's threads, unless it is there already.
     pub(crate) fn install<T: Send>(&self, mut work: impl FnMut() -> Result<T> + Send) -> Result<T> {
-        match &self.host {
-            Some(host) if !self.serial && rayon::current_thread_index().is_none() => {
+        match &self.executor {
+            Some(executor) if !self.serial && rayon::current_thread_index().is_none() => {
                 let mut outcome = Err(Error::Cancelled);
-                host.run(self, &mut || outcome = work())?;
+                executor.run(self, &mut || outcome = work())?;
                 outcome
             }
             _ => work(),
@@ -219,10 +219,10 @@ fn block_size(rows: usize) -> usize {
 
 /// Scratch memory that blocks borrow in turn, so that each thread allocates it once.
 #[derive(Default)]
-pub(crate) struct Spares<T>(Mutex<Vec<T>>);
+pub(crate) struct ScratchPool<T>(Mutex<Vec<T>>);
 
-impl<T: Default> Spares<T> {
-    pub(crate) fn lend<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+impl<T: Default> ScratchPool<T> {
+    pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         let shelf = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut spare = shelf().pop().unwrap_or_default();
         let outcome = work(&mut spare);

@@ -8,10 +8,10 @@ use std::f64::consts::PI;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use crate::Candidate;
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::{Buffer, WIDTH};
-use crate::voters::ballot::Candidate;
 
 /// Sums are computed at this many nodes of a panel: the width of a product's tile.
 pub(super) const NODES: usize = WIDTH;

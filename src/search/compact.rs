@@ -13,7 +13,7 @@ use crate::formula::kernel::Support;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, zeros};
 use crate::runtime::simd::*;
-use crate::voters::ballot::Ballot;
+use crate::voters::neighbours::Neighbours;
 
 /// Bins in the table that finds a beta by its value: few hold a beta, and all fit in 32 kB.
 const BINS: u64 = 1 << 14;
@@ -40,7 +40,7 @@ pub(super) struct Compact<'a> {
 
 /// The voters of one segment that may still be within reach, padded to whole vectors.
 #[derive(Default)]
-struct Neighbours {
+struct InSupport {
     u: Vec<f64>,
     v: Vec<f64>,
     inverse_v: Vec<f64>,
@@ -53,7 +53,7 @@ struct Neighbours {
 
 #[derive(Default)]
 pub(super) struct Scratch {
-    neighbours: Vec<Neighbours>,
+    in_support: Vec<InSupport>,
     /// A [`Drop`] for each beta, all zero between sweeps.
     drops: Buffer,
     /// `[voter of a stretch][k]`
@@ -86,43 +86,43 @@ impl<'a> Compact<'a> {
 
     pub(super) fn sum(
         &self,
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         scratch: &mut Scratch,
         sink: &mut dyn Sink,
         control: &Control,
     ) -> Result<()> {
         let Self { support, alphas, betas, .. } = *self;
-        let Scratch { neighbours, drops, moments, fallback, sums } = scratch;
-        ballot.tally_evenly(fallback)?;
+        let Scratch { in_support, drops, moments, fallback, sums } = scratch;
+        neighbours.tally_evenly(fallback)?;
         let drops = drops.take(betas.len() * BANKS * LANES)?.as_chunks_mut().0.as_chunks_mut().0;
         let moments = moments.take(STRETCH * POWERS * LANES)?.as_chunks_mut().0;
-        neighbours.try_resize(ballot.ends.len())?;
-        for (segment, neighbours) in neighbours.iter_mut().enumerate() {
-            let voters = ballot.segment(segment);
-            let (weights, values) = ballot.mass_pair(voters.clone());
-            neighbours.count = voters.len();
-            let columns = [&ballot.u[voters.clone()], &ballot.v[voters], weights, values];
-            for (to, from) in neighbours.columns().into_iter().zip(columns) {
+        in_support.try_resize(neighbours.ends.len())?;
+        for (segment, in_support) in in_support.iter_mut().enumerate() {
+            let voters = neighbours.segment(segment);
+            let (weights, values) = neighbours.mass_pair(voters.clone());
+            in_support.count = voters.len();
+            let columns = [&neighbours.u[voters.clone()], &neighbours.v[voters], weights, values];
+            for (to, from) in in_support.columns().into_iter().zip(columns) {
                 to.refill(from.iter().copied())?;
             }
-            neighbours.pad()?;
-            let Neighbours { v, inverse_v, .. } = neighbours;
+            in_support.pad()?;
+            let InSupport { v, inverse_v, .. } = in_support;
             dispatch!(control.level, _ => inverse_v.refill(v.iter().map(|v| 1.0 / v.abs())))?;
         }
 
         let width = betas.len().next_multiple_of(WIDTH);
-        let sums = sums.take(ballot.channels() * width)?;
+        let sums = sums.take(neighbours.channels() * width)?;
         // Past `stale`, the sums hold the fallback.
         let mut stale = width;
         for (row, &alpha) in alphas.iter().enumerate() {
             control.check()?;
             sums.chunks_mut(width).for_each(|line| line[..stale].fill(0.0));
-            let lines = sums.chunks_mut(ballot.channels_per_segment() * width);
+            let lines = sums.chunks_mut(neighbours.channels_per_segment() * width);
             let mut reached = 0;
-            for (neighbours, lines) in
-                neighbours.iter_mut().zip(lines).filter(|(near, _)| near.count > 0)
+            for (in_support, lines) in
+                in_support.iter_mut().zip(lines).filter(|(near, _)| near.count > 0)
             {
-                let reach = dispatch!(control.level, simd => self.drop_moments(simd, alpha, neighbours, moments, drops))?;
+                let reach = dispatch!(control.level, simd => self.drop_moments(simd, alpha, in_support, moments, drops))?;
                 let drops = &mut drops[..reach];
                 dispatch!(control.level, _ => match support.degree {
                     0 => self.carry::<1>(drops, lines, width),
@@ -147,13 +147,13 @@ impl<'a> Compact<'a> {
         &self,
         simd: S,
         alpha: f64,
-        neighbours: &mut Neighbours,
+        in_support: &mut InSupport,
         moments: &mut [[f64; POWERS * LANES]],
         drops: &mut [Drop],
     ) -> Result<usize> {
         let Support { radius, degree } = self.support;
-        let Neighbours { u, v, inverse_v, masses: [weights, values], inside, count, .. } =
-            neighbours;
+        let InSupport { u, v, inverse_v, masses: [weights, values], inside, count, .. } =
+            in_support;
         let [u, v, inverse_v, weights, values] =
             [u, v, inverse_v, weights, values].map(|column| column.as_chunks::<LANES>().0);
         inside.try_resize(u.len())?;
@@ -223,7 +223,7 @@ impl<'a> Compact<'a> {
             }
         }
         *count = within;
-        neighbours.forget_the_far(simd)?;
+        in_support.forget_the_far(simd)?;
         // A voter out of reach dropped zeros. As in direct sums, a weight that underflows is none.
         let drops = &mut drops[..=last_stops.reduce_max() as usize];
         let reach = drops
@@ -286,7 +286,7 @@ impl<'a> Compact<'a> {
     }
 }
 
-impl Neighbours {
+impl InSupport {
     fn columns(&mut self) -> [&mut Vec<f64>; 5] {
         let [weights, values] = &mut self.masses;
         [&mut self.u, &mut self.v, weights, values, &mut self.inverse_v]

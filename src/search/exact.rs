@@ -7,7 +7,7 @@ use super::axis::{NODES, Tile};
 use super::prune::Reference;
 use crate::runtime::error::Result;
 use crate::runtime::simd::*;
-use crate::voters::ballot::Ballot;
+use crate::voters::neighbours::Neighbours;
 use crate::{Control, Kernel};
 
 /// Voters whose factors or weights are held in the first-level cache at once.
@@ -25,11 +25,13 @@ pub(super) struct Scratch {
 pub(super) fn factors_are_safe(
     level: Level,
     tile: Tile,
-    ballot: &Ballot,
+    neighbours: &Neighbours,
     reference: Reference,
 ) -> bool {
-    let axes =
-        [(&ballot.u, reference.u, tile.alpha.ends()), (&ballot.v, reference.v, tile.beta.ends())];
+    let axes = [
+        (&neighbours.u, reference.u, tile.alpha.ends()),
+        (&neighbours.v, reference.v, tile.beta.ends()),
+    ];
     axes.into_iter().all(|(distances, center, [low, high])| {
         let (least, greatest) = extent(level, distances);
         (high - low) / 2.0 * (greatest - center).max(center - least) <= SAFE_EXPONENT
@@ -40,7 +42,7 @@ pub(super) fn factors_are_safe(
 pub(super) struct Sum<'a> {
     pub(super) control: &'a Control,
     pub(super) tile: Tile<'a>,
-    pub(super) ballot: &'a Ballot,
+    pub(super) neighbours: &'a Neighbours,
     pub(super) reference: Reference,
 }
 
@@ -66,22 +68,22 @@ impl Sum<'_> {
 
     #[inline(always)]
     fn by_factors<S: Simd>(self, simd: S, scratch: &mut Scratch, sums: &mut [f64]) -> Result<()> {
-        let Self { control, tile, ballot, reference } = self;
-        let (rows, width) = (tile.alpha.node_count(), ballot.channels_per_segment() * NODES);
+        let Self { control, tile, neighbours, reference } = self;
+        let (rows, width) = (tile.alpha.node_count(), neighbours.channels_per_segment() * NODES);
         let middles = [tile.alpha.middle(), tile.beta.middle()];
         let nodes = [&tile.alpha.nodes, &tile.beta.nodes];
         let offsets = each!(simd, |i| splat(simd, middles[i / 2]) - load(simd, nodes[i / 2], i % 2 * LANES); 4);
         // `[voter][alpha node]` and `[voter][channel][beta node]`
         let (left, right) = (scratch.left.take(BATCH * NODES)?, scratch.right.take(BATCH * width)?);
-        for segment in 0..ballot.ends.len() {
-            let voters = ballot.segment(segment);
+        for segment in 0..neighbours.ends.len() {
+            let voters = neighbours.segment(segment);
             for start in voters.clone().step_by(BATCH) {
                 control.check()?;
                 let batch = start..(start + BATCH).min(voters.end);
-                let (weights, values) = ballot.mass_pair(batch.clone());
-                let voters = ballot.u[batch.clone()]
+                let (weights, values) = neighbours.mass_pair(batch.clone());
+                let voters = neighbours.u[batch.clone()]
                     .iter()
-                    .zip(&ballot.v[batch.clone()])
+                    .zip(&neighbours.v[batch.clone()])
                     .zip(weights.iter().zip(values));
                 let lines =
                     left.as_chunks_mut::<NODES>().0.iter_mut().zip(right.chunks_exact_mut(width));
@@ -114,7 +116,7 @@ impl Sum<'_> {
                         store(factors[3] * mass, line, LANES);
                     }
                 }
-                let out = (&mut sums[segment * NODES..], ballot.channels() * NODES);
+                let out = (&mut sums[segment * NODES..], neighbours.channels() * NODES);
                 add_product(
                     control.level,
                     Strided::by_columns(left, rows, batch.len(), NODES),
@@ -129,10 +131,10 @@ impl Sum<'_> {
 
     #[inline(always)]
     fn by_nodes<S: Simd>(self, simd: S, kernel: Kernel, sums: &mut [f64]) -> Result<()> {
-        let Self { control, tile, ballot, reference } = self;
+        let Self { control, tile, neighbours, reference } = self;
         let mut decays = [splat(simd, 0.0); BATCH];
         for (&alpha, sums) in
-            tile.alpha.nodes.iter().zip(sums.chunks_exact_mut(ballot.channels() * NODES))
+            tile.alpha.nodes.iter().zip(sums.chunks_exact_mut(neighbours.channels() * NODES))
         {
             for at in offsets(tile.beta.node_count()) {
                 let betas = load(simd, &tile.beta.nodes, at);
@@ -140,18 +142,19 @@ impl Sum<'_> {
                 // takes its own nearest voter, so that no weight can overflow.
                 let mut nearest = betas.mul_add(reference.v, alpha * reference.u);
                 if tile.is_short() && kernel != Kernel::Cauchy {
-                    for (&u, &v) in ballot.u.iter().zip(&ballot.v) {
+                    for (&u, &v) in neighbours.u.iter().zip(&neighbours.v) {
                         nearest = nearest.min(betas.mul_add(v, alpha * u));
                     }
                 }
                 let anchor = kernel.decay(simd, nearest);
-                for segment in 0..ballot.ends.len() {
-                    let (voters, mut totals) = (ballot.segment(segment), [splat(simd, 0.0); 2]);
+                for segment in 0..neighbours.ends.len() {
+                    let (voters, mut totals) = (neighbours.segment(segment), [splat(simd, 0.0); 2]);
                     for start in voters.clone().step_by(BATCH) {
                         control.check()?;
                         let batch = start..(start + BATCH).min(voters.end);
-                        let (weights, values) = ballot.mass_pair(batch.clone());
-                        let distances = ballot.u[batch.clone()].iter().zip(&ballot.v[batch]);
+                        let (weights, values) = neighbours.mass_pair(batch.clone());
+                        let distances =
+                            neighbours.u[batch.clone()].iter().zip(&neighbours.v[batch]);
                         // Three passes keep each dependency chain short enough to overlap with the next.
                         for ((&u, &v), decay) in distances.clone().zip(&mut decays) {
                             *decay = kernel.begin_decay(simd, betas.mul_add(v, alpha * u));
@@ -170,7 +173,7 @@ impl Sum<'_> {
                         }
                     }
                     for (channel, &total) in
-                        totals[..ballot.channels_per_segment()].iter().enumerate()
+                        totals[..neighbours.channels_per_segment()].iter().enumerate()
                     {
                         store(total, sums, (segment + channel) * NODES + at);
                     }

@@ -4,12 +4,12 @@
 //! The quotient rule turns them into a prediction's derivatives, and the chain rule into the loss's.
 
 use super::Validation;
-use crate::runtime::control::Spares;
+use crate::runtime::control::ScratchPool;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::*;
-use crate::voters::Walk;
-use crate::voters::ballot::{self, Ballot, Candidate};
+use crate::voters::cursor::Cursor;
+use crate::voters::neighbours::{self, Candidate, Neighbours};
 use crate::{Control, Kernel, Loss};
 
 #[derive(Default)]
@@ -41,17 +41,17 @@ impl Validation<'_> {
             ));
         }
         control.begin(self.len());
-        let spares = Spares::<(Walk, Scratch)>::default();
+        let pool = ScratchPool::<(Cursor, Scratch)>::default();
         let totals = control.sum(0..self.len(), |block| {
             let mut totals = vec![0.0; 3];
-            spares.lend(|(walk, scratch)| {
-                self.visit(block, walk, control, |index, row, ballot| {
+            pool.with(|(cursor, scratch)| {
+                self.visit(block, cursor, control, |index, row, neighbours| {
                     let terms = scratch.differentiate(
                         control.level,
                         kernel,
                         loss,
                         at,
-                        ballot,
+                        neighbours,
                         self.voters.targets.class(row),
                     )?;
                     totals
@@ -75,16 +75,16 @@ impl Scratch {
         kernel: Kernel,
         loss: Loss,
         at: Candidate,
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         own: usize,
     ) -> Result<[f64; 3]> {
-        self.sum(level, kernel, at, ballot)?;
+        self.sum(level, kernel, at, neighbours)?;
         let Self { sums: [sums, changes @ ..], shares, rates, .. } = self;
-        let (regression, outputs) = (ballot.is_regression(), ballot.weight_channels());
+        let (regression, outputs) = (neighbours.is_regression(), neighbours.weight_channels());
         let weight: f64 = sums[..outputs].iter().sum();
         shares.try_resize(outputs)?;
         rates.make_room(outputs)?;
-        ballot::predict(regression, 0.0, |channel| sums[channel], shares);
+        neighbours::predict(regression, 0.0, |channel| sums[channel], shares);
         let value = dispatch!(level, simd => match regression {
             true => loss.of(simd, splat(simd, shares[0]))[0],
             false => loss.of_votes(simd, own, outputs, #[inline(always)] |class| splat(simd, shares[class]))[0],
@@ -104,20 +104,26 @@ impl Scratch {
         Ok([value, by_alpha, by_beta])
     }
 
-    fn sum(&mut self, level: Level, kernel: Kernel, at: Candidate, ballot: &Ballot) -> Result<()> {
-        ballot.closeness(level, kernel, at, &mut self.closeness)?;
+    fn sum(
+        &mut self,
+        level: Level,
+        kernel: Kernel,
+        at: Candidate,
+        neighbours: &Neighbours,
+    ) -> Result<()> {
+        neighbours.kernel_weights(level, kernel, at, &mut self.closeness)?;
         for sums in &mut self.sums {
             sums.clear();
-            sums.make_room(ballot.channels())?;
+            sums.make_room(neighbours.channels())?;
         }
-        for segment in 0..ballot.ends.len() {
+        for segment in 0..neighbours.ends.len() {
             // Naming the usual kernel lets the compiler specialise the loop.
             let totals = dispatch!(level, simd => match kernel {
-                Kernel::Radial => sum_segment(simd, Kernel::Radial, at, ballot, segment, &self.closeness),
-                _ => sum_segment(simd, kernel, at, ballot, segment, &self.closeness),
+                Kernel::Radial => sum_segment(simd, Kernel::Radial, at, neighbours, segment, &self.closeness),
+                _ => sum_segment(simd, kernel, at, neighbours, segment, &self.closeness),
             });
             for (sums, totals) in self.sums.iter_mut().zip(totals) {
-                sums.extend_from_slice(&totals[..ballot.channels_per_segment()]);
+                sums.extend_from_slice(&totals[..neighbours.channels_per_segment()]);
             }
         }
         Ok(())
@@ -130,14 +136,14 @@ fn sum_segment<S: Simd>(
     simd: S,
     kernel: Kernel,
     Candidate { alpha, beta }: Candidate,
-    ballot: &Ballot,
+    neighbours: &Neighbours,
     segment: usize,
     closeness: &[f64],
 ) -> [[f64; 2]; 3] {
-    let voters = ballot.segment(segment);
-    let (weights, values) = ballot.mass_pair(voters.clone());
+    let voters = neighbours.segment(segment);
+    let (weights, values) = neighbours.mass_pair(voters.clone());
     let (closeness, u, v) =
-        (&closeness[voters.clone()], &ballot.u[voters.clone()], &ballot.v[voters]);
+        (&closeness[voters.clone()], &neighbours.u[voters.clone()], &neighbours.v[voters]);
     let mut totals = [[splat(simd, 0.0); 2]; 3];
     for at in offsets(closeness.len()) {
         let (u, v, closeness) = (

@@ -14,7 +14,7 @@ use crate::runtime::error::Result;
 use crate::runtime::limits::{MAX_CANDIDATES, require_parameters, require_within};
 use crate::runtime::memory::{Grow, TryVec, copied, zero_matrix};
 use crate::runtime::simd::{LANES, WIDTH};
-use crate::voters::ballot::{Ballot, Candidate, Tally};
+use crate::voters::neighbours::{Candidate, DirectScratch, Neighbours};
 use crate::{Control, Kernel};
 
 /// Grids this small are summed one candidate at a time, which costs less than any preparation.
@@ -132,7 +132,7 @@ enum Way<'a> {
 
 #[derive(Default)]
 pub(super) struct Scratch {
-    direct: Tally,
+    direct: DirectScratch,
     padded: Vec<f64>,
     compact: compact::Scratch,
     smooth: smooth::Scratch,
@@ -150,7 +150,7 @@ impl Method<'_> {
 
     pub(super) fn sum(
         &self,
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         floor: impl Fn(usize) -> f64,
         scratch: &mut Scratch,
         sink: &mut dyn Sink,
@@ -158,24 +158,24 @@ impl Method<'_> {
     ) -> Result<()> {
         match &self.way {
             Way::Smooth(plan) => {
-                smooth::sum(plan, ballot, &floor, &mut scratch.smooth, sink, control)
+                smooth::sum(plan, neighbours, &floor, &mut scratch.smooth, sink, control)
             }
-            Way::Compact(compact) => compact.sum(ballot, &mut scratch.compact, sink, control),
-            Way::Direct(kernel) => self.sum_directly(*kernel, ballot, scratch, sink, control),
+            Way::Compact(compact) => compact.sum(neighbours, &mut scratch.compact, sink, control),
+            Way::Direct(kernel) => self.sum_directly(*kernel, neighbours, scratch, sink, control),
         }
     }
 
     fn sum_directly(
         &self,
         kernel: Kernel,
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         scratch: &mut Scratch,
         sink: &mut dyn Sink,
         control: &Control,
     ) -> Result<()> {
         for (a, &alpha) in self.alphas.iter().enumerate() {
             for (b, &beta) in self.betas.iter().enumerate() {
-                let sums = ballot.vote(
+                let sums = neighbours.vote(
                     control.level,
                     kernel,
                     Candidate { alpha, beta },

@@ -8,7 +8,7 @@ use super::sink::{Block, Sink};
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::*;
-use crate::voters::ballot::Ballot;
+use crate::voters::neighbours::Neighbours;
 
 /// The error allowed in a channel, relative to its size plus its floor times the total weight.
 /// It is a tenth of what a score is held to, as a loss can double it and several errors add up.
@@ -44,7 +44,7 @@ impl Scratch {
         level: Level,
         tile: Tile,
         sums: &mut [f64],
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         floor: &dyn Fn(usize) -> f64,
         sink: &mut dyn Sink,
     ) -> Result<Verdict> {
@@ -57,11 +57,11 @@ impl Scratch {
             });
             return Ok(Verdict::Done);
         }
-        self.strictness.make_room(ballot.channels())?;
-        if !self.flatten(level, tile, sums, ballot, floor) {
+        self.strictness.make_room(neighbours.channels())?;
+        if !self.flatten(level, tile, sums, neighbours, floor) {
             return Ok(Verdict::Rough([true; 2]));
         }
-        let (rows, step) = (tile.alpha.node_count(), ballot.channels() * NODES);
+        let (rows, step) = (tile.alpha.node_count(), neighbours.channels() * NODES);
         let spare = self.spare.take(sums.len())?;
         if !tile.alpha.is_short() {
             product(
@@ -74,7 +74,7 @@ impl Scratch {
             sums.copy_from_slice(spare);
         }
         if !tile.beta.is_short() {
-            let lines = Strided::by_rows(sums, rows * ballot.channels(), NODES, NODES);
+            let lines = Strided::by_rows(sums, rows * neighbours.channels(), NODES, NODES);
             product(level, lines, (&*ANALYSIS, NODES), (spare, NODES), NODES);
             sums.copy_from_slice(spare);
         }
@@ -85,7 +85,14 @@ impl Scratch {
         let [Some(alpha_rank), Some(beta_rank)] = ranks else {
             return Ok(Verdict::Rough(ranks.map(|rank| rank.is_none())));
         };
-        self.expand(level, tile, &sums[..alpha_rank * step], ballot.channels(), beta_rank, sink)?;
+        self.expand(
+            level,
+            tile,
+            &sums[..alpha_rank * step],
+            neighbours.channels(),
+            beta_rank,
+            sink,
+        )?;
         Ok(Verdict::Done)
     }
 
@@ -96,13 +103,13 @@ impl Scratch {
         level: Level,
         tile: Tile,
         sums: &mut [f64],
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         floor: &dyn Fn(usize) -> f64,
     ) -> bool {
         let (step, rows, columns) =
-            (ballot.channels() * NODES, tile.alpha.node_count(), tile.beta.node_count());
+            (neighbours.channels() * NODES, tile.alpha.node_count(), tile.beta.node_count());
         let weight = |row: usize, column: usize| {
-            (0..ballot.weight_channels())
+            (0..neighbours.weight_channels())
                 .map(|channel| sums[row * step + channel * NODES + column])
                 .sum::<f64>()
         };
@@ -124,7 +131,7 @@ impl Scratch {
                         let scaled = used.select(load(simd, sums, at) * factor, splat(simd, 0.0));
                         store(scaled, sums, at);
                         magnitude += scaled.abs();
-                        if channel < ballot.weight_channels() {
+                        if channel < neighbours.weight_channels() {
                             total += scaled;
                         }
                     }
@@ -132,7 +139,7 @@ impl Scratch {
                 }
             }
             let lightest = lightest.reduce_min();
-            for channel in 0..ballot.channels() {
+            for channel in 0..neighbours.channels() {
                 let mut least = splat(simd, f64::INFINITY);
                 for sums in sums.chunks_exact(step) {
                     for at in offsets(columns) {

@@ -1,6 +1,6 @@
 //! The cross-validated grid search.
 //!
-//! A scored row's [`Ballot`] lists its voters: their distances `u` and `v` from it, and their
+//! A scored row's [`Neighbours`] lists its voters: their distances `u` and `v` from it, and their
 //! *masses* `m`, which are sample weights and sample weights times targets. Each *candidate*
 //! `(alpha, beta)` needs the sums of `m K(alpha u + beta v)`, one for each *channel* (the weight and
 //! the target, or each class). A method computes them, and a *sink* turns them into losses or
@@ -37,12 +37,12 @@ mod validation;
 
 use ndarray::{Array2, Array3, aview1, s};
 
-use crate::runtime::control::Spares;
+use crate::runtime::control::ScratchPool;
 use crate::runtime::error::Result;
 use crate::runtime::limits;
 use crate::runtime::memory::{zero_matrix, zeros};
-use crate::voters::Walk;
-use crate::voters::ballot::Ballot;
+use crate::voters::cursor::Cursor;
+use crate::voters::neighbours::Neighbours;
 use crate::{Control, Kernel, Loss, Normalizer};
 use grid::{Grid, Method, Scratch};
 use probe::Distances;
@@ -155,10 +155,10 @@ impl Validation<'_> {
         let distances = grid.probe(self, control)?;
         for (rows, columns) in grid.slabs(outputs)? {
             let method = grid.method(self, rows.clone(), columns.clone(), distances, control)?;
-            let spares = Spares::<(Walk, Scratch)>::default();
+            let pool = ScratchPool::<(Cursor, Scratch)>::default();
             control.fill(self.len(), &mut sorted, |block, out| {
-                spares.lend(|(walk, scratch)| {
-                    self.visit(block.clone(), walk, control, |index, row, ballot| {
+                pool.with(|(cursor, scratch)| {
+                    self.visit(block.clone(), cursor, control, |index, row, neighbours| {
                         let start = (index - block.start) * per_row
                             + (rows.start * width + columns.start) * outputs;
                         let mut sink = PredictionSink {
@@ -168,8 +168,8 @@ impl Validation<'_> {
                             row,
                         };
                         method.sum(
-                            ballot,
-                            floors.of(ballot, self.voters.targets.class(row)),
+                            neighbours,
+                            floors.of(neighbours, self.voters.targets.class(row)),
                             scratch,
                             &mut sink,
                             control,
@@ -201,11 +201,11 @@ impl Validation<'_> {
         let own_class =
             if loss == Loss::Log { crate::formula::loss::LEAST_PROBABILITY } else { residual };
         let floors = Floors { residual, own_class };
-        let spares = Spares::<(Walk, Scratch)>::default();
+        let pool = ScratchPool::<(Cursor, Scratch)>::default();
         control.sum(0..self.len(), |block| {
             let mut totals = zeros(method.alphas.len() * method.stride())?;
-            spares.lend(|(walk, scratch)| {
-                self.visit(block, walk, control, |index, row, ballot| {
+            pool.with(|(cursor, scratch)| {
+                self.visit(block, cursor, control, |index, row, neighbours| {
                     let targets = &self.voters.targets;
                     let mut sink = LossSink {
                         totals: &mut totals,
@@ -217,8 +217,8 @@ impl Validation<'_> {
                         row,
                     };
                     method.sum(
-                        ballot,
-                        floors.of(ballot, targets.class(row)),
+                        neighbours,
+                        floors.of(neighbours, targets.class(row)),
                         scratch,
                         &mut sink,
                         control,
@@ -243,8 +243,8 @@ struct Floors {
 
 impl Floors {
     /// The floor of each channel.
-    fn of(self, ballot: &Ballot, own: usize) -> impl Fn(usize) -> f64 + Copy {
-        let first = if ballot.is_regression() { 0.0 } else { self.own_class };
+    fn of(self, neighbours: &Neighbours, own: usize) -> impl Fn(usize) -> f64 + Copy {
+        let first = if neighbours.is_regression() { 0.0 } else { self.own_class };
         move |channel| if channel == own { first } else { self.residual }
     }
 }

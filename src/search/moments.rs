@@ -11,7 +11,7 @@ use super::queues::{CAPACITY, Queues, STRETCH};
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::*;
-use crate::voters::ballot::Ballot;
+use crate::voters::neighbours::Neighbours;
 
 /// Floats in a voter's record.
 const RECORD: usize = 4;
@@ -65,22 +65,22 @@ pub(super) struct Moments {
 }
 
 impl Moments {
-    /// Computes the moments of `ballot`.
-    pub(super) fn take(&mut self, level: Level, ballot: &Ballot) -> Result<()> {
+    /// Computes the moments of `neighbours`.
+    pub(super) fn take(&mut self, level: Level, neighbours: &Neighbours) -> Result<()> {
         let shape = self.shape.clone();
         let [inputs, predictions] = [shape.spans[0].len(), shape.spans[1].len()];
         self.occupied.refill(std::iter::repeat_n(CellSet::default(), shape.strips()))?;
         (self.needed, self.total_weight) = Default::default();
         self.values.take(shape.strips() * shape.strip_size())?;
         self.masses.refill(std::iter::repeat_n(0.0, shape.strips() * shape.channels * inputs))?;
-        self.records.take(ballot.len() * RECORD + LANES * RECORD)?;
+        self.records.take(neighbours.len() * RECORD + LANES * RECORD)?;
         self.queues.reset(inputs * predictions)?;
         self.powers.take(CAPACITY * 3 * MAX_TERMS)?;
         for segment in 0..shape.segments {
-            let voters = ballot.segment(segment);
+            let voters = neighbours.segment(segment);
             dispatch!(level, simd => for start in voters.clone().step_by(STRETCH) {
                 let stretch = start..(start + STRETCH).min(voters.end);
-                let cells = self.locate(simd, ballot, stretch.clone());
+                let cells = self.locate(simd, neighbours, stretch.clone());
                 let mut full = self.queues.join(&cells[..stretch.len()], start);
                 while full != 0 {
                     self.add_queue(level, segment, cells[full.trailing_zeros() as usize] as usize);
@@ -101,16 +101,16 @@ impl Moments {
     fn locate<S: Simd>(
         &mut self,
         simd: S,
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         voters: Range<usize>,
     ) -> [u64; STRETCH] {
         let Shape { cells, origin, ref spans, .. } = self.shape;
         let (step, first) =
             (spans[0].len() as u64, (spans[1].start * spans[0].len() + spans[0].start) as u64);
         let (u, v, (weights, values)) = (
-            &ballot.u[voters.clone()],
-            &ballot.v[voters.clone()],
-            ballot.mass_pair(voters.clone()),
+            &neighbours.u[voters.clone()],
+            &neighbours.v[voters.clone()],
+            neighbours.mass_pair(voters.clone()),
         );
         let mut padded = None;
         let [u, v, weights, values] = match [u, v, weights, values].map(<&[f64; STRETCH]>::try_from)

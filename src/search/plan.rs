@@ -10,7 +10,7 @@ use super::moments::Shape;
 use super::probe::Distances;
 use crate::runtime::error::Result;
 use crate::runtime::simd::*;
-use crate::voters::ballot::{Ballot, Candidate};
+use crate::voters::neighbours::{Candidate, Neighbours};
 use crate::{Kernel, Voters};
 
 /// The most floats of moments and their partial sums that a thread holds: 64 MB.
@@ -158,7 +158,7 @@ impl Plan {
     /// they would beat them on no tile.
     pub(super) fn shape(
         &self,
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         extents: [(f64, f64); 2],
     ) -> Option<(Shape, usize)> {
         let (mixture, cells) = (self.mixture.as_ref()?, self.cells);
@@ -168,7 +168,7 @@ impl Plan {
             ends[0]..ends[1] + 1
         });
         if spans.iter().any(|span| span.end > CellSet::CAPACITY)
-            || u32::try_from(ballot.len()).is_err()
+            || u32::try_from(neighbours.len()).is_err()
         {
             return None;
         }
@@ -176,8 +176,8 @@ impl Plan {
             cells,
             origin,
             spans,
-            segments: ballot.ends.len(),
-            channels: ballot.channels_per_segment(),
+            segments: neighbours.ends.len(),
+            channels: neighbours.channels_per_segment(),
         };
         let (terms, partial) = (mixture.terms.len(), shape.strips() * shape.columns());
         let rows = self.axes[0].panels[self.axes[0].root()].node_count();
@@ -185,9 +185,9 @@ impl Plan {
 
         let per_cell = cells[0].terms * shape.columns();
         // About half of the cells hold no voter, or weigh nothing.
-        let occupied = (shape.strips() * shape.spans[0].len() / 2).min(ballot.len());
+        let occupied = (shape.strips() * shape.spans[0].len() / 2).min(neighbours.len());
         let per_tile = terms * rows * (partial * NODES + occupied * per_cell / self.pieces[1]);
-        let moments = ballot.len() * (per_cell + QUEUEING) + occupied * CALLS;
+        let moments = neighbours.len() * (per_cell + QUEUEING) + occupied * CALLS;
         let direct = match self.kernel {
             _ if self.kernel.separates() => {
                 rows * NODES * shape.channels + (rows + NODES) * EXPONENTIAL
@@ -196,7 +196,7 @@ impl Plan {
             _ => rows * NODES * EXPONENTIAL * 3,
         };
         let tiles = self.pieces[0] * self.pieces[1];
-        let quicker = moments + tiles * per_tile < tiles * ballot.len() * direct;
+        let quicker = moments + tiles * per_tile < tiles * neighbours.len() * direct;
         (quicker && floats <= MAX_FLOATS).then_some((shape, per_tile / direct))
     }
 }

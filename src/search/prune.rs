@@ -8,7 +8,7 @@ use super::plan::Plan;
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::*;
-use crate::voters::ballot::Ballot;
+use crate::voters::neighbours::Neighbours;
 
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -31,21 +31,21 @@ impl Scratch {
         plan: &Plan,
         negligible: f64,
         tile: Tile,
-        ballot: &'a Ballot,
-        near: &'a mut Ballot,
-    ) -> Result<(&'a Ballot, Reference)> {
-        let nearest = nearest(plan.level, tile, ballot);
-        let reference = Reference { u: ballot.u[nearest], v: ballot.v[nearest] };
-        let fall = -(negligible * ballot.weights[nearest]).ln();
+        neighbours: &'a Neighbours,
+        near: &'a mut Neighbours,
+    ) -> Result<(&'a Neighbours, Reference)> {
+        let nearest = nearest(plan.level, tile, neighbours);
+        let reference = Reference { u: neighbours.u[nearest], v: neighbours.v[nearest] };
+        let fall = -(negligible * neighbours.weights[nearest]).ln();
         let ends @ [alphas, betas] = [tile.alpha.ends(), tile.beta.ends()];
         // The reach is monotonic in the distance, so one of two corners has the longest.
         let [first, last] = [0, 1].map(|end| {
             plan.kernel.reach(alphas[end] * reference.u + betas[end] * reference.v, fall)
         });
         let reach = first.max(last);
-        self.staying.try_resize(ballot.len().div_ceil(LANES))?;
+        self.staying.try_resize(neighbours.len().div_ceil(LANES))?;
         let ((whole_u, rest_u), (whole_v, rest_v)) =
-            (ballot.u.as_chunks::<LANES>(), ballot.v.as_chunks::<LANES>());
+            (neighbours.u.as_chunks::<LANES>(), neighbours.v.as_chunks::<LANES>());
         let count = dispatch!(plan.level, simd => {
             for ((u, v), staying) in whole_u.iter().zip(whole_v).zip(&mut self.staying) {
                 *staying = stays(load(simd, u, 0), load(simd, v, 0), reference, ends, reach);
@@ -55,8 +55,8 @@ impl Scratch {
             }
             self.staying.iter().map(|bits| bits.count_ones() as usize).sum()
         });
-        if count == ballot.len() {
-            return Ok((ballot, reference));
+        if count == neighbours.len() {
+            return Ok((neighbours, reference));
         }
 
         let before = |end: usize| {
@@ -65,13 +65,16 @@ impl Scratch {
             whole.iter().chain([&partial]).map(|bits| bits.count_ones() as usize).sum()
         };
         near.ends.refill(
-            ballot.ends.iter().map(|&end| if end == ballot.len() { count } else { before(end) }),
+            neighbours
+                .ends
+                .iter()
+                .map(|&end| if end == neighbours.len() { count } else { before(end) }),
         )?;
         let columns = [
-            (&ballot.u, &mut near.u),
-            (&ballot.v, &mut near.v),
-            (&ballot.weights, &mut near.weights),
-            (&ballot.values, &mut near.values),
+            (&neighbours.u, &mut near.u),
+            (&neighbours.v, &mut near.v),
+            (&neighbours.weights, &mut near.weights),
+            (&neighbours.values, &mut near.values),
         ];
         for (from, to) in columns {
             dispatch!(plan.level, simd => keep(simd, &self.staying, count, from, to))?;
@@ -95,9 +98,10 @@ fn stays<S: Simd>(
 }
 
 /// The voter that is nearest at the middle of a tile.
-fn nearest(level: Level, tile: Tile, ballot: &Ballot) -> usize {
+fn nearest(level: Level, tile: Tile, neighbours: &Neighbours) -> usize {
     let (alpha, beta) = (tile.alpha.middle(), tile.beta.middle());
-    let (whole_u, whole_v) = (ballot.u.as_chunks::<LANES>().0, ballot.v.as_chunks::<LANES>().0);
+    let (whole_u, whole_v) =
+        (neighbours.u.as_chunks::<LANES>().0, neighbours.v.as_chunks::<LANES>().0);
     let best = dispatch!(level, simd => {
         let (mut least, mut offset, mut at) = (splat(simd, f64::INFINITY), splat(simd, 0.0), splat(simd, 0.0));
         for (u, v) in whole_u.iter().zip(whole_v) {
@@ -108,7 +112,7 @@ fn nearest(level: Level, tile: Tile, ballot: &Ballot) -> usize {
         let lane = least.simd_eq(least.reduce_min()).to_bitmask().trailing_zeros() as usize;
         offset[lane] as usize + lane
     });
-    let mixed = |voter: usize| alpha * ballot.u[voter] + beta * ballot.v[voter];
-    (whole_u.len() * LANES..ballot.len())
+    let mixed = |voter: usize| alpha * neighbours.u[voter] + beta * neighbours.v[voter];
+    (whole_u.len() * LANES..neighbours.len())
         .fold(best, |best, voter| if mixed(voter) < mixed(best) { voter } else { best })
 }

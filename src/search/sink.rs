@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use crate::runtime::simd::*;
-use crate::voters::ballot;
+use crate::voters::neighbours;
 use crate::{Loss, Targets};
 
 /// One row's channels on a rectangle of the grid. Each candidate's may share any positive factor.
@@ -117,7 +117,7 @@ impl Sink for PredictionSink<'_> {
         for (alpha, sums) in block.alphas.zip(block.sums.chunks(channels * block.width)) {
             for (column, beta) in block.betas.clone().enumerate() {
                 let out = &mut self.out[(alpha * self.width + beta) * outputs..][..outputs];
-                ballot::predict(
+                neighbours::predict(
                     regression,
                     self.targets.value(self.row),
                     |channel| sums[channel * block.width + column],

@@ -14,7 +14,7 @@ use super::transform::{Request, Transform};
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::{Buffer, Level, WIDTH, extent};
-use crate::voters::ballot::Ballot;
+use crate::voters::neighbours::Neighbours;
 use crate::{Control, Kernel};
 
 /// With more voters than this, a short tile that spans decades is quicker in quarters.
@@ -27,15 +27,15 @@ pub(super) struct Scratch {
     exact: exact::Scratch,
     prune: prune::Scratch,
     interpolate: interpolate::Scratch,
-    /// One pruned ballot for each level of the descent.
-    ballots: Vec<Ballot>,
+    /// One pruned neighbours for each level of the descent.
+    ballots: Vec<Neighbours>,
 }
 
 /// The work on one scored row.
 struct Row<'a> {
     plan: &'a Plan,
     /// All of the row's voters, and their greatest distances.
-    ballot: &'a Ballot,
+    neighbours: &'a Neighbours,
     greatest: [f64; 2],
     /// A tile with more voters than this is summed from the moments.
     many: usize,
@@ -50,26 +50,26 @@ struct Row<'a> {
 /// Takes a row's sums at every candidate to the sink.
 pub(super) fn sum(
     plan: &Plan,
-    ballot: &Ballot,
+    neighbours: &Neighbours,
     floor: &dyn Fn(usize) -> f64,
     scratch: &mut Scratch,
     sink: &mut dyn Sink,
     control: &Control,
 ) -> Result<()> {
-    let extents = [extent(plan.level, &ballot.u), extent(plan.level, &ballot.v)];
-    let many = plan.shape(ballot, extents).map_or(usize::MAX, |(shape, many)| {
+    let extents = [extent(plan.level, &neighbours.u), extent(plan.level, &neighbours.v)];
+    let many = plan.shape(neighbours, extents).map_or(usize::MAX, |(shape, many)| {
         scratch.transform.begin(shape);
         many
     });
     let greatest = extents.map(|(_, greatest)| greatest);
     let mut row =
-        Row { plan, ballot, greatest, many, negligible: None, floor, scratch, sink, control };
-    row.descend([plan.axes[0].root(), plan.axes[1].root()], ballot)
+        Row { plan, neighbours, greatest, many, negligible: None, floor, scratch, sink, control };
+    row.descend([plan.axes[0].root(), plan.axes[1].root()], neighbours)
 }
 
 impl Row<'_> {
     /// Takes one tile to the sink. `near` holds the voters that matter on its parent.
-    fn descend(&mut self, panels: [usize; 2], near: &Ballot) -> Result<()> {
+    fn descend(&mut self, panels: [usize; 2], near: &Neighbours) -> Result<()> {
         let tile = self.plan.tile(panels);
         match self.plan.thins_out(tile) {
             true => self.pruned(tile, near, |row, near, reference| {
@@ -83,7 +83,7 @@ impl Row<'_> {
     fn solve(
         &mut self,
         panels: [usize; 2],
-        near: &Ballot,
+        near: &Neighbours,
         reference: Option<Reference>,
     ) -> Result<()> {
         let tile = self.plan.tile(panels);
@@ -99,7 +99,8 @@ impl Row<'_> {
         {
             self.control.check()?;
             let Scratch { transform, sums, .. } = &mut *self.scratch;
-            let request = Request { mixture, ballot: self.ballot, tile, panels, floor: self.floor };
+            let request =
+                Request { mixture, neighbours: self.neighbours, tile, panels, floor: self.floor };
             if transform.sum(self.plan.level, &request, sums.take(tile.size(near.channels()))?)? {
                 return self.finish(panels, near);
             }
@@ -115,7 +116,7 @@ impl Row<'_> {
     fn sum_directly(
         &mut self,
         panels: [usize; 2],
-        near: &Ballot,
+        near: &Neighbours,
         reference: Reference,
     ) -> Result<()> {
         let (tile, Plan { kernel, level, .. }) = (self.plan.tile(panels), self.plan);
@@ -127,13 +128,13 @@ impl Row<'_> {
         }
         let Scratch { sums, exact, .. } = &mut *self.scratch;
         let sums = sums.take(tile.size(near.channels()))?;
-        exact::Sum { control: self.control, tile, ballot: near, reference }
+        exact::Sum { control: self.control, tile, neighbours: near, reference }
             .fill(*kernel, safe, exact, sums)?;
         self.finish(panels, near)
     }
 
     /// Takes the node sums in `scratch.sums` to the sink, or halves the tile.
-    fn finish(&mut self, panels: [usize; 2], near: &Ballot) -> Result<()> {
+    fn finish(&mut self, panels: [usize; 2], near: &Neighbours) -> Result<()> {
         let tile = self.plan.tile(panels);
         let Scratch { sums, interpolate, .. } = &mut *self.scratch;
         let sums = sums.take(tile.size(near.channels()))?;
@@ -147,7 +148,7 @@ impl Row<'_> {
         }
     }
 
-    fn halve(&mut self, panels: [usize; 2], along: [bool; 2], near: &Ballot) -> Result<()> {
+    fn halve(&mut self, panels: [usize; 2], along: [bool; 2], near: &Neighbours) -> Result<()> {
         let tile = self.plan.tile(panels);
         let alphas = tile.alpha.halves.filter(|_| along[0]);
         let betas = tile.beta.halves.filter(|_| along[1]);
@@ -160,7 +161,7 @@ impl Row<'_> {
     }
 
     /// A lone voter decides every candidate of a tile.
-    fn follow(&mut self, tile: Tile, near: &Ballot) -> Result<()> {
+    fn follow(&mut self, tile: Tile, near: &Neighbours) -> Result<()> {
         let (betas, width) = (&tile.beta.points, tile.beta.points.len().next_multiple_of(WIDTH));
         let sums = self.scratch.sums.take(NODES * near.channels() * width)?;
         for (line, channel) in sums
@@ -184,13 +185,13 @@ impl Row<'_> {
     fn pruned(
         &mut self,
         tile: Tile,
-        near: &Ballot,
-        work: impl FnOnce(&mut Self, &Ballot, Reference) -> Result<()>,
+        near: &Neighbours,
+        work: impl FnOnce(&mut Self, &Neighbours, Reference) -> Result<()>,
     ) -> Result<()> {
         self.control.check()?;
         let negligible = *self
             .negligible
-            .get_or_insert_with(|| negligible(self.plan.level, self.ballot, self.floor));
+            .get_or_insert_with(|| negligible(self.plan.level, self.neighbours, self.floor));
         let mut spare = self.scratch.ballots.pop().unwrap_or_default();
         let (near, reference) =
             self.scratch.prune.prune(self.plan, negligible, tile, near, &mut spare)?;
@@ -201,11 +202,11 @@ impl Row<'_> {
 
 /// A kernel weight so small that all voters at once, with that weight, stay within the allowed
 /// error of every channel, beside one voter whose sample weight and kernel weight are 1.
-fn negligible(level: Level, ballot: &Ballot, floor: &dyn Fn(usize) -> f64) -> f64 {
-    let (least, greatest) = extent(level, &ballot.values);
-    let weights = (0..ballot.weight_channels())
-        .map(|channel| if ballot.is_regression() { 1.0 } else { floor(channel) });
-    let values = ballot.is_regression().then(|| floor(1) / greatest.max(-least));
+fn negligible(level: Level, neighbours: &Neighbours, floor: &dyn Fn(usize) -> f64) -> f64 {
+    let (least, greatest) = extent(level, &neighbours.values);
+    let weights = (0..neighbours.weight_channels())
+        .map(|channel| if neighbours.is_regression() { 1.0 } else { floor(channel) });
+    let values = neighbours.is_regression().then(|| floor(1) / greatest.max(-least));
     // Sample weights are at most 1. A floor of 0 over values of 0 asks for nothing.
-    TOLERANCE * weights.chain(values).fold(1.0, f64::min) / ballot.len() as f64
+    TOLERANCE * weights.chain(values).fold(1.0, f64::min) / neighbours.len() as f64
 }

@@ -13,7 +13,7 @@ use super::moments::{Moments, Shape};
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::*;
-use crate::voters::ballot::Ballot;
+use crate::voters::neighbours::Neighbours;
 
 /// The bound puts every voter at its polynomials' worst place, with the worst sign.
 const PESSIMISM: f64 = 4.0;
@@ -54,7 +54,7 @@ struct Partial {
 pub(super) struct Request<'a> {
     pub(super) mixture: &'a Mixture,
     /// All of the row's voters.
-    pub(super) ballot: &'a Ballot,
+    pub(super) neighbours: &'a Neighbours,
     pub(super) tile: Tile<'a>,
     pub(super) panels: [usize; 2],
     pub(super) floor: &'a dyn Fn(usize) -> f64,
@@ -73,17 +73,17 @@ impl Transform {
         request: &Request,
         sums: &mut [f64],
     ) -> Result<bool> {
-        let Request { mixture, ballot, tile, panels, .. } = *request;
+        let Request { mixture, neighbours, tile, panels, .. } = *request;
         let nearest =
-            if mixture.terms.len() > 1 { nearest_apart(level, tile, ballot) } else { 0.0 };
+            if mixture.terms.len() > 1 { nearest_apart(level, tile, neighbours) } else { 0.0 };
         if nearest < *mixture.range.start() {
             return Ok(false);
         }
         if !std::mem::replace(&mut self.taken, true) {
-            self.moments.take(level, ballot)?;
+            self.moments.take(level, neighbours)?;
             self.twins.clear();
             if mixture.terms.len() > 1 {
-                tally_twins(ballot, &mut self.twins)?;
+                tally_twins(neighbours, &mut self.twins)?;
             }
         }
         let size = sums.len();
@@ -115,7 +115,7 @@ impl Transform {
 
             // What the origin took from this term, beyond what it took from the first.
             let [u, v] = shape.origin.map(|origin| (mixture.terms[0].rate - term.rate) * origin);
-            let step = ballot.channels() * NODES;
+            let step = neighbours.channels() * NODES;
             dispatch!(level, simd => {
                 let nodes = [(&tile.alpha.nodes, u), (&tile.beta.nodes, v)];
                 let factors = exp_each(simd, each!(simd, |i| load(simd, nodes[i / 2].0, i % 2 * LANES) * nodes[i / 2].1; 4));
@@ -139,18 +139,18 @@ impl Transform {
     }
 
     fn is_accurate(&self, level: Level, request: &Request, sums: &[f64]) -> bool {
-        let Request { mixture, ballot, tile, floor, .. } = *request;
-        let (step, columns) = (ballot.channels() * NODES, tile.beta.node_count());
+        let Request { mixture, neighbours, tile, floor, .. } = *request;
+        let (step, columns) = (neighbours.channels() * NODES, tile.beta.node_count());
         let least = (mixture.least_weight() * self.moments.total_weight).max(LEAST_WEIGHT);
         dispatch!(level, simd => {
             for (sums, errors) in sums.chunks_exact(step).zip(self.errors.chunks_exact(step)) {
                 for at in offsets(columns) {
                     let mut weight = splat(simd, 0.0);
-                    for channel in 0..ballot.weight_channels() {
+                    for channel in 0..neighbours.weight_channels() {
                         weight += load(simd, sums, channel * NODES + at);
                     }
                     let mut accurate = weight.simd_ge(least);
-                    for channel in 0..ballot.channels() {
+                    for channel in 0..neighbours.channels() {
                         let size = weight.mul_add(floor(channel), load(simd, sums, channel * NODES + at).abs());
                         accurate &= load(simd, errors, channel * NODES + at).simd_le(size * (PESSIMISM * TOLERANCE));
                     }
@@ -258,27 +258,28 @@ fn slot<T: Default>(table: &mut Vec<Vec<T>>, panel: usize, term: usize) -> Resul
 }
 
 /// The least mixed distance on a tile, among the voters that are at any distance.
-fn nearest_apart(level: Level, tile: Tile, ballot: &Ballot) -> f64 {
+fn nearest_apart(level: Level, tile: Tile, neighbours: &Neighbours) -> f64 {
     let low = tile.corner(0);
     dispatch!(level, simd => {
         let mut least = splat(simd, f64::MAX);
-        for at in offsets(ballot.len()) {
-            let (u, v) = (load_or(simd, &ballot.u, at, 0.0), load_or(simd, &ballot.v, at, 0.0));
+        for at in offsets(neighbours.len()) {
+            let (u, v) = (load_or(simd, &neighbours.u, at, 0.0), load_or(simd, &neighbours.v, at, 0.0));
             least = least.min((u + v).simd_gt(0.0).select(u * low.alpha + v * low.beta, splat(simd, f64::MAX)));
         }
         least.reduce_min()
     })
 }
 
-fn tally_twins(ballot: &Ballot, sums: &mut Vec<f64>) -> Result<()> {
-    sums.try_resize(ballot.channels())?;
-    for segment in 0..ballot.ends.len() {
-        for voter in
-            ballot.segment(segment).filter(|&voter| ballot.u[voter] + ballot.v[voter] == 0.0)
+fn tally_twins(neighbours: &Neighbours, sums: &mut Vec<f64>) -> Result<()> {
+    sums.try_resize(neighbours.channels())?;
+    for segment in 0..neighbours.ends.len() {
+        for voter in neighbours
+            .segment(segment)
+            .filter(|&voter| neighbours.u[voter] + neighbours.v[voter] == 0.0)
         {
-            sums[segment] += ballot.weights[voter];
-            if ballot.is_regression() {
-                sums[1] += ballot.values[voter];
+            sums[segment] += neighbours.weights[voter];
+            if neighbours.is_regression() {
+                sums[1] += neighbours.values[voter];
             }
         }
     }

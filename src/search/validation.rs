@@ -10,8 +10,8 @@ use std::ops::Range;
 use crate::data::folds::shuffle;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::{Grow, TryVec, copied, zeros};
-use crate::voters::Walk;
-use crate::voters::ballot::Ballot;
+use crate::voters::cursor::Cursor;
+use crate::voters::neighbours::Neighbours;
 use crate::{Control, Folds, Voters};
 
 /// This many scored rows with the same voters repay packing those, on each of a few threads.
@@ -124,7 +124,7 @@ impl<'a> Validation<'a> {
     }
 
     /// The rows that vote for the scored row at `index`, class by class.
-    pub(crate) fn electorate(&self, index: usize, rows: &mut Vec<usize>) -> Result<()> {
+    pub(crate) fn voters_of(&self, index: usize, rows: &mut Vec<usize>) -> Result<()> {
         let (fold, group) = self.key(index);
         let fold = &self.folds.folds[fold];
         let eligible = self.voters.eligible.iter().copied();
@@ -146,35 +146,35 @@ impl<'a> Validation<'a> {
         Ok(())
     }
 
-    /// Calls `work` with the index, the row and the ballot of each scored row in `block`. The
-    /// ballot's targets are measured from the row's own, so its weighted mean is the residual.
+    /// Calls `work` with the index, the row and the neighbours of each scored row in `block`. The
+    /// neighbours's targets are measured from the row's own, so its weighted mean is the residual.
     pub(crate) fn visit(
         &self,
         block: Range<usize>,
-        walk: &mut Walk,
+        cursor: &mut Cursor,
         control: &Control,
-        mut work: impl FnMut(usize, usize, &Ballot) -> Result<()>,
+        mut work: impl FnMut(usize, usize, &Neighbours) -> Result<()>,
     ) -> Result<()> {
         let rows = self.items[block.clone()].iter().map(|item| item.row).try_vec()?;
         let queries = self.voters.table.view().select(&rows)?;
-        let seat = |index: usize, walk: &mut Walk| -> Result<()> {
-            if walk.key != Some(self.key(index)) {
-                self.electorate(index, &mut walk.ballot.rows)?;
-                walk.seat(self.voters)?;
-                walk.key = Some(self.key(index));
+        let select_voters = |index: usize, cursor: &mut Cursor| -> Result<()> {
+            if cursor.key != Some(self.key(index)) {
+                self.voters_of(index, &mut cursor.neighbours.rows)?;
+                cursor.select(self.voters)?;
+                cursor.key = Some(self.key(index));
             }
             Ok(())
         };
-        seat(block.start, walk)?;
+        select_voters(block.start, cursor)?;
         let key = self.key(block.start);
         let first = self.items[..block.start].partition_point(|item| item.key(self.folds) < key);
         let last = (first + MANY_ROWS).max(block.end) - 1;
-        walk.settle(self.voters, last < self.len() && self.key(last) == key)?;
-        walk.visit(self.voters, queries.view(), control, |offset, walk| {
+        cursor.set_packed(self.voters, last < self.len() && self.key(last) == key)?;
+        cursor.visit(self.voters, queries.view(), control, |offset, cursor| {
             let index = block.start + offset;
-            seat(index, walk)?;
-            walk.center(self.voters.targets.value(rows[offset]))?;
-            work(index, rows[offset], walk.ballot(offset)?)
+            select_voters(index, cursor)?;
+            cursor.center(self.voters.targets.value(rows[offset]))?;
+            work(index, rows[offset], cursor.neighbours(offset)?)
         })
     }
 }

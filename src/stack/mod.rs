@@ -32,10 +32,10 @@ use serde::{Deserialize, Serialize};
 use self::global::{Global, LinearStack};
 use self::learners::Learners;
 use self::local::Local;
+use crate::Candidate;
 use crate::data::sample::HeldOut;
 use crate::runtime::error::Result;
 use crate::tune::grid::Surface;
-use crate::voters::ballot::Candidate;
 
 /// A fitted local stack, for one output or for classes.
 #[derive(Clone, Serialize, Deserialize)]

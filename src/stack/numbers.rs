@@ -4,7 +4,7 @@ use ndarray::{Array2, ArrayView1, s};
 use serde::{Deserialize, Serialize};
 
 use crate::data::outliers::Fences;
-use crate::runtime::control::{Control, Spares};
+use crate::runtime::control::{Control, ScratchPool};
 use crate::runtime::error::{Result, require_all};
 use crate::runtime::limits;
 use crate::runtime::memory::{TryVec, into_matrix, zero_matrix};
@@ -122,10 +122,10 @@ pub(super) fn map_rows<W: Default + Send>(
     control: &Control,
     work: impl Fn(usize, &mut W, &mut [f64]) -> Result<()> + Sync,
 ) -> Result<Array2<f64>> {
-    let (mut out, spares) = (limits::matrix("the result", rows, width)?, Spares::<W>::default());
+    let (mut out, pool) = (limits::matrix("the result", rows, width)?, ScratchPool::<W>::default());
     control.fill(rows, &mut out, |block, out| {
         let mut rows = block.zip(out.chunks_exact_mut(width));
-        spares.lend(|workspace| rows.try_for_each(|(row, out)| work(row, workspace, out)))
+        pool.with(|workspace| rows.try_for_each(|(row, out)| work(row, workspace, out)))
     })?;
     Ok(into_matrix(out, rows, width))
 }

@@ -12,6 +12,7 @@ use super::metric::Metric;
 use super::numbers::{inner, smallest};
 use super::out_of_fold::OutOfFold;
 use super::splits::Split;
+use crate::Candidate;
 use crate::data::sample::{HeldOut, Sample};
 use crate::formula::criterion::Criterion;
 use crate::formula::loss::Loss;
@@ -19,7 +20,6 @@ use crate::runtime::control::Control;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, copied, filled, into_matrix, zero_matrix, zeros};
 use crate::tune::grid::Surface;
-use crate::voters::ballot::Candidate;
 
 pub(super) struct CrossValidation<'a> {
     table: &'a OutOfFold,

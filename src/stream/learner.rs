@@ -7,7 +7,7 @@ use super::aggregator::{Aggregator, Mixture, Rule};
 use super::corrections::{Corrections, REGRET_HALF_LIFE, Workings};
 use super::features::FeatureMap;
 use super::{Config, Context, Outcome, require_bounded};
-use crate::formula::aggregate::leader;
+use crate::formula::aggregate::argmax;
 use crate::runtime::error::{Result, require_size};
 
 /// A correction may leave the range of the experts and the past targets by this share of its width,
@@ -180,7 +180,7 @@ impl Forecast {
     /// The conformal score of a class: the probability denied to it. The likeliest class is in
     /// every set, so it scores below any other.
     pub(super) fn score_of(&self, class: usize) -> f64 {
-        f64::from(leader(aview1(self.values())) != class) - self.values()[class]
+        f64::from(argmax(aview1(self.values())) != class) - self.values()[class]
     }
 
     /// Whether the set that holds the scores up to `ceiling` has this class.

@@ -84,16 +84,16 @@ impl Default for Descent {
 }
 
 /// A function that is descended, and the rule that steps on it.
-pub(crate) trait Slope {
+pub(crate) trait Differentiable {
     fn value(&mut self, point: &[f64]) -> Result<f64>;
     fn gradient(&mut self, point: &[f64]) -> Result<Vec<f64>>;
-    /// The next point. `afresh` says that earlier steps are to be forgotten.
+    /// The next point. `restart` says that earlier steps are to be forgotten.
     fn step(
         &mut self,
         point: &[f64],
         rate: f64,
         gradient: &[f64],
-        afresh: bool,
+        restart: bool,
     ) -> Result<Vec<f64>>;
 }
 
@@ -174,16 +174,20 @@ impl Descent {
     }
 
     /// Every point that was scored, from `start` on. The first of the lowest is the result.
-    pub(crate) fn run(&self, slope: &mut impl Slope, start: Vec<f64>) -> Result<Vec<Step>> {
+    pub(crate) fn run(
+        &self,
+        slope: &mut impl Differentiable,
+        start: Vec<f64>,
+    ) -> Result<Vec<Step>> {
         let (mut score, mut gradient) = (slope.value(&start)?, slope.gradient(&start)?);
         let unit = gradient.iter().copied().fold(0.0, f64::hypot);
         let mut path = vec![Step { x: start.clone(), score, grad: gradient.clone(), lr: 0.0 }];
         let (mut point, mut rate, mut change) = (start, self.learning_rate, 0.0f64);
-        let (mut quiet_steps, enough, mut afresh) = (0, point.len().pow(2), true);
+        let (mut quiet_steps, enough, mut restart) = (0, point.len().pow(2), true);
         for number in (1..=self.steps).take_while(|_| unit > 0.0 && unit.is_finite()) {
             let lr = rate * self.speed.factor(number as f64);
             let direction: Vec<f64> = gradient.iter().map(|slope| slope / unit).collect();
-            let trial = slope.step(&point, lr, &direction, afresh)?;
+            let trial = slope.step(&point, lr, &direction, restart)?;
             require_size("numbers in a step", point.len(), trial.len())?;
             let predicted: f64 = gradient
                 .iter()
@@ -198,8 +202,8 @@ impl Descent {
             path.push(Step { x: trial.clone(), score: trial_score, grad: gradient.clone(), lr });
             let previous = std::mem::replace(&mut change, (trial_score - score).abs());
             rate = (rate * rate_factor(trial_score - score, predicted)).min(1e30);
-            afresh = trial_score.partial_cmp(&score) != Some(std::cmp::Ordering::Less);
-            if !afresh {
+            restart = trial_score.partial_cmp(&score) != Some(std::cmp::Ordering::Less);
+            if !restart {
                 (gradient, score) = (slope.gradient(&trial)?, trial_score);
                 point = trial;
             }

@@ -2,10 +2,10 @@
 
 use ndarray::Array2;
 
+use crate::Candidate;
 use crate::runtime::error::{Error, Result, require_some};
 use crate::runtime::limits::{MAX_CANDIDATES, MAX_PARAMETER, require_parameters, require_within};
 use crate::runtime::memory::{TryVec, copied};
-use crate::voters::ballot::Candidate;
 
 /// Scores this close, relatively, differ by rounding alone.
 const TIE: f64 = 1e-12;

@@ -5,8 +5,8 @@
 
 pub(crate) mod classical;
 pub(crate) mod descent;
+pub(crate) mod duplicates;
 pub(crate) mod grid;
-pub(crate) mod merge;
 pub(crate) mod objective;
 pub(crate) mod score_function;
 pub(crate) mod smoother;

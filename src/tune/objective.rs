@@ -63,7 +63,7 @@ enum Want {
 
 /// The scored rows, with the fold of each and its share in the score.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Scored {
+pub(crate) struct ScoredRows {
     #[serde(with = "stored::packed")]
     pub(crate) rows: Vec<usize>,
     #[serde(with = "stored::packed")]
@@ -72,7 +72,7 @@ pub(crate) struct Scored {
     pub(crate) shares: Vec<f64>,
 }
 
-impl Scored {
+impl ScoredRows {
     /// Each candidate's mean over the folds, from predictions that are rows by candidates by outputs.
     pub(crate) fn scores(
         &self,
@@ -170,9 +170,9 @@ impl Objective {
         }
     }
 
-    pub(crate) fn scored(&self, sample: Option<usize>) -> Result<Scored> {
+    pub(crate) fn scored(&self, sample: Option<usize>) -> Result<ScoredRows> {
         let validation = self.validation(sample)?;
-        Ok(Scored {
+        Ok(ScoredRows {
             rows: validation.rows().map(|(row, _)| row).try_vec()?,
             folds: validation.folds().try_vec()?,
             shares: validation.rows().map(|(_, share)| share).try_vec()?,

@@ -3,7 +3,7 @@
 //! A descent sees the log of the score over the logs of the parameters. They then stay positive,
 //! and the path does not depend on the units of y.
 
-use super::descent::{Descent, Slope, StepRule, rounded};
+use super::descent::{Descent, Differentiable, StepRule, rounded};
 use super::grid::{Candidates, Tuned, Visit, choose, geometric, search_grid};
 use super::objective::Objective;
 use crate::runtime::error::{Error, Result};
@@ -229,7 +229,7 @@ struct Exact<'a> {
     gradient: Vec<f64>,
 }
 
-impl Slope for Exact<'_> {
+impl Differentiable for Exact<'_> {
     fn value(&mut self, point: &[f64]) -> Result<f64> {
         let value;
         (value, self.gradient) = self.score_function.value_and_slope(point, self.control)?;
@@ -245,9 +245,9 @@ impl Slope for Exact<'_> {
         point: &[f64],
         rate: f64,
         gradient: &[f64],
-        afresh: bool,
+        restart: bool,
     ) -> Result<Vec<f64>> {
-        if afresh {
+        if restart {
             self.memory.clear();
         }
         Ok(self.rule.step(point, rate, gradient, &mut self.memory))

@@ -14,7 +14,7 @@ use crate::runtime::error::{Error, Result, require_size};
 use crate::runtime::memory::{TryVec, copied, into_matrix, zero_matrix, zeros};
 use crate::runtime::simd::{Level, dot};
 use crate::runtime::{limits, stored};
-use crate::voters::Ruler;
+use crate::voters::DistanceSource;
 use crate::{Candidate, Control, Distance, Features, Kernel, Targets, Validation, Voters};
 
 /// Distances in a block, which then stays in the second-level cache while it is weighed.
@@ -55,10 +55,10 @@ impl Smoother {
         let voters = match custom.distance.clone() {
             None => Voters::new(rows, targets, weights, distance)?,
             Some(measure) => {
-                let ruler = Ruler::Callback(Box::new(move |queries, voters| {
+                let source = DistanceSource::Callback(Box::new(move |queries, voters| {
                     measure.matrix(queries, voters)
                 }));
-                Voters::with_ruler(rows, targets, weights, ruler)?
+                Voters::with_source(rows, targets, weights, source)?
             }
         };
         Ok(Self { voters: Arc::new(voters), distance, kernel, custom })
@@ -74,7 +74,7 @@ impl Smoother {
     }
 
     /// Some of the voters, with these weights.
-    pub(crate) fn among(&self, rows: std::ops::Range<usize>, weights: &[f64]) -> Result<Self> {
+    pub(crate) fn subset(&self, rows: std::ops::Range<usize>, weights: &[f64]) -> Result<Self> {
         let Voters { table, targets, .. } = &*self.voters;
         let (table, targets) =
             (table.view().slice(rows.clone()), targets.select(&rows.try_vec()?)?);
@@ -84,7 +84,7 @@ impl Smoother {
     /// Makes the voters this smoother's alone, and [`Smoother::push`] infallible for these rows.
     pub(crate) fn make_room(&mut self, rows: Features) -> Result<()> {
         if Arc::get_mut(&mut self.voters).is_none() {
-            *self = self.among(0..self.voters.len(), &self.voters.weights)?;
+            *self = self.subset(0..self.voters.len(), &self.voters.weights)?;
         }
         Arc::get_mut(&mut self.voters).expect("they have just been copied").make_room(rows)
     }
@@ -197,9 +197,9 @@ impl Smoother {
             let alike = (start..rows.len())
                 .take_while(|&index| validation.key(index) == validation.key(start))
                 .count();
-            let mut electorate = Vec::new();
-            validation.electorate(start, &mut electorate)?;
-            let bench = self.bench(electorate)?;
+            let mut voter_rows = Vec::new();
+            validation.voters_of(start, &mut voter_rows)?;
+            let bench = self.bench(voter_rows)?;
             for block in bench.blocks(alike) {
                 let block = start + block.start..start + block.end;
                 let queries = self.voters.table.view().select(&rows[block.clone()])?;

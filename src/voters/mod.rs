@@ -1,20 +1,21 @@
-//! The *voters*: the rows whose targets are averaged. A walk over queries gives each its
-//! [`Ballot`], the list of its voters with their distances.
+//! The *voters*: the rows whose targets are averaged. A cursor over queries gives each its
+//! [`Neighbours`], the list of its voters with their distances.
 
-pub(crate) mod ballot;
-mod electorate;
-mod grow;
-mod tiled;
+mod append;
+pub(crate) mod cursor;
+mod fused;
+pub(crate) mod neighbours;
+mod packed_fold;
 
 use ndarray::{Array2, ArrayView2};
 
-use self::ballot::{Ballot, Candidate, Tally};
-use self::electorate::Electorate;
-use self::tiled::Tiled;
+use self::cursor::Cursor;
+use self::fused::Fused;
+use self::neighbours::{Candidate, DirectScratch, Neighbours};
 use crate::data::features::{Features, Table};
 use crate::data::weights::relative_weights;
 use crate::formula::distance::Packed;
-use crate::runtime::control::{MAX_BLOCK, Spares};
+use crate::runtime::control::{MAX_BLOCK, ScratchPool};
 use crate::runtime::error::{Result, require_all, require_size};
 use crate::runtime::limits;
 use crate::runtime::memory::{Grow, TryVec, copied_matrix};
@@ -33,7 +34,7 @@ enum Space {
     Predictions,
 }
 
-pub(crate) enum Ruler {
+pub(crate) enum DistanceSource {
     BuiltIn { inputs: Option<Packed>, predictions: Packed },
     Callback(Box<DistanceFn>),
 }
@@ -61,7 +62,7 @@ pub struct Voters {
     pub(crate) weights: Vec<f64>,
     /// The rows of positive weight, class by class.
     pub(crate) eligible: Vec<usize>,
-    ruler: Ruler,
+    source: DistanceSource,
 }
 
 impl Voters {
@@ -73,16 +74,18 @@ impl Voters {
         distance: Distance,
     ) -> Result<Self> {
         let inputs = rows.inputs.map(|inputs| Packed::new(distance, inputs)).transpose()?;
-        let ruler =
-            Ruler::BuiltIn { inputs, predictions: Packed::new(distance, rows.predictions)? };
-        Self::with_ruler(rows, targets, weights, ruler)
+        let source = DistanceSource::BuiltIn {
+            inputs,
+            predictions: Packed::new(distance, rows.predictions)?,
+        };
+        Self::with_source(rows, targets, weights, source)
     }
 
-    pub(crate) fn with_ruler(
+    pub(crate) fn with_source(
         rows: Features,
         targets: Targets,
         weights: Option<&[f64]>,
-        ruler: Ruler,
+        source: DistanceSource,
     ) -> Result<Self> {
         targets.check()?;
         require_size("rows of predictions", targets.len(), rows.len())?;
@@ -94,7 +97,7 @@ impl Voters {
             inputs: rows.inputs.map(copied_matrix).transpose()?,
             predictions: copied_matrix(rows.predictions)?,
         };
-        Ok(Self { table, targets, weights, eligible, ruler })
+        Ok(Self { table, targets, weights, eligible, source })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -113,21 +116,21 @@ impl Voters {
     ) -> Result<Array2<f64>> {
         kernel.check()?;
         at.check()?;
-        if let Ruler::BuiltIn { inputs, predictions } = &self.ruler
+        if let DistanceSource::BuiltIn { inputs, predictions } = &self.source
             && kernel.separates()
             && predictions.is_euclidean()
-            && self.targets.outputs() <= tiled::MAX_OUTPUTS
+            && self.targets.outputs() <= fused::MAX_OUTPUTS
         {
             let inputs = inputs.as_ref();
-            return Tiled { voters: self, inputs, predictions, kernel, at }
+            return Fused { voters: self, inputs, predictions, kernel, at }
                 .predict(queries, control);
         }
         self.map_queries(
             queries,
             self.targets.outputs(),
             control,
-            |ballot, _, tally: &mut Tally, out| {
-                ballot.predict(control.level, kernel, at, tally, out)
+            |neighbours, _, tally: &mut DirectScratch, out| {
+                neighbours.predict(control.level, kernel, at, tally, out)
             },
         )
     }
@@ -158,19 +161,21 @@ impl Voters {
             queries,
             self.len(),
             control,
-            |ballot, _, [closeness, sums]: &mut [Vec<f64>; 2], out| {
+            |neighbours, _, [closeness, sums]: &mut [Vec<f64>; 2], out| {
                 sums.clear();
-                sums.try_resize(ballot.len())?;
+                sums.try_resize(neighbours.len())?;
                 for &(at, weight) in mixture {
-                    ballot.closeness(control.level, kernel, at, closeness)?;
+                    neighbours.kernel_weights(control.level, kernel, at, closeness)?;
                     let total =
-                        crate::runtime::simd::dot(control.level, closeness, &ballot.weights);
+                        crate::runtime::simd::dot(control.level, closeness, &neighbours.weights);
                     if total > 0.0 {
                         ndarray::aview_mut1(sums)
                             .scaled_add(weight / total, &ndarray::aview1(closeness));
                     }
                 }
-                for ((&row, sum), weight) in self.eligible.iter().zip(&*sums).zip(&ballot.weights) {
+                for ((&row, sum), weight) in
+                    self.eligible.iter().zip(&*sums).zip(&neighbours.weights)
+                {
                     out[row] = sum * weight;
                 }
                 Ok(())
@@ -178,23 +183,23 @@ impl Voters {
         )
     }
 
-    /// Fills `width` columns for each query from its ballot, on which all eligible rows vote.
+    /// Fills `width` columns for each query from its neighbours, on which all eligible rows vote.
     pub(crate) fn map_queries<T: Default + Send>(
         &self,
         queries: Features,
         width: usize,
         control: &Control,
-        work: impl Fn(&Ballot, usize, &mut T, &mut [f64]) -> Result<()> + Sync,
+        work: impl Fn(&Neighbours, usize, &mut T, &mut [f64]) -> Result<()> + Sync,
     ) -> Result<Array2<f64>> {
         let mut out = limits::matrix("the result", queries.len(), width)?;
         self.check_queries(queries)?;
-        let spares = Spares::<(Walk, T)>::default();
+        let pool = ScratchPool::<(Cursor, T)>::default();
         control.fill(queries.len(), &mut out, |rows, out| {
-            spares.lend(|(walk, scratch)| {
-                walk.seat_everyone(self)?;
-                walk.visit(self, queries.slice(rows.clone()), control, |index, walk| {
+            pool.with(|(cursor, scratch)| {
+                cursor.select_all(self)?;
+                cursor.visit(self, queries.slice(rows.clone()), control, |index, cursor| {
                     work(
-                        walk.ballot(index)?,
+                        cursor.neighbours(index)?,
                         rows.start + index,
                         scratch,
                         &mut out[index * width..][..width],
@@ -245,14 +250,14 @@ impl Voters {
         {
             let Some(rows) = rows else { continue };
             out.try_resize(rows.nrows().saturating_mul(self.len()))?;
-            match &self.ruler {
-                Ruler::BuiltIn { inputs: Some(packed), .. } if space == Space::Inputs => {
+            match &self.source {
+                DistanceSource::BuiltIn { inputs: Some(packed), .. } if space == Space::Inputs => {
                     packed.measure(control.level, rows, out)?
                 }
-                Ruler::BuiltIn { predictions, .. } => {
+                DistanceSource::BuiltIn { predictions, .. } => {
                     predictions.measure(control.level, rows, out)?
                 }
-                Ruler::Callback(distance) => {
+                DistanceSource::Callback(distance) => {
                     let inputs = self.table.inputs.as_ref().filter(|_| space == Space::Inputs);
                     let matrix = distance(rows, inputs.unwrap_or(&self.table.predictions).view())?;
                     require_size("rows of the distance matrix", rows.nrows(), matrix.nrows())?;
@@ -266,119 +271,7 @@ impl Voters {
     }
 }
 
-/// One thread's passage over queries: their distances, and the ballot of the current one.
-#[derive(Default)]
-pub(crate) struct Walk {
-    /// The fold and group that the ballot's rows were chosen for.
-    pub(crate) key: Option<(usize, Option<usize>)>,
-    /// Whether the ballot lists every row in order, so that nothing need be gathered.
-    in_order: bool,
-    targets: Vec<f64>,
-    distances: [Vec<f64>; 2],
-    /// The query that the first row of `distances` belongs to, and the length of a row.
-    first: usize,
-    stride: usize,
-    /// The ballot's rows, if they have been packed. `distances` is then not used.
-    electorate: Option<Electorate>,
-    pub(crate) ballot: Ballot,
-}
-
-impl Walk {
-    /// Completes the ballot after its rows have changed.
-    pub(crate) fn seat(&mut self, voters: &Voters) -> Result<()> {
-        self.electorate = None;
-        let ballot = &mut self.ballot;
-        gather(&voters.weights, &ballot.rows, &mut ballot.weights)?;
-        if let Some(values) = voters.targets.values() {
-            gather(values, &ballot.rows, &mut self.targets)?;
-        }
-        ballot.u.try_resize(ballot.rows.len())?;
-        self.in_order = ballot.rows.iter().copied().eq(0..voters.len());
-        let end = |class| ballot.rows.partition_point(|&row| voters.targets.class(row) <= class);
-        ballot.ends.refill((0..voters.targets.outputs()).map(end))
-    }
-
-    /// Says whether the coming visit keeps the ballot's rows, and is one of many that do. Its
-    /// queries must then be rows of `voters`.
-    pub(crate) fn settle(&mut self, voters: &Voters, stays: bool) -> Result<()> {
-        self.electorate = match self.electorate.take() {
-            _ if !stays => None,
-            None => Electorate::pack(voters, &self.ballot.rows)?,
-            packed => packed,
-        };
-        Ok(())
-    }
-
-    /// Gives a new walk the ballot on which all eligible rows vote.
-    fn seat_everyone(&mut self, voters: &Voters) -> Result<()> {
-        if self.ballot.rows.is_empty() {
-            self.ballot.rows.refill(voters.eligible.iter().copied())?;
-            self.seat(voters)?;
-            self.center(0.0)?;
-        }
-        Ok(())
-    }
-
-    /// Measures the targets from `center`.
-    pub(crate) fn center(&mut self, center: f64) -> Result<()> {
-        let Ballot { values, weights, .. } = &mut self.ballot;
-        values.refill(
-            self.targets.iter().zip(&*weights).map(|(target, weight)| (target - center) * weight),
-        )
-    }
-
-    /// The ballot of the query being visited. Ask once for each.
-    pub(crate) fn ballot(&mut self, query: usize) -> Result<&Ballot> {
-        if let Some(electorate) = &mut self.electorate {
-            electorate.hand_over(query - self.first, &mut self.ballot);
-            return Ok(&self.ballot);
-        }
-        let start = (query - self.first) * self.stride;
-        for (distances, out) in self.distances.iter().zip([&mut self.ballot.u, &mut self.ballot.v])
-        {
-            if let Some(distances) = distances.get(start..start + self.stride) {
-                match self.in_order {
-                    true => out.refill(distances.iter().copied().map(capped))?,
-                    false => {
-                        out.refill(self.ballot.rows.iter().map(|&row| capped(distances[row])))?
-                    }
-                }
-            }
-        }
-        Ok(&self.ballot)
-    }
-
-    pub(crate) fn visit(
-        &mut self,
-        voters: &Voters,
-        queries: Features,
-        control: &Control,
-        mut work: impl FnMut(usize, &mut Self) -> Result<()>,
-    ) -> Result<()> {
-        self.stride = voters.len();
-        let size = if self.electorate.is_some() { electorate::BATCH } else { voters.batch() };
-        for first in (0..queries.len()).step_by(size) {
-            let batch = first..(first + size).min(queries.len());
-            let queries = queries.slice(batch.clone());
-            match &mut self.electorate {
-                Some(electorate) => electorate.measure(control.level, queries)?,
-                None => voters.measure(queries, control, &mut self.distances)?,
-            }
-            self.first = first;
-            for query in batch {
-                control.check()?;
-                work(query, self)?;
-            }
-        }
-        Ok(())
-    }
-}
-
 #[inline(always)]
 fn capped(distance: f64) -> f64 {
     if distance < FARTHEST { distance } else { FARTHEST }
-}
-
-fn gather(values: &[f64], rows: &[usize], out: &mut Vec<f64>) -> Result<()> {
-    out.refill(rows.iter().map(|&row| values[row]))
 }

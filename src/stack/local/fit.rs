@@ -5,6 +5,7 @@ use ndarray::{Array2, ArrayRef2, aview1, s};
 use super::features::{FeatureMap, LocalFeatures, Margin};
 use super::rows::Rows;
 use super::{Anchors, Grid, Local, Solutions, plane_at};
+use crate::Candidate;
 use crate::data::features::Table;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
@@ -15,7 +16,6 @@ use crate::stack::metric::Metric;
 use crate::stack::numbers::{inner, mean, quantile, softmax, sorted};
 use crate::stack::out_of_fold::OutOfFold;
 use crate::stack::splits::subsample;
-use crate::voters::ballot::Candidate;
 
 pub(in crate::stack) const ALPHAS: [f64; 3] = [0.5, 2.0, 4.0];
 pub(in crate::stack) const BETAS: [f64; 2] = [0.0, 3.0];

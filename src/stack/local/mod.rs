@@ -18,11 +18,11 @@ use self::features::{FeatureMap, LocalFeatures};
 use self::rows::Rows;
 use super::numbers::{add_scaled, flat, inner, require_learned, require_tuning, with_columns};
 use super::process::covariance::{PADDING, squared_distances};
+use crate::Candidate;
 use crate::runtime::error::{Result, require, require_positive, require_size};
 use crate::runtime::memory::{Grow, TryVec, copied_matrix, zero_matrix};
 use crate::runtime::simd::Level;
 use crate::runtime::stored;
-use crate::voters::ballot::Candidate;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Local {

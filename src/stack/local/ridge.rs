@@ -2,14 +2,14 @@
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
 
-use crate::runtime::control::Spares;
+use crate::runtime::control::ScratchPool;
 use crate::runtime::error::{Result, require_positive, require_size};
 use crate::runtime::limits::{self, require_moderate, require_within};
 use crate::runtime::memory::{Grow, TryVec};
 use crate::runtime::simd::*;
 use crate::solve::cholesky::{solve, view_mut};
-use crate::voters::Walk;
-use crate::voters::ballot::{Ballot, Candidate};
+use crate::voters::cursor::Cursor;
+use crate::voters::neighbours::{Candidate, Neighbours};
 use crate::{Control, Features, Kernel, Validation, Voters};
 
 /// Voters whose terms are held in cache at once.
@@ -66,8 +66,8 @@ impl<'a> LocalRidge<'a> {
             queries,
             self.outputs() * (self.design.ncols() + 1),
             control,
-            |ballot, query, scratch: &mut Scratch, out| {
-                self.fit(control.level, voters, ballot, centers.row(query), scratch, out)
+            |neighbours, query, scratch: &mut Scratch, out| {
+                self.fit(control.level, voters, neighbours, centers.row(query), scratch, out)
             },
         )
     }
@@ -81,12 +81,12 @@ impl<'a> LocalRidge<'a> {
         let (voters, width) = (validation.voters, self.outputs());
         self.check(voters)?;
         let mut out = limits::matrix("the held-out predictions", validation.len(), width)?;
-        let spares = Spares::<(Walk, Scratch)>::default();
+        let pool = ScratchPool::<(Cursor, Scratch)>::default();
         control.fill(validation.len(), &mut out, |block, out| {
-            spares.lend(|(walk, scratch)| {
-                validation.visit(block.clone(), walk, control, |index, row, ballot| {
+            pool.with(|(cursor, scratch)| {
+                validation.visit(block.clone(), cursor, control, |index, row, neighbours| {
                     let out = &mut out[(index - block.start) * width..][..width];
-                    self.fit(control.level, voters, ballot, self.design.row(row), scratch, out)
+                    self.fit(control.level, voters, neighbours, self.design.row(row), scratch, out)
                 })
             })
         })?;
@@ -105,7 +105,7 @@ impl<'a> LocalRidge<'a> {
         &self,
         level: Level,
         voters: &Voters,
-        ballot: &Ballot,
+        neighbours: &Neighbours,
         center: ArrayView1<f64>,
         scratch: &mut Scratch,
         out: &mut [f64],
@@ -117,12 +117,12 @@ impl<'a> LocalRidge<'a> {
         let step = count.next_multiple_of(granule(level));
         weights.try_resize(self.candidates.len())?;
         for (weights, &at) in weights.iter_mut().zip(self.candidates) {
-            ballot.closeness(level, Kernel::Radial, at, weights)?;
+            neighbours.kernel_weights(level, Kernel::Radial, at, weights)?;
         }
         let grams = grams.take(self.candidates.len() * step * step)?;
         grams.fill(0.0);
         let (terms, weighted) = (terms.take(BATCH * step)?, weighted.take(BATCH * step)?);
-        for (batch, rows) in ballot.rows.chunks(BATCH).enumerate() {
+        for (batch, rows) in neighbours.rows.chunks(BATCH).enumerate() {
             for (&row, terms) in rows.iter().zip(terms.chunks_exact_mut(step)) {
                 terms
                     .iter_mut()
@@ -134,7 +134,7 @@ impl<'a> LocalRidge<'a> {
             for (weights, gram) in weights.iter().zip(grams.chunks_exact_mut(step * step)) {
                 let weights = weights[batch * BATCH..][..rows.len()]
                     .iter()
-                    .zip(&ballot.weights[batch * BATCH..]);
+                    .zip(&neighbours.weights[batch * BATCH..]);
                 dispatch!(level, simd => for ((closeness, weight), (terms, weighted)) in weights.zip(terms.chunks_exact(step).zip(weighted.chunks_exact_mut(step))) {
                     for at in offsets(step) {
                         store(load(simd, terms, at) * (closeness * weight), weighted, at);

@@ -26,7 +26,7 @@ use super::metric::Metric;
 use super::numbers::{flat, mean, require_learned, require_tuning};
 use super::splits::subsample;
 use crate::data::sample::Sample;
-use crate::runtime::control::{Control, Spares};
+use crate::runtime::control::{Control, ScratchPool};
 use crate::runtime::error::{Result, require};
 use crate::runtime::memory::{Grow, TryVec, filled, into_matrix, zeros};
 use crate::runtime::simd::{Buffer, Level};
@@ -109,9 +109,9 @@ impl GaussianProcess {
             points: points.view(),
             noise_factors: &noise_factors(sample.weights, &rows)?,
         };
-        let spares = Spares::<Buffer>::default();
+        let pool = ScratchPool::<Buffer>::default();
         let solved = control.map(cells.len(), |cell| {
-            spares.lend(|memory| Cell::solve(control.level, &set, &cells[cell], memory))
+            pool.with(|memory| Cell::solve(control.level, &set, &cells[cell], memory))
         })?;
         for (cell, (indices, (_, own))) in cells.iter().zip(&solved).enumerate() {
             for (&index, &own) in indices[indices.len() - own.len()..].iter().zip(own) {

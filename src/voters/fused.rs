@@ -2,24 +2,25 @@
 //!
 //! A block of queries meets one tile of voters at a time, while it is in cache. Each lane of a sum
 //! takes its voters in order, so a query's result does not depend on the batch. Weights are not
-//! rescaled here: a query whose weights all but vanish is answered from its ballot instead.
+//! rescaled here: a query whose weights all but vanish is answered from its neighbours instead.
 
 use std::ops::Range;
 
 use ndarray::Array2;
 
-use super::ballot::{self, Candidate, Tally};
-use super::{Voters, Walk};
+use super::Voters;
+use super::cursor::Cursor;
+use super::neighbours::{self, Candidate, DirectScratch};
 use crate::data::features::Features;
 use crate::formula::distance::Packed;
-use crate::runtime::control::Spares;
+use crate::runtime::control::ScratchPool;
 use crate::runtime::error::Result;
 use crate::runtime::limits;
 use crate::runtime::memory::{Grow, into_matrix};
 use crate::runtime::simd::*;
 use crate::{Control, Kernel, Targets};
 
-/// Every voter is multiplied into every class here. With more classes a ballot is quicker.
+/// Every voter is multiplied into every class here. With more classes a neighbours is quicker.
 pub(super) const MAX_OUTPUTS: usize = 16;
 /// Voters in a tile. With 16 columns they fit in the first-level cache.
 const TILE: usize = 256;
@@ -28,7 +29,7 @@ const GROUP: usize = 4;
 /// Beside a total weight above this, the weights that underflow are lost in rounding.
 const LEAST_WEIGHT: f64 = 1e-150;
 
-pub(super) struct Tiled<'a> {
+pub(super) struct Fused<'a> {
     pub(super) voters: &'a Voters,
     pub(super) inputs: Option<&'a Packed>,
     pub(super) predictions: &'a Packed,
@@ -44,21 +45,21 @@ struct Scratch {
     masses: Buffer,
     /// `[group of queries][channel][query in the group][lane]`
     sums: Buffer,
-    walk: Walk,
-    tally: Tally,
+    cursor: Cursor,
+    tally: DirectScratch,
 }
 
-impl Tiled<'_> {
+impl Fused<'_> {
     pub(super) fn predict(&self, queries: Features, control: &Control) -> Result<Array2<f64>> {
         let Self { voters, kernel, at, .. } = *self;
         let (outputs, regression) = (voters.targets.outputs(), !voters.targets.are_classes());
         let mut out = limits::matrix("the result", queries.len(), outputs)?;
         voters.check_queries(queries)?;
-        let spares = Spares::<Scratch>::default();
+        let pool = ScratchPool::<Scratch>::default();
         control.fill(queries.len(), &mut out, |rows, out| {
-            spares.lend(|scratch| {
+            pool.with(|scratch| {
                 self.sum(queries.slice(rows.clone()), control, scratch)?;
-                let Scratch { sums, walk, tally, .. } = scratch;
+                let Scratch { sums, cursor, tally, .. } = scratch;
                 let size = group_size(rows.len());
                 for (query, (row, out)) in rows.zip(out.chunks_mut(outputs)).enumerate() {
                     let first = query / size * size * self.channels() + query % size;
@@ -66,13 +67,18 @@ impl Tiled<'_> {
                         sums[(first + channel * size) * LANES..][..LANES].iter().sum::<f64>()
                     };
                     if (0..outputs).any(|channel| sum(channel) > LEAST_WEIGHT) {
-                        ballot::predict(regression, 0.0, sum, out);
+                        neighbours::predict(regression, 0.0, sum, out);
                         continue;
                     }
-                    walk.seat_everyone(voters)?;
-                    walk.visit(voters, queries.slice(row..row + 1), control, |index, walk| {
-                        walk.ballot(index)?.predict(control.level, kernel, at, tally, out)
-                    })?;
+                    cursor.select_all(voters)?;
+                    cursor.visit(
+                        voters,
+                        queries.slice(row..row + 1),
+                        control,
+                        |index, cursor| {
+                            cursor.neighbours(index)?.predict(control.level, kernel, at, tally, out)
+                        },
+                    )?;
                 }
                 Ok(())
             })

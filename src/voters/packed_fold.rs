@@ -1,10 +1,10 @@
-//! A packed copy of one ballot's rows, for the many scored rows that share them.
+//! A packed copy of one neighbours's rows, for the many scored rows that share them.
 //!
-//! Distances to the copy come out in the ballot's order, so each query's line becomes the ballot's
+//! Distances to the copy come out in the neighbours's order, so each query's line becomes the neighbours's
 //! as it is. No other row is measured, and nothing is gathered.
 
-use super::ballot::Ballot;
-use super::{FARTHEST, Ruler, Voters};
+use super::neighbours::Neighbours;
+use super::{DistanceSource, FARTHEST, Voters};
 use crate::data::features::Features;
 use crate::formula::distance::Packed;
 use crate::runtime::error::Result;
@@ -17,7 +17,7 @@ pub(super) const BATCH: usize = 4;
 /// Each thread holds a copy, so its size is capped: at twice that of eight queries' distances.
 const MAX_COLUMNS: usize = 32;
 
-pub(super) struct Electorate {
+pub(super) struct PackedFold {
     len: usize,
     /// Inputs and predictions.
     spaces: [Option<Space>; 2],
@@ -29,10 +29,12 @@ struct Space {
     lines: Vec<Vec<f64>>,
 }
 
-impl Electorate {
+impl PackedFold {
     /// `None` for a caller's own distance, a wide table, or distances that may need capping.
     pub(super) fn pack(voters: &Voters, rows: &[usize]) -> Result<Option<Self>> {
-        let Ruler::BuiltIn { inputs, predictions } = &voters.ruler else { return Ok(None) };
+        let DistanceSource::BuiltIn { inputs, predictions } = &voters.source else {
+            return Ok(None);
+        };
         let (table, spaces) = (voters.table.view(), [inputs.as_ref(), Some(predictions)]);
         if table.input_width() + table.predictions.ncols() > MAX_COLUMNS
             || spaces.iter().flatten().any(|packed| packed.diameter() > FARTHEST / 2.0)
@@ -57,9 +59,10 @@ impl Electorate {
         Ok(())
     }
 
-    /// Trades the distances of the batch's `query` for the ballot's old ones.
-    pub(super) fn hand_over(&mut self, query: usize, ballot: &mut Ballot) {
-        for (space, distances) in self.spaces.iter_mut().zip([&mut ballot.u, &mut ballot.v]) {
+    /// Trades the distances of the batch's `query` for the neighbours's old ones.
+    pub(super) fn swap_distances(&mut self, query: usize, neighbours: &mut Neighbours) {
+        for (space, distances) in self.spaces.iter_mut().zip([&mut neighbours.u, &mut neighbours.v])
+        {
             if let Some(space) = space {
                 std::mem::swap(&mut space.lines[query], distances);
             }

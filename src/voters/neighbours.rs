@@ -37,8 +37,8 @@ impl Candidate {
 /// Regression has one segment of voters and two channels: weight, and weight times target.
 /// Classification has a segment and a channel for each class, so a voter adds to one sum only.
 #[derive(Default)]
-pub(crate) struct Ballot {
-    /// Which row each voter is, class by class. A pruned ballot leaves this empty.
+pub(crate) struct Neighbours {
+    /// Which row each voter is, class by class. A pruned neighbours leaves this empty.
     pub(crate) rows: Vec<usize>,
     /// Input distances; zeros when there is no input space.
     pub(crate) u: Vec<f64>,
@@ -52,7 +52,7 @@ pub(crate) struct Ballot {
     pub(crate) ends: Vec<usize>,
 }
 
-impl Ballot {
+impl Neighbours {
     pub(crate) fn len(&self) -> usize {
         self.v.len()
     }
@@ -98,7 +98,7 @@ impl Ballot {
     }
 
     /// Each voter's kernel weight, relative to the nearest voter's.
-    pub(crate) fn closeness(
+    pub(crate) fn kernel_weights(
         &self,
         level: Level,
         kernel: Kernel,
@@ -133,9 +133,9 @@ impl Ballot {
         level: Level,
         kernel: Kernel,
         at: Candidate,
-        scratch: &'a mut Tally,
+        scratch: &'a mut DirectScratch,
     ) -> Result<&'a [f64]> {
-        self.closeness(level, kernel, at, &mut scratch.closeness)?;
+        self.kernel_weights(level, kernel, at, &mut scratch.closeness)?;
         self.tally(level, &scratch.closeness, &mut scratch.sums)?;
         if scratch.sums[..self.weight_channels()].iter().all(|&weight| weight == 0.0) {
             self.tally_evenly(&mut scratch.sums)?;
@@ -143,13 +143,13 @@ impl Ballot {
         Ok(&scratch.sums)
     }
 
-    /// The prediction at one candidate, on a ballot whose targets are measured from zero.
+    /// The prediction at one candidate, on a neighbours whose targets are measured from zero.
     pub(super) fn predict(
         &self,
         level: Level,
         kernel: Kernel,
         at: Candidate,
-        scratch: &mut Tally,
+        scratch: &mut DirectScratch,
         out: &mut [f64],
     ) -> Result<()> {
         let sums = self.vote(level, kernel, at, scratch)?;
@@ -158,9 +158,9 @@ impl Ballot {
     }
 }
 
-/// The memory of [`Ballot::vote`].
+/// The memory of [`Neighbours::vote`].
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct DirectScratch {
     closeness: Vec<f64>,
     sums: Vec<f64>,
 }

@@ -11,17 +11,17 @@ use crate::runtime::memory::{Grow, TryVec, filled, granted, zeros};
 use crate::{Fold, Folds};
 
 /// The rows of a table, sorted into kinds.
-pub(crate) struct Kinds {
+pub(crate) struct DistinctRows {
     /// The first row of each kind.
     pub(crate) firsts: Vec<usize>,
     pub(crate) of_row: Vec<usize>,
 }
 
 /// Rows are of one kind if both their numbers and their `tag` are equal.
-pub(crate) fn kinds<T: Hash + Eq>(
+pub(crate) fn distinct_rows<T: Hash + Eq>(
     table: ArrayView2<f64>,
     tag: impl Fn(usize) -> T,
-) -> Result<Kinds> {
+) -> Result<DistinctRows> {
     let bits = table.iter().map(|value| value.to_bits()).try_vec()?;
     let (mut known, mut firsts, mut of_row) = (HashMap::new(), Vec::new(), zeros(table.nrows())?);
     for (row, bits) in bits.chunks(table.ncols().max(1)).enumerate() {
@@ -31,12 +31,15 @@ pub(crate) fn kinds<T: Hash + Eq>(
             firsts.try_push(row)?;
         }
     }
-    Ok(Kinds { firsts, of_row })
+    Ok(DistinctRows { firsts, of_row })
 }
 
 /// One row of summed weight for each fold, class and vector of predictions; `None` unless the
 /// folds partition the rows. A weight multiplies both votes and loss, so every score stays the same.
-pub(crate) fn merged(smoother: &Smoother, folds: &Folds) -> Result<Option<(Smoother, Folds)>> {
+pub(crate) fn merge_duplicates(
+    smoother: &Smoother,
+    folds: &Folds,
+) -> Result<Option<(Smoother, Folds)>> {
     let voters = &*smoother.voters;
     folds.check(voters.len())?;
     let mut fold_of = filled(usize::MAX, voters.len())?;
@@ -50,7 +53,7 @@ pub(crate) fn merged(smoother: &Smoother, folds: &Folds) -> Result<Option<(Smoot
         return Ok(None);
     }
     let is_scored = |row: usize| folds.scored.as_ref().is_none_or(|scored| scored[row]);
-    let Kinds { firsts, of_row } = kinds(voters.table.predictions.view(), |row| {
+    let DistinctRows { firsts, of_row } = distinct_rows(voters.table.predictions.view(), |row| {
         (fold_of[row], is_scored(row), voters.targets.class(row))
     })?;
     // Folds of one row would be scored as leave-one-out is.

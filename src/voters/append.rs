@@ -2,7 +2,7 @@
 
 use ndarray::{Array2, ArrayView2};
 
-use super::{Ruler, Voters};
+use super::{DistanceSource, Voters};
 use crate::data::weights::LEAST_WEIGHT;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, into_matrix};
@@ -21,7 +21,7 @@ impl Voters {
             Targets::Values(values) => values.make_room_to_grow(total)?,
             Targets::Classes { codes, .. } => codes.make_room_to_grow(total)?,
         }
-        if let Ruler::BuiltIn { inputs, predictions } = &mut self.ruler {
+        if let DistanceSource::BuiltIn { inputs, predictions } = &mut self.source {
             inputs.iter_mut().chain([predictions]).try_for_each(|own| own.make_room(rows.len()))?;
         }
         self.weights.make_room_to_grow(total)?;
@@ -41,7 +41,7 @@ impl Voters {
         };
         self.table.inputs.iter_mut().zip(rows.inputs).for_each(|(own, rows)| append(own, rows));
         append(&mut self.table.predictions, rows.predictions);
-        if let Ruler::BuiltIn { inputs, predictions } = &mut self.ruler {
+        if let DistanceSource::BuiltIn { inputs, predictions } = &mut self.source {
             inputs.iter_mut().zip(rows.inputs).for_each(|(own, rows)| own.push(rows));
             predictions.push(rows.predictions);
         }
