@@ -62,13 +62,7 @@ impl Model {
                 "a model file cannot hold a distance, kernel, aggregator or normalizer of your own, such as one written in Python: pickle the estimator instead".into(),
             ));
         }
-        for head in &self.heads {
-            match head.derive(control) {
-                // A model that has no row to calibrate on still predicts.
-                Err(Error::NoValidationRows(_)) | Ok(()) => {}
-                Err(error) => return Err(error),
-            }
-        }
+        self.parts().iter().try_for_each(|output| output.calibrate(control))?;
         self.encode()
     }
 
@@ -99,7 +93,7 @@ impl Model {
             return Err(corrupt("its checksum does not match, so it was altered"));
         }
         let model = match version {
-            1 => v1::read(body).and_then(Self::checked).and_then(|model| model.attach(custom)),
+            1 => v1::read(body),
             2 => v2::convert(body).and_then(|body| sections::read(&body, custom)),
             _ => sections::read(body, custom),
         };

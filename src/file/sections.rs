@@ -12,19 +12,17 @@ use serde::de::{self, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::corrupt;
-use crate::data::scaling::FARTHEST;
 use crate::formula::custom::CustomFormulas;
-use crate::model::Contents;
-use crate::model::growth::Growth;
-use crate::model::head::{Derived, Head, Rule, Settings, Training, Trial};
-use crate::model::reader::Reader;
+use crate::model::calibration::Calibrator;
+use crate::model::online::Online;
+use crate::model::output::Output;
+use crate::model::predictor::Predictor;
+use crate::model::recent::Recent;
+use crate::model::training::Training;
 use crate::runtime::error::{Error, Result};
-use crate::runtime::limits::MAX_VALUE;
 use crate::runtime::memory::TryVec;
-use crate::runtime::stored::{self, Lazy};
-use crate::stream::Stream;
-use crate::uncertainty::{Novelty, Residuals, Sets};
-use crate::{Control, Folds, Model, Names};
+use crate::runtime::stored;
+use crate::{Model, Names};
 
 /// A section that cannot be rebuilt, so every version up to `NEWEST` is read.
 pub(super) type Permanent<T, const NEWEST: u32> = Section<T, 1, NEWEST>;
@@ -41,142 +39,54 @@ struct Payload<'a, O> {
 }
 
 /// The sections of one output. They borrow from a model that is saved, and own what is loaded.
-#[derive(Serialize, Deserialize)]
-struct Output<'a> {
-    #[serde(default)]
-    predictor: Permanent<Predictor<'a>, 1>,
-    #[serde(default)]
-    training: Permanent<TrainingRows<'a>, 1>,
-    #[serde(default)]
-    calibrator: Rebuildable<Calibrator<'a>, 3>,
-    #[serde(default)]
-    online: Rebuildable<Arc<Stream>, 2>,
-    /// The rows since the last renewal, and the counts that time the next.
-    #[serde(default)]
-    recent: Permanent<Growth, 1>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Predictor<'a> {
-    settings: Cow<'a, Settings>,
-    reader: Cow<'a, Reader>,
-    rule: Cow<'a, Rule>,
-    limits: Limits,
-}
-
-/// The sizes at which a query's numbers are clipped, so that sums of their squares stay finite.
-/// The whole crate relies on them, so a file with other limits is refused.
-#[derive(PartialEq, Serialize, Deserialize)]
-struct Limits {
-    /// Of a standardised value.
-    standardised: f64,
-    /// Of a base model's prediction.
-    value: f64,
-}
-
-const LIMITS: Limits = Limits { standardised: FARTHEST, value: MAX_VALUE };
-
-/// What the calibrator and the online state are rebuilt from.
-#[derive(Serialize, Deserialize)]
-struct TrainingRows<'a> {
-    data: Arc<Training>,
-    folds: Arc<Folds>,
-    held_out: Cow<'a, Lazy<Trial>>,
-}
-
 #[derive(Default, Serialize, Deserialize)]
-struct Calibrator<'a> {
-    residuals: Cow<'a, Lazy<Residuals>>,
-    sets: Cow<'a, Lazy<Sets>>,
-    novelty: Cow<'a, Lazy<Novelty>>,
+#[serde(default)]
+struct Sections<'a> {
+    predictor: Permanent<Cow<'a, Predictor>, 1>,
+    training: Permanent<Arc<Training>, 1>,
+    calibrator: Rebuildable<Arc<Calibrator>, 3>,
+    online: Rebuildable<Arc<Online>, 3>,
+    recent: Permanent<Cow<'a, Recent>, 1>,
 }
 
 /// The payload, after `header` bytes of zeros.
 pub(super) fn write(model: &Model, header: usize) -> Result<Vec<u8>> {
-    let outputs = model.heads.iter().map(Output::of).try_vec()?;
-    stored::encode(&Payload { outputs, names: Section::Read(Cow::Borrowed(&model.names)) }, header)
+    let outputs = model.parts().iter().map(|output| Sections {
+        predictor: Section::Read(Cow::Borrowed(&output.predictor)),
+        training: Section::Read(output.training.clone()),
+        calibrator: Section::Read(output.calibrator.clone()),
+        online: output.online.clone().map_or(Section::Absent, Section::Read),
+        recent: Section::Read(Cow::Borrowed(&output.recent)),
+    });
+    let names = Section::Read(Cow::Borrowed(model.names()));
+    stored::encode(&Payload { outputs: outputs.try_vec()?, names }, header)
 }
 
 pub(super) fn read(body: &[u8], custom: &CustomFormulas) -> Result<Model> {
     let Payload::<Loaded> { outputs, names } = stored::decode(body)?;
-    let names = Arc::new(names.required("names")?.into_owned());
-    let rebuilds = outputs.iter().map(|output| output.lacks_stream).try_vec()?;
-    let heads = outputs.into_iter().map(|output| output.head).try_vec()?;
-    let mut model = Model::checked(Contents { heads, names })?.attach(custom)?;
-    for (head, _) in model.heads.iter_mut().zip(rebuilds).filter(|(_, rebuilds)| *rebuilds) {
-        head.rebuild_stream(&Control::serial())?;
-    }
-    Ok(model)
+    let outputs = outputs.into_iter().map(|Loaded(output)| output).try_vec()?;
+    Model::from_parts(outputs, names.required("names")?.into_owned(), custom)
 }
 
 /// An output is joined as soon as it is read, so that a long list of empty ones fails at once.
 #[derive(Deserialize)]
-#[serde(try_from = "Output")]
-struct Loaded {
-    head: Head,
-    lacks_stream: bool,
-}
+#[serde(try_from = "Sections")]
+struct Loaded(Output);
 
-impl TryFrom<Output<'_>> for Loaded {
+impl TryFrom<Sections<'_>> for Loaded {
     type Error = &'static str;
 
-    fn try_from(output: Output) -> std::result::Result<Self, Self::Error> {
-        let skipped = matches!(output.online, Section::Skipped(_));
-        let head = output.into_head().map_err(stored::remember)?;
-        let lacks_stream = head.growth.stream.is_none() && (skipped || head.is_ordered());
-        Ok(Self { head, lacks_stream })
-    }
-}
-
-impl<'a> Output<'a> {
-    fn of(head: &'a Head) -> Self {
-        let (derived, mut recent) = (&*head.derived, head.growth.clone());
-        Self {
-            predictor: Section::Read(Predictor {
-                settings: Cow::Borrowed(&head.settings),
-                reader: Cow::Borrowed(&head.reader),
-                rule: Cow::Borrowed(&head.rule),
-                limits: LIMITS,
-            }),
-            training: Section::Read(TrainingRows {
-                data: head.training.clone(),
-                folds: head.folds.clone(),
-                held_out: Cow::Borrowed(&derived.trial),
-            }),
-            calibrator: Section::Read(Calibrator {
-                residuals: Cow::Borrowed(&derived.residuals),
-                sets: Cow::Borrowed(&derived.sets),
-                novelty: Cow::Borrowed(&derived.novelty),
-            }),
-            online: recent.stream.take().map_or(Section::Absent, Section::Read),
-            recent: Section::Read(recent),
-        }
-    }
-
-    fn into_head(self) -> Result<Head> {
-        let predictor = self.predictor.required("predictor")?;
-        if predictor.limits != LIMITS {
-            return Err(corrupt("it clips numbers at other limits than this release does"));
-        }
-        let training = self.training.required("training")?;
-        let mut growth = self.recent.required("recent")?;
-        growth.stream = self.online.optional();
-        let calibrator = self.calibrator.optional().unwrap_or_default();
-        Ok(Head {
-            settings: predictor.settings.into_owned(),
-            reader: predictor.reader.into_owned(),
-            rule: predictor.rule.into_owned(),
-            training: training.data,
-            folds: training.folds,
-            derived: Arc::new(Derived {
-                trial: training.held_out.into_owned(),
-                residuals: calibrator.residuals.into_owned(),
-                sets: calibrator.sets.into_owned(),
-                novelty: calibrator.novelty.into_owned(),
-                ..Derived::default()
-            }),
-            growth,
-        })
+    fn try_from(sections: Sections) -> std::result::Result<Self, Self::Error> {
+        let join = || {
+            Ok(Output {
+                predictor: sections.predictor.required("predictor")?.into_owned(),
+                training: sections.training.required("training")?,
+                calibrator: sections.calibrator.optional().unwrap_or_default(),
+                online: sections.online.optional(),
+                recent: sections.recent.required("recent")?.into_owned(),
+            })
+        };
+        join().map(Self).map_err(stored::remember)
     }
 }
 

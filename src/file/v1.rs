@@ -9,16 +9,18 @@ use crate::data::encoder::Encoder;
 use crate::data::features::Table;
 use crate::data::weights::relative_weights;
 use crate::formula::custom::CustomFormulas;
-use crate::model::Contents;
-use crate::model::head::{Head, Rule, Settings, Training};
-use crate::model::reader::{Format, Inputs, Reader};
-use crate::model::spaces::Spaces;
-use crate::model::vote::Vote;
-use crate::runtime::error::{Error, Result};
+use crate::model::output::Output;
+use crate::model::predictor::{
+    Combiner, Format, Inputs, Predictor, Preprocessor, Settings, Spaces, Vote,
+};
+use crate::model::training::{OutOfFold, Training, TrainingRows};
+use crate::runtime::error::{Error, Result, require_size};
 use crate::runtime::memory::{TryVec, copied_matrix};
 use crate::runtime::stored;
+use crate::stack::Stack;
+use crate::stack::v1::V1;
 use crate::tune::smoother::Smoother;
-use crate::{Candidate, Coding, Distance, Features, Folds, Kernel, Loss};
+use crate::{Candidate, Coding, Control, Distance, Features, Folds, Kernel, Loss, Model, Names};
 
 /// The folds on which a version 1 model's intervals are calibrated.
 const FOLDS: usize = 5;
@@ -66,7 +68,7 @@ enum Label {
     Text(#[serde(with = "stored::text")] String),
 }
 
-pub(super) fn read(body: &[u8]) -> Result<Contents> {
+pub(super) fn read(body: &[u8]) -> Result<Model> {
     let payload: Payload = postcard::from_bytes(body).map_err(stored::failure)?;
     let targets = match payload.targets {
         Targets::Values(Floats(values)) => crate::Targets::Values(values),
@@ -91,14 +93,6 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
     };
     let distance = Distance::from_name(payload.distance.0, payload.distance.1)?;
     let kernel = Kernel::from_name(payload.kernel.0, payload.kernel.1)?;
-    let smoother = Smoother::new(
-        voters.view(),
-        targets.try_clone()?,
-        Some(&payload.weights.0),
-        distance,
-        kernel,
-        CustomFormulas::default(),
-    )?;
     spaces.check(voters.view())?;
 
     let normalised = spaces.part(voters.view());
@@ -135,13 +129,7 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
         _ => Folds::k_fold(count, FOLDS.min(count), Some(0), targets.codes())?,
     };
     let at = Candidate { alpha: payload.alpha, beta: payload.beta };
-    let rule = Rule::Vote(Box::new(Vote {
-        spaces,
-        smoother,
-        at,
-        by_labels: payload.predictions_are_classes,
-    }));
-    let old = Old {
+    let old = ModelV1 {
         format,
         rows: rows.view(),
         targets,
@@ -149,6 +137,14 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
         groups: None,
         folds,
         loss: Loss::Squared,
+        spaces,
+        voters,
+        combiner: CombinerV1::Vote {
+            distance,
+            kernel,
+            at,
+            by_labels: payload.predictions_are_classes,
+        },
     };
     let classes = payload.classes.into_iter().map(|label| match label {
         Label::Bool(flag) => crate::Label::Bool(flag),
@@ -156,14 +152,14 @@ pub(super) fn read(body: &[u8]) -> Result<Contents> {
         Label::Float(number) => crate::Label::Float(number),
         Label::Text(text) => crate::Label::Text(text),
     });
-    let names = crate::Names {
+    let names = Names {
         classes: classes.try_vec()?,
         inputs: payload.input_names,
         models: payload.model_names,
         predictions_are_classes: payload.predictions_are_classes,
-        ..crate::Names::default()
+        ..Names::default()
     };
-    Ok(Contents { heads: vec![old.into_head(|_| Ok(rule))?], names: Arc::new(names) })
+    old.convert(names, &CustomFormulas::default(), &Control::serial())
 }
 
 /// The rows before they were normalised, up to rounding.
@@ -180,8 +176,8 @@ fn restored(scaling: &crate::Scaling, rows: ArrayView2<f64>) -> Result<Array2<f6
     Ok(raw)
 }
 
-/// What a version 1 file and a version 1 pickle both come down to, beside their rule.
-pub(crate) struct Old<'a> {
+/// What a file or a pickle of format 1 holds.
+pub(crate) struct ModelV1<'a> {
     pub(crate) format: Format,
     /// The training rows as a query would bring them.
     pub(crate) rows: Features<'a>,
@@ -190,36 +186,102 @@ pub(crate) struct Old<'a> {
     pub(crate) groups: Option<Vec<usize>>,
     pub(crate) folds: Folds,
     pub(crate) loss: Loss,
+    pub(crate) spaces: Spaces,
+    /// The training rows, normalised.
+    pub(crate) voters: Table,
+    pub(crate) combiner: CombinerV1,
 }
 
-impl Old<'_> {
-    pub(crate) fn into_head(self, rule: impl FnOnce(&Reader) -> Result<Rule>) -> Result<Head> {
-        let Self { format, rows, targets, weights, groups, folds, loss } = self;
+pub(crate) enum CombinerV1 {
+    Vote {
+        distance: Distance,
+        kernel: Kernel,
+        at: Candidate,
+        by_labels: bool,
+    },
+    /// Only a pickle holds one. The fields are attributes of that `LocalStackingRegressor`.
+    #[cfg_attr(not(feature = "python"), expect(dead_code))]
+    Stack {
+        prediction_design: Array2<f64>,
+        local_columns: Vec<usize>,
+        input_scale: f64,
+        stack_offset: f64,
+        candidates: Array2<f64>,
+        column_weights: Vec<f64>,
+    },
+}
+
+impl ModelV1<'_> {
+    pub(crate) fn convert(
+        self,
+        names: Names,
+        custom: &CustomFormulas,
+        control: &Control,
+    ) -> Result<Model> {
+        let Self { format, rows, targets, weights, groups, folds, loss, spaces, voters, combiner } =
+            self;
+        require_size("rows", targets.len(), rows.len())?;
         let relative = relative_weights(Some(&weights), targets.len())?;
-        crate::runtime::error::require_size("rows", targets.len(), rows.len())?;
-        let (reader, read) = Reader::fit(format, 0, rows, &targets, &relative)?;
-        let rows =
-            Table { inputs: reader.standardise(&read)?.inputs, predictions: read.predictions };
-        let settings = Settings {
-            loss,
-            has_custom_loss: false,
-            custom_loss: None,
-            quantile: None,
-            bounds: crate::Bounds::default(),
-            class_weights: None,
-            half_life: crate::HalfLife::None,
-            delay: 0,
-            seed: 0,
+        let (preprocessor, standardised, _) =
+            Preprocessor::fit(format, 0, rows, &targets, &relative)?;
+        let settings =
+            Settings { loss, has_custom_loss: custom.loss.is_some(), ..Settings::default() };
+        let (combiner, out_of_fold) = match combiner {
+            CombinerV1::Vote { distance, kernel, at, by_labels } => {
+                let (targets, weights) = (targets.try_clone()?, Some(&weights[..]));
+                let smoother = Smoother::new(
+                    voters.view(),
+                    targets,
+                    weights,
+                    distance,
+                    kernel,
+                    custom.clone(),
+                )?;
+                (Combiner::Vote(Box::new(Vote { spaces, smoother, at, by_labels })), None)
+            }
+            CombinerV1::Stack {
+                prediction_design,
+                local_columns,
+                input_scale,
+                stack_offset,
+                candidates,
+                column_weights,
+            } => {
+                let scalings = spaces.inputs.as_ref().zip(preprocessor.standard.as_ref());
+                let (scaling, standard) = scalings.ok_or(Error::Empty("the inputs of a stack"))?;
+                let stack = Stack::from_v1(V1 {
+                    input_scaling: after_standardising(scaling, standard),
+                    prediction_scaling: spaces.predictions,
+                    voters,
+                    targets: targets.values().unwrap_or_default().to_vec(),
+                    weights: Some(weights.clone()),
+                    prediction_design,
+                    local_columns,
+                    input_scale,
+                    stack_offset,
+                    candidates,
+                    column_weights,
+                })?;
+                let out_of_fold =
+                    OutOfFold::new(stack.v1_held_out(&folds, control)?, &weights, settings.bounds)?;
+                (Combiner::Stack(Arc::new(stack)), Some(out_of_fold))
+            }
         };
-        let training = Arc::new(Training { rows, targets, weights, groups });
-        Ok(Head {
-            settings,
-            rule: rule(&reader)?,
-            reader,
-            training,
-            folds: Arc::new(folds),
-            derived: Arc::default(),
-            growth: Default::default(),
-        })
+        let data = TrainingRows::new(standardised, targets, &weights, groups)?;
+        let training = Training::new(data, Arc::new(folds), out_of_fold);
+        let output = Output::new(Predictor::new(settings, preprocessor, combiner), training);
+        Model::from_parts(vec![output], names, custom)
+    }
+}
+
+/// The scaling that does to inputs after `standard` what `scaling` does to them before.
+fn after_standardising(scaling: &crate::Scaling, standard: &crate::Scaling) -> crate::Scaling {
+    let over_spread =
+        |(value, &spread): (f64, &f64)| if spread > 0.0 { value / spread } else { 0.0 };
+    let shifts = scaling.center.iter().zip(&standard.center).map(|(center, mean)| center - mean);
+    crate::Scaling {
+        center: shifts.zip(&standard.spread).map(over_spread).collect(),
+        spread: scaling.spread.iter().copied().zip(&standard.spread).map(over_spread).collect(),
+        factor: scaling.factor,
     }
 }

@@ -27,14 +27,14 @@ macro_rules! choice {
 const PAYLOAD: Shape = record! { outputs: List(&OUTPUT), names: Section(1, &NAMES) };
 const OUTPUT: Shape = record! {
     predictor: Section(1, &record! {
-        settings: SETTINGS, reader: READER, rule: choice! { Vote: VOTE, Stack: STACK },
+        settings: SETTINGS, preprocessor: PREPROCESSOR, combiner: choice! { Vote: VOTE, Stack: STACK },
         limits: record! { standardised: Implied(1e10), value: Implied(1e100) },
     }),
-    training: Section(1, &record! { data: TRAINING, folds: FOLDS, held_out: Optional(&HELD_OUT) }),
+    training: Section(1, &record! { data: TRAINING, folds: FOLDS, out_of_fold: Optional(&OUT_OF_FOLD) }),
     calibrator: Section(1, &CALIBRATOR),
     online: Optional(&Section(1, &STREAM)),
     recent: Section(1, &record! {
-        fresh: Floats, forgotten: Count, heaviest: Optional(&Float), refit_at: Count,
+        lines: Floats, forgotten: Count, heaviest: Optional(&Float), refit_at: Count,
         last_batch: Count, level: Optional(&SCALING),
     }),
 };
@@ -68,7 +68,7 @@ const SETTINGS: Shape = record! {
     has_custom_loss: Bool, quantile: Optional(&Float), bounds: record! { low: Float, high: Float },
     class_weights: Optional(&Floats), half_life: HALF_LIFE, delay: Count, seed: Count,
 };
-const READER: Shape = record! {
+const PREPROCESSOR: Shape = record! {
     format: record! {
         inputs: choice! { None: Unit, Predictions: Unit, Encoded: ENCODER },
         coding: choice! { Numbers: Unit, BinaryProbability: Unit, Labels: record! { count: Count } },
@@ -178,7 +178,7 @@ const FOLDS: Shape = record! {
     folds: List(&record! { held_out: COUNTS, voters: Optional(&COUNTS) }),
     scored: Optional(&List(&Bool)), groups: Optional(&COUNTS),
 };
-const HELD_OUT: Shape =
+const OUT_OF_FOLD: Shape =
     record! { scored: record! { rows: COUNTS, folds: COUNTS, shares: Floats }, predicted: MATRIX };
 
 // The calibrator, which is rebuilt. Its shape is needed only to find its end.

@@ -2,23 +2,34 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, Array3, s};
+use bytemuck::Zeroable;
+use ndarray::{Array, Array2, Array3, Dimension, IntoDimension, s};
 
 use super::Model;
-use super::head::{Head, Query};
-use super::vote::Overrides;
-
+use super::output::Output;
+use super::predictor::{Overrides, Query};
 use crate::formula::aggregate::argmax;
 use crate::runtime::error::{Error, Result, require, require_all, require_some};
 use crate::runtime::limits;
-use crate::runtime::memory::{TryVec, filled, into_matrix};
+use crate::runtime::memory::{TryVec, zeros};
 use crate::{Control, Features};
 
-/// Queries that are read at a time, so that an answer needs little more memory than itself.
+/// Queries that are encoded at a time, so that an answer needs little more memory than itself.
 const BATCH: usize = 1 << 16;
 
 pub(super) fn batches(rows: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
     (0..rows).step_by(size.max(1)).map(move |start| start..(start + size.max(1)).min(rows))
+}
+
+/// An array of zeros, or an error that calls it `what` if it is too large.
+pub(super) fn zero_array<T: Zeroable, S: IntoDimension>(
+    what: &'static str,
+    shape: S,
+) -> Result<Array<T, S::Dim>> {
+    let shape = shape.into_dimension();
+    let size = shape.size_checked().unwrap_or(usize::MAX);
+    limits::require_within(what, [size, 1], limits::MAX_MATRIX_ENTRIES)?;
+    Ok(Array::from_shape_vec(shape, zeros(size)?).expect("it was sized from this shape"))
 }
 
 impl Model {
@@ -55,8 +66,8 @@ impl Model {
         overrides: Overrides,
         control: &Control,
     ) -> Result<Array2<f64>> {
-        self.answer(queries, self.classes().unwrap_or(1), |head, query, _| {
-            head.predict(query, overrides, control)
+        self.answer(queries, self.classes().unwrap_or(1), |output, query, _| {
+            output.predict(query, overrides, control)
         })
     }
 
@@ -70,7 +81,7 @@ impl Model {
         control: &Control,
     ) -> Result<Array3<f64>> {
         require_coverage(coverage)?;
-        self.predict_quantiles(queries, &[(1.0 - coverage) / 2.0, (1.0 + coverage) / 2.0], control)
+        self.predict_quantiles(queries, &interval_levels(coverage), control)
     }
 
     /// Queries by outputs by `levels`: quantiles of each query's target, which never cross.
@@ -82,23 +93,13 @@ impl Model {
     ) -> Result<Array3<f64>> {
         require_some("quantiles", levels.len())?;
         require_all(levels, "quantiles", "from 0 to 1", |level| (0.0..=1.0).contains(&level))?;
-        let quantiles = self.answer(queries, levels.len(), |head, query, first| {
-            let Some(stream) = head.steering().filter(|_| head.classes().is_none()) else {
-                return head.quantiles(query, levels, control);
-            };
-            let (forecaster, usual) =
-                (&stream.forecaster(queries.len(), control), Overrides::default());
-            head.forecasts(
-                forecaster,
-                query,
-                usual,
-                levels.len(),
-                control,
-                |mut row, forecast, out| {
-                    row.place += first;
-                    head.bound(forecaster, &row, forecast, levels, out);
-                },
-            )
+        if self.classes().is_some() {
+            return Err(Error::Unsupported(
+                "a classifier has no intervals or quantiles: ask for a prediction set".into(),
+            ));
+        }
+        let quantiles = self.answer(queries, levels.len(), |output, query, first| {
+            output.quantiles(query, levels, [first, queries.len()], control)
         })?;
         let shape = (queries.len(), self.outputs(), levels.len());
         Ok(quantiles.into_shape_with_order(shape).expect("it was sized from this shape"))
@@ -114,71 +115,48 @@ impl Model {
         control: &Control,
     ) -> Result<Array2<bool>> {
         require_coverage(coverage)?;
-        let head = &self.heads[0];
-        let classes = head.training.targets.outputs();
-        if let Some(stream) = head.steering().filter(|_| head.classes().is_some()) {
-            let (forecaster, usual) = (&stream.forecaster(1, control), Overrides::default());
-            let ceiling = |class| forecaster.ceiling(coverage, per_class.then_some(class));
-            let ceilings = (0..classes).map(ceiling).try_vec()?;
-            let members = self.answer(queries, classes, |head, query, _| {
-                head.forecasts(forecaster, query, usual, classes, control, |_, forecast, out| {
-                    for (class, out) in out.iter_mut().enumerate() {
-                        *out = f64::from(forecast.admits(class, ceilings[class]));
-                    }
-                })
-            })?;
-            let sets = members.iter().map(|&member| member > 0.0).try_vec()?;
-            return Ok(
-                Array2::from_shape_vec(members.dim(), sets).expect("it was sized from this shape")
-            );
-        }
-        head.sets(control)?;
-        queries.check_rows()?;
-        let size = limits::require_within(
-            "the result",
-            [queries.len(), classes],
-            limits::MAX_MATRIX_ENTRIES,
-        )?;
-        let mut out = Array2::from_shape_vec((queries.len(), classes), filled(false, size)?)
-            .expect("it was sized from this shape");
-        for batch in batches(queries.len(), BATCH) {
-            let query = head.read(queries.slice(batch.clone()))?;
-            let sets = head.prediction_sets(&query, coverage, per_class, control)?;
-            out.slice_mut(s![batch, ..]).assign(&sets);
-        }
-        Ok(out)
+        let Some(classes) = self.classes() else {
+            return Err(Error::Unsupported(
+                "a regression model has no prediction sets: ask for an interval".into(),
+            ));
+        };
+        self.answer(queries, classes, |output, query, _| {
+            output.sets(query, coverage, per_class, control)
+        })
     }
 
-    /// `width` columns for each output, from each head's `work` on each batch of read rows, which
-    /// comes with the place of its first.
-    fn answer(
+    /// `width` columns for each output. `work` gets a batch of queries and the number of its first.
+    fn answer<T: Zeroable + Clone>(
         &self,
         queries: Features,
         width: usize,
-        work: impl Fn(&Head, &Query, usize) -> Result<Array2<f64>>,
-    ) -> Result<Array2<f64>> {
+        work: impl Fn(&Output, &Query, usize) -> Result<Array2<T>>,
+    ) -> Result<Array2<T>> {
         queries.check_rows()?;
-        let (rows, columns) = (queries.len(), width.saturating_mul(self.outputs()));
-        if let ([head], 1..=BATCH) = (&self.heads[..], rows) {
-            let answer = work(head, &head.read(queries)?, 0)?;
-            return if answer.is_standard_layout() {
-                Ok(answer)
-            } else {
-                crate::runtime::memory::copied_matrix(answer.view())
-            };
-        }
-        let mut out = into_matrix(limits::matrix("the result", rows, columns)?, rows, columns);
-        for batch in batches(rows, BATCH) {
-            for (output, head) in self.heads.iter().enumerate() {
-                let answer = work(head, &head.read(queries.slice(batch.clone()))?, batch.start)?;
-                out.slice_mut(s![batch.clone(), output * width..(output + 1) * width])
-                    .assign(&answer);
+        let (mut out, shape) = (None, (queries.len(), width.saturating_mul(self.outputs())));
+        let whole = || zero_array("the result", shape);
+        for batch in batches(queries.len(), BATCH) {
+            for (number, output) in self.outputs.iter().enumerate() {
+                let query = output.predictor.query(queries.slice(batch.clone()))?;
+                let part = work(output, &query, batch.start)?;
+                if part.dim() == shape && part.is_standard_layout() {
+                    return Ok(part);
+                }
+                let so_far = out.take().map_or_else(whole, Ok)?;
+                let out = out.insert(so_far);
+                out.slice_mut(s![batch.clone(), number * width..(number + 1) * width])
+                    .assign(&part);
             }
         }
-        Ok(out)
+        out.map_or_else(whole, Ok)
     }
 }
 
 pub(super) fn require_coverage(coverage: f64) -> Result<()> {
     require(coverage > 0.0 && coverage < 1.0, "coverage", "strictly between 0 and 1", coverage)
+}
+
+/// The levels of the quantiles that bound a central interval.
+pub(super) fn interval_levels(coverage: f64) -> [f64; 2] {
+    [(1.0 - coverage) / 2.0, (1.0 + coverage) / 2.0]
 }

@@ -3,38 +3,56 @@
 mod incomplete;
 
 use ndarray::{Array2, Axis, aview1};
+use serde::{Deserialize, Serialize};
 
-pub(crate) use self::incomplete::Incomplete;
-use self::incomplete::Suspects;
-use super::head::{Derived, HELD_OUT_ROWS, Head, Query, Trial};
-use super::vote::Overrides;
+use self::incomplete::{Incomplete, Suspects};
+use super::predictor::Query;
+use super::training::{HELD_OUT_ROWS, OutOfFold, Trained};
 use crate::Control;
 use crate::data::sample::Subsample;
 use crate::runtime::error::{Error, Result, require_size};
 use crate::runtime::memory::{TryVec, copied};
+use crate::runtime::stored::Lazy;
 use crate::uncertainty::{
     Novelty, Residuals, Sets, effective_rows, inlier_weights, reweighted, select_rows,
 };
 
-impl Head {
+/// Each part is fitted on first use, since most models never need it. A renewal empties it.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Calibrator {
+    residuals: Lazy<Residuals>,
+    sets: Lazy<Sets>,
+    novelty: Lazy<Novelty>,
+    #[serde(skip)]
+    incomplete: Incomplete,
+}
+
+impl Calibrator {
+    /// Whether the intervals or the sets have been fitted.
+    #[cfg(feature = "python")]
+    pub(super) fn is_fitted(&self) -> bool {
+        self.residuals.get().is_some() || self.sets.get().is_some()
+    }
+
     /// Queries by `levels`, within the bounds. What a query lacks only ever widens its interval.
     pub(super) fn quantiles(
         &self,
+        model: Trained,
         query: &Query,
+        centers: &Array2<f64>,
         levels: &[f64],
         control: &Control,
     ) -> Result<Array2<f64>> {
-        let (residuals, bounds) = (self.residuals(control)?, self.settings.bounds);
+        let (residuals, bounds) =
+            (self.residuals(model, control)?, model.predictor.settings.bounds);
         for &level in levels.iter().filter(|&&level| !residuals.supports(level)) {
-            self.refuse_few_groups(level.max(1.0 - level), control)?;
+            self.refuse_few_groups(model, level.max(1.0 - level), control)?;
         }
-        let centers = self.center(query, Overrides::default(), control)?;
         let centers = centers.iter().map(|&center| bounds.clamp(center)).try_vec()?;
-        let standard = self.reader.standardise(&query.read)?;
-        let (rows, missing) =
-            (standard.view(), self.missing(query, standard.view(), Suspects::Masked)?);
+        let standard = query.standardised()?;
+        let (rows, missing) = (standard, self.missing(model, query, standard, Suspects::Masked)?);
         let mut out = residuals.quantiles(rows, &centers, levels, control)?;
-        self.for_each_pattern(&missing, control, |masking, adjustment, queries| {
+        self.for_each_pattern(model, &missing, control, |masking, adjustment, queries| {
             let centers = select_rows(aview1(&centers).insert_axis(Axis(1)), queries)?;
             let rows = rows.select(queries)?;
             let wider = masking.quantiles(
@@ -59,24 +77,24 @@ impl Head {
     /// Queries by classes. What a query lacks only ever enlarges its set.
     pub(super) fn prediction_sets(
         &self,
+        model: Trained,
         query: &Query,
+        probabilities: &Array2<f64>,
         coverage: f64,
         per_class: bool,
         control: &Control,
     ) -> Result<Array2<bool>> {
-        let sets = self.sets(control)?;
+        let sets = self.sets(model, control)?;
         if !sets.supports(coverage) {
-            self.refuse_few_groups(coverage, control)?;
+            self.refuse_few_groups(model, coverage, control)?;
         }
-        let probabilities = self.predict(query, Overrides::default(), control)?;
         let mut out = sets.sets(probabilities.view(), coverage, per_class)?;
-        if !self.may_be_incomplete(query)? {
+        if !self.may_be_incomplete(model, query)? {
             return Ok(out);
         }
-        let standard = self.reader.standardise(&query.read)?;
-        let (rows, missing) =
-            (standard.view(), self.missing(query, standard.view(), Suspects::Masked)?);
-        self.for_each_pattern(&missing, control, |masking, adjustment, queries| {
+        let standard = query.standardised()?;
+        let (rows, missing) = (standard, self.missing(model, query, standard, Suspects::Masked)?);
+        self.for_each_pattern(model, &missing, control, |masking, adjustment, queries| {
             let (rows, own) = (rows.select(queries)?, select_rows(probabilities.view(), queries)?);
             let sets =
                 masking.sets(adjustment, rows.view(), own.view(), coverage, per_class, control)?;
@@ -89,11 +107,11 @@ impl Head {
     }
 
     /// For a `level` with no finite bound: an error if the rows are enough, and their groups are not.
-    fn refuse_few_groups(&self, level: f64, control: &Control) -> Result<()> {
-        if self.training.groups.is_none() {
+    fn refuse_few_groups(&self, model: Trained, level: f64, control: &Control) -> Result<()> {
+        if model.sample().groups.is_none() {
             return Ok(());
         }
-        let (rows, _) = self.calibration(control)?;
+        let (rows, _) = self.calibration(model, control)?;
         let (sample, needed) = (rows.view(), level / (1.0 - level) - 1e-6);
         if effective_rows(&[], sample.weights, None)? < needed {
             return Ok(());
@@ -115,30 +133,35 @@ impl Head {
     /// Replaces a vote's means by the target's quantile at `level`.
     pub(super) fn move_to_quantile(
         &self,
+        model: Trained,
         query: &Query,
         level: f64,
         means: &mut Array2<f64>,
         control: &Control,
     ) -> Result<()> {
-        let (rows, centers) =
-            (self.reader.standardise(&query.read)?, means.iter().copied().try_vec()?);
-        let quantiles = self.residuals(control)?.estimate(rows.view(), &centers, level, control)?;
+        let (rows, centers) = (query.standardised()?, means.iter().copied().try_vec()?);
+        let quantiles = self.residuals(model, control)?.estimate(rows, &centers, level, control)?;
         means.iter_mut().zip(quantiles).for_each(|(slot, quantile)| *slot = quantile);
         Ok(())
     }
 
     /// The root of the summed squares of three things: the distance from the data, how far the
     /// inputs contradict each other, and the effect of what is missing.
-    pub(super) fn novelty_of(&self, query: &Query, control: &Control) -> Result<Vec<f64>> {
-        let standard = self.reader.standardise(&query.read)?;
-        let (rows, dependence) = (standard.view(), self.dependence()?);
+    pub(super) fn novelty_of(
+        &self,
+        model: Trained,
+        query: &Query,
+        control: &Control,
+    ) -> Result<Vec<f64>> {
+        let standard = query.standardised()?;
+        let (rows, dependence) = (standard, self.dependence(model)?);
         rows.check()?;
-        let missing = self.missing(query, rows, Suspects::Kept)?;
-        let mut out = self.novelty(control)?.of(missing.observed(rows), control)?;
+        let missing = self.missing(model, query, rows, Suspects::Kept)?;
+        let mut out = self.novelty(model, control)?.of(missing.observed(rows), control)?;
         for (out, row) in out.iter_mut().zip(missing.observed(rows).outer_iter()) {
             *out = out.hypot(dependence.violation(row));
         }
-        self.for_each_pattern(&missing, control, |_, adjustment, queries| {
+        self.for_each_pattern(model, &missing, control, |_, adjustment, queries| {
             queries.iter().for_each(|&row| out[row] = out[row].hypot(adjustment.novelty));
             Ok(())
         })?;
@@ -146,85 +169,85 @@ impl Head {
     }
 
     /// The training weights over a power of two, which is exact, so that no weighted sum overflows.
-    fn unit_weights(&self) -> Result<Vec<f64>> {
-        let weights = self.sample().weights;
+    fn unit_weights(&self, model: Trained) -> Result<Vec<f64>> {
+        let weights = model.sample().weights;
         let largest = weights.iter().copied().fold(0.0, f64::max);
         let unit = largest.log2().floor().min(1023.0).exp2();
         weights.iter().map(|weight| weight / unit).try_vec()
     }
 
     /// The held-out rows and their predictions. Repeated folds score a row twice; it counts once.
-    fn calibration(&self, control: &Control) -> Result<(Subsample, Array2<f64>)> {
-        let Trial { scored, predicted } = self.trial(control)?;
+    fn calibration(&self, model: Trained, control: &Control) -> Result<(Subsample, Array2<f64>)> {
+        let OutOfFold { scored, predicted } = model.out_of_fold(control)?;
         let mut places = (0..scored.rows.len()).try_vec()?;
         places.sort_unstable_by_key(|&place| (scored.rows[place], place));
         places.dedup_by_key(|place| scored.rows[*place]);
         if places.len() > HELD_OUT_ROWS {
-            crate::data::folds::shuffle(&mut places, self.settings.seed);
+            crate::data::folds::shuffle(&mut places, model.predictor.settings.seed);
             places.truncate(HELD_OUT_ROWS);
         }
         let rows = places.iter().map(|&place| scored.rows[place]).try_vec()?;
-        let weights = self.unit_weights()?;
+        let weights = self.unit_weights(model)?;
         Ok((
-            reweighted(self.sample(), &weights).select(&rows)?,
+            reweighted(model.sample(), &weights).select(&rows)?,
             select_rows(predicted.view(), &places)?,
         ))
     }
 
-    pub(crate) fn residuals(&self, control: &Control) -> Result<&Residuals> {
-        if self.classes().is_some() {
+    pub(super) fn residuals(&self, model: Trained, control: &Control) -> Result<&Residuals> {
+        if model.classes().is_some() {
             return Err(Error::Unsupported(
                 "a classifier has no intervals or quantiles: ask for a prediction set".into(),
             ));
         }
-        self.derived.residuals.get_or(|| {
-            let (rows, predicted) = self.calibration(control)?;
+        self.residuals.get_or(|| {
+            let (rows, predicted) = self.calibration(model, control)?;
             let (sample, predicted) = (rows.view(), predicted.view());
             // A quantile vote's predictions depend on the support, and stored ones must not move.
-            let support = match self.settings.quantile {
+            let support = match model.predictor.settings.quantile {
                 Some(_) => copied(sample.weights)?,
                 None => inlier_weights(sample)?,
             };
             let residuals =
                 control.install(|| Residuals::fit(sample, &support, predicted, control))?;
-            let fitted = || self.predict_training_rows(sample.rows, control);
+            let fitted = || model.predictor.predict_standardised(sample.rows, control);
             residuals.with_numerical_error(sample, predicted, fitted)
         })
     }
 
-    pub(crate) fn sets(&self, control: &Control) -> Result<&Sets> {
-        if self.classes().is_none() {
+    pub(super) fn sets(&self, model: Trained, control: &Control) -> Result<&Sets> {
+        if model.classes().is_none() {
             return Err(Error::Unsupported(
                 "a regression model has no prediction sets: ask for an interval".into(),
             ));
         }
-        self.derived.sets.get_or(|| {
-            let (rows, predicted) = self.calibration(control)?;
+        self.sets.get_or(|| {
+            let (rows, predicted) = self.calibration(model, control)?;
             Sets::fit(rows.view(), predicted.view())
         })
     }
 
-    pub(crate) fn novelty(&self, control: &Control) -> Result<&Novelty> {
-        self.derived
-            .novelty
-            .get_or(|| Novelty::fit(reweighted(self.sample(), &self.unit_weights()?), control))
+    pub(super) fn novelty(&self, model: Trained, control: &Control) -> Result<&Novelty> {
+        self.novelty.get_or(|| {
+            Novelty::fit(reweighted(model.sample(), &self.unit_weights(model)?), control)
+        })
     }
 
     /// Computes all that a model file holds.
-    pub(crate) fn derive(&self, control: &Control) -> Result<()> {
-        self.novelty(control)?;
-        if self.is_ordered() {
+    pub(super) fn fit_all(&self, model: Trained, control: &Control) -> Result<()> {
+        self.novelty(model, control)?;
+        if model.predictor.is_ordered() {
             Ok(())
-        } else if self.classes().is_some() {
-            self.sets(control).map(drop)
+        } else if model.classes().is_some() {
+            self.sets(model, control).map(drop)
         } else {
-            self.residuals(control).map(drop)
+            self.residuals(model, control).map(drop)
         }
     }
 
-    pub(super) fn check_calibration(&self) -> Result<()> {
-        let ((inputs, columns), classes) = (self.reader.widths(), self.classes());
-        let Derived { residuals, sets, novelty, .. } = &*self.derived;
+    pub(super) fn check(&self, model: Trained) -> Result<()> {
+        let ((inputs, columns), classes) = (model.predictor.preprocessor.widths(), model.classes());
+        let Self { residuals, sets, novelty, .. } = self;
         require_size(
             "classes of a model with intervals",
             0,

@@ -2,19 +2,18 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView1, s};
+use ndarray::{Array2, ArrayView1, Axis, aview1, s};
 
 use super::Model;
-use super::answers::batches;
-use super::head::{Head, Query, Rule, Training};
-use super::vote::Overrides;
-
+use super::answers::{batches, zero_array};
+use super::output::Output;
+use super::predictor::{Combiner, Query};
+use super::training::TrainingRows;
 use crate::data::weights::relative_weights;
 use crate::runtime::error::{Result, require_some};
-use crate::runtime::limits;
-use crate::runtime::memory::{Grow, TryVec, copied_matrix, filled, into_matrix, zero_matrix};
-use crate::stack::Terms;
-use crate::stream::{Recency, Stream};
+use crate::runtime::memory::{Grow, TryVec, copied_matrix, zero_matrix};
+use crate::stack::{Stack, Terms};
+use crate::stream::Recency;
 use crate::{Bounds, Control, Distance, Features, Kernel, Targets, Voters};
 
 /// Shares that are held at once: 4 MiB, which stay in the last cache.
@@ -55,184 +54,192 @@ impl Model {
         control: &Control,
     ) -> Result<Explanation> {
         require_some("the list of neighbours", neighbors)?;
-        let head = self.head(output)?;
+        let output = self.output(output)?;
         queries.check_rows()?;
-        let grown = head.has_fresh_rows().then(|| head.rows_from(0)).transpose()?;
-        let all = grown.as_ref().unwrap_or(&head.training);
-        let (count, targets, neighbours) = (queries.len(), &all.targets, head.neighbours(all)?);
-        let (kept, even) =
-            (neighbors.min(targets.len()), relative_weights(Some(&all.weights), targets.len())?);
+        let (data, count) = (&output.training.data, queries.len());
+        let joined =
+            (!output.recent.is_empty()).then(|| output.recent.joined(data, 0)).transpose()?;
+        let all = joined.as_ref().unwrap_or(data);
+        let (voters, kept) = (output.voters(all)?, neighbors.min(all.len()));
+        let weights = relative_weights(Some(&all.weights), all.len())?;
         // Each query's rows, their shares, its effective neighbours, and whether it fell back.
         let width = 2 * kept + 2;
-        limits::require_within("the explanation", [count, kept], limits::MAX_MATRIX_ENTRIES)?;
-        let mut found = crate::runtime::memory::zeros(count * width)?;
-        let query = head.read(queries)?;
-        for batch in batches(count, (SHARE_ENTRIES / targets.len()).max(LEAST_BATCH)) {
-            let shares =
-                head.shares(&neighbours, &head.read(queries.slice(batch.clone()))?, control)?;
-            control.fill(
-                batch.len(),
-                &mut found[batch.start * width..batch.end * width],
-                |queries, out| {
-                    queries
-                        .zip(out.chunks_mut(width))
-                        .try_for_each(|(query, out)| summarise(shares.row(query), &even, out))
-                },
+        let mut found = zero_array::<f64, _>("the explanation", (count, width))?;
+        let query = output.predictor.query(queries)?;
+        for batch in batches(count, (SHARE_ENTRIES / all.len()).max(LEAST_BATCH)) {
+            let shares = output.shares(
+                &voters,
+                &output.predictor.query(queries.slice(batch.clone()))?,
+                control,
             )?;
+            let out =
+                found.slice_mut(s![batch.clone(), ..]).into_slice().expect("rows are contiguous");
+            control.fill(batch.len(), out, |block, out| {
+                block
+                    .zip(out.chunks_mut(width))
+                    .try_for_each(|(row, out)| summarise(shares.row(row), &weights, out))
+            })?;
         }
-        let found = into_matrix(found, count, width);
         let rows = found.slice(s![.., ..kept]).iter().map(|&row| row as usize).try_vec()?;
+        let terms = output.terms(&query, control)?;
         let mut explanation = Explanation {
-            targets: targets.select(&rows)?,
+            targets: all.targets.select(&rows)?,
             rows: Array2::from_shape_vec((count, kept), rows)
                 .expect("it was sized from this shape")
-                + head.growth.forgotten,
+                + output.recent.forgotten,
             weights: copied_matrix(found.slice(s![.., kept..2 * kept]))?,
             effective_neighbors: found.column(2 * kept).iter().copied().try_vec()?,
             fallback: found.column(2 * kept + 1).iter().map(|&flag| flag > 0.0).try_vec()?,
-            novelty: head.novelty_of(&query, control)?,
+            novelty: output.calibrator.novelty_of(output.trained(), &query, control)?,
             model_weights: None,
             terms: Vec::new(),
         };
-        if let Some(Terms { model_weights, others }) = head.terms(&query, control)? {
+        if let Some(Terms { model_weights, others }) = terms {
             explanation.terms = others;
-            explanation.terms.extend(head.adjustments(&query, &model_weights, control)?);
+            explanation.terms.extend(output.adjustments(&query, &model_weights, control)?);
             explanation.model_weights = Some(model_weights);
         }
         Ok(explanation)
     }
 }
 
-impl Head {
-    /// `all` the rows, as they are compared with a query.
-    fn neighbours(&self, all: &Training) -> Result<Arc<Voters>> {
-        let stack = match &self.rule {
-            Rule::Vote(vote) => return Ok(vote.smoother.voters.clone()),
-            Rule::Stack(stack) => stack,
+impl Output {
+    /// `all` the stored rows, as they are compared with a query.
+    fn voters(&self, all: &TrainingRows) -> Result<Arc<Voters>> {
+        let stack = match &self.predictor.combiner {
+            Combiner::Vote(vote) => return Ok(vote.smoother.voters.clone()),
+            Combiner::Stack(stack) => stack,
         };
-        let place = || {
-            let (placed, targets) = (stack.place(all.rows.view())?, all.targets.try_clone()?);
-            Voters::new(placed.view(), targets, Some(&all.weights), Distance::Euclidean)
+        let build = || {
+            let (points, targets) = (stack.place(all.rows.view())?, all.targets.try_clone()?);
+            Voters::new(points.view(), targets, Some(&all.weights), Distance::Euclidean)
                 .map(Arc::new)
         };
-        if self.has_fresh_rows() { place() } else { self.derived.neighbours.get_or(place).cloned() }
+        if self.recent.is_empty() {
+            self.training.neighbours.get_or(build).cloned()
+        } else {
+            build()
+        }
     }
 
-    /// Each row's share of each query's weight.
+    /// Each voter's share of each query's weight.
     fn shares(&self, voters: &Voters, query: &Query, control: &Control) -> Result<Array2<f64>> {
-        let mut shares = match &self.rule {
-            Rule::Vote(vote) => {
-                vote.smoother.shares(vote.normalise(query.read.view())?.view(), vote.at, control)?
+        let predictor = &self.predictor;
+        let mut shares = match &predictor.combiner {
+            Combiner::Vote(vote) => {
+                vote.smoother.shares(vote.normalise(query.encoded())?.view(), vote.at, control)?
             }
-            Rule::Stack(stack) => {
-                let queries = stack.place(self.reader.standardise(&query.read)?.view())?;
-                voters.mixed_shares(queries.view(), Kernel::Radial, &stack.kernels(), control)?
+            Combiner::Stack(stack) => {
+                let points = stack.place(query.standardised()?)?;
+                voters.mixed_shares(points.view(), Kernel::Radial, &stack.kernels(), control)?
             }
         };
-        let Some(stream) = self.steering() else { return Ok(shares) };
-        // A stack's filters have no one half-life to show, unless they were given one.
-        let mixture = match self.rule {
-            Rule::Vote(_) => self.expert_weights(stream, query, control)?,
-            Rule::Stack(_) => into_matrix(filled(1.0, shares.nrows())?, shares.nrows(), 1),
-        };
-        let (memories, mut recent) =
-            (Recency::each(self.settings.half_life, voters.len())?, Vec::new());
-        for (mut shares, mixture) in shares.outer_iter_mut().zip(mixture.outer_iter()) {
-            let timeless = shares.iter().copied().try_vec()?;
+        let Some(online) = self.time_ordered() else { return Ok(shares) };
+        // A vote mixes the candidate half-lives. A stack shows only the first.
+        let mixture = predictor
+            .vote()
+            .map(|_| online.expert_weights(predictor, query, control))
+            .transpose()?;
+        let (recencies, mut recent) =
+            (Recency::each(predictor.settings.half_life, voters.len())?, Vec::new());
+        for (row, mut shares) in shares.outer_iter_mut().enumerate() {
+            let mixture = mixture.as_ref().map_or(aview1(&[1.0]), |mixture| mixture.row(row));
+            let undiscounted = shares.iter().copied().try_vec()?;
             shares.fill(0.0);
-            for (memory, &weight) in memories.iter().zip(mixture) {
-                let first = memory.weigh(control.level, &timeless, &voters.weights, &mut recent)?;
+            for (recency, &weight) in recencies.iter().zip(mixture) {
+                let first =
+                    recency.weigh(control.level, &undiscounted, &voters.weights, &mut recent)?;
                 shares
                     .slice_mut(s![first..first + recent.len()])
-                    .scaled_add(weight, &ndarray::aview1(&recent));
+                    .scaled_add(weight, &aview1(&recent));
             }
         }
         Ok(shares)
     }
 
-    /// Queries by the stream's experts.
-    fn expert_weights(
-        &self,
-        stream: &Stream,
-        query: &Query,
-        control: &Control,
-    ) -> Result<Array2<f64>> {
-        let (forecaster, width) = (&stream.forecaster(1, control), stream.config().experts);
-        self.forecasts(
-            forecaster,
-            query,
-            Overrides::default(),
-            width,
-            control,
-            |row, forecast, out| {
-                out.copy_from_slice(&forecaster.weights(&row, forecast));
-            },
-        )
-    }
-
-    /// A stack's terms, and as "recent" what the stream adds to them.
+    /// A stack's terms, and as "recent" what the online state adds to them.
     pub(super) fn terms(&self, query: &Query, control: &Control) -> Result<Option<Terms>> {
-        let Rule::Stack(stack) = &self.rule else { return Ok(None) };
-        let Some(stream) = &self.growth.stream else {
-            return stack.explain(self.reader.standardise(&query.read)?.view(), control).map(Some);
+        let Some(stack) = self.predictor.stack() else { return Ok(None) };
+        let Some(online) = &self.online else {
+            return stack.explain(query.standardised()?, control).map(Some);
         };
-        let mut terms = self.credit(
-            stack,
-            query,
-            self.expert_weights(stream, query, control)?.view(),
-            control,
-        )?;
-        let (mut recent, outputs) =
-            (self.center(query, Overrides::default(), control)?, stream.config().outputs());
+        let expert_weights = online.expert_weights(&self.predictor, query, control)?;
+        let mut terms = mixed_terms(stack, query, &expert_weights, control)?;
+        let mut recent = self.center(query, control)?;
+        let outputs = recent.ncols();
         terms.others.iter().for_each(|(_, term)| recent -= term);
-        for ((row, column), value) in query.read.predictions.indexed_iter() {
+        for ((row, column), value) in query.encoded().predictions.indexed_iter() {
             recent[[row, column % outputs]] -= terms.model_weights[[row, column / outputs]] * value;
         }
         terms.others.push(("recent", recent));
         Ok(Some(terms))
     }
 
-    /// The terms that the stack itself knows nothing of: stand-ins for missing answers, and bounds.
+    /// The terms that arise outside the stack: the values that filled gaps, and the bounds.
     fn adjustments(
         &self,
         query: &Query,
-        weights: &Array2<f64>,
+        model_weights: &Array2<f64>,
         control: &Control,
     ) -> Result<Vec<(&'static str, Array2<f64>)>> {
-        let (mut terms, outputs) = (Vec::new(), self.training.targets.outputs());
-        let (given, read) = (self.given_predictions(query)?, &query.read);
+        let (mut terms, outputs) = (Vec::new(), self.training.data.targets.outputs());
+        let (given, filled) = (query.predictions_with_gaps()?, query.encoded().predictions);
         if given.iter().any(|x| x.is_nan()) {
             let mut missing = zero_matrix(given.nrows(), outputs)?;
-            for ((query, column), _) in given.indexed_iter().filter(|(_, x)| x.is_nan()) {
-                let weight = weights.get((query, column / outputs)).unwrap_or(&0.0);
-                missing[[query, column % outputs]] += weight * read.predictions[[query, column]];
+            for ((row, column), _) in given.indexed_iter().filter(|(_, x)| x.is_nan()) {
+                let weight = model_weights.get((row, column / outputs)).unwrap_or(&0.0);
+                missing[[row, column % outputs]] += weight * filled[[row, column]];
             }
             terms.push(("missing", missing));
         }
-        let bounds = self.settings.bounds;
+        let bounds = self.predictor.settings.bounds;
         if bounds != Bounds::default() {
-            let centers = self.center(query, Overrides::default(), control)?;
+            let centers = self.center(query, control)?;
             terms.push(("bounds", centers.mapv_into(|center| bounds.clamp(center) - center)));
         }
         Ok(terms)
     }
 }
 
-/// Writes the heaviest rows, their shares, the effective neighbours and the fallback flag.
-fn summarise(shares: ArrayView1<f64>, even: &[f64], out: &mut [f64]) -> Result<()> {
+/// The terms of a stream's mixture of the stack and the base models. A model's weight is its weight
+/// as an expert, plus the stack's weight times its weight within the stack.
+pub(super) fn mixed_terms(
+    stack: &Stack,
+    query: &Query,
+    expert_weights: &Array2<f64>,
+    control: &Control,
+) -> Result<Terms> {
+    let mut terms = stack.explain(query.standardised()?, control)?;
+    let (of_stack, of_models) = expert_weights.view().split_at(Axis(1), 1);
+    terms.model_weights *= &of_stack;
+    terms.others.iter_mut().for_each(|(_, term)| *term *= &of_stack);
+    if of_models.ncols() > 0 {
+        terms.model_weights += &of_models;
+        let given = query.predictions_with_gaps()?;
+        let outputs = given.ncols() / of_models.ncols();
+        for ((row, column), _) in given.indexed_iter().filter(|(_, x)| x.is_nan()) {
+            terms.model_weights[[row, column / outputs]] = 0.0;
+        }
+    }
+    Ok(terms)
+}
+
+/// Writes the heaviest rows, their shares, the effective neighbours and the fallback flag. If no
+/// row has a share, the sample `weights` are used.
+fn summarise(shares: ArrayView1<f64>, weights: &[f64], out: &mut [f64]) -> Result<()> {
     let kept = out.len() / 2 - 1;
     let fallback = shares.iter().all(|&share| share == 0.0);
     let (shares, total) =
-        if fallback { (ndarray::aview1(even), even.iter().sum()) } else { (shares.view(), 1.0) };
+        if fallback { (aview1(weights), weights.iter().sum()) } else { (shares.view(), 1.0) };
     let heavier = |a: &(f64, usize), b: &(f64, usize)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
-    // Cutting the list back now and then raises the bar, which most rows then fail at a glance.
-    let (mut best, mut bar) = (Vec::new(), f64::NEG_INFINITY);
+    // Each truncation to the best `kept` raises the threshold, below which rows are skipped.
+    let (mut best, mut threshold) = (Vec::new(), f64::NEG_INFINITY);
     best.make_room(2 * kept)?;
     for (row, &share) in shares.iter().enumerate() {
-        if share > bar {
+        if share > threshold {
             best.push((share, row));
             if best.len() == 2 * kept {
-                bar = best.select_nth_unstable_by(kept - 1, heavier).1.0;
+                threshold = best.select_nth_unstable_by(kept - 1, heavier).1.0;
                 best.truncate(kept);
             }
         }

@@ -1,26 +1,22 @@
-//! The one fit: rows are read and folded, and each output gets a tuned rule.
+//! The fit: checks the rows, plans the folds, and trains a model for each output.
 
 use std::sync::Arc;
 
 use super::Model;
-use super::growth::Growth;
-use super::head::{Derived, Head, Rule, Settings, Training, Trial};
+use super::online::Online;
+use super::output::Output;
 use super::params::{FitOptions, Method, Params, Plugins};
-use super::reader::{Format, Inputs, Reader};
-use super::spaces::Basis;
-use super::vote::Vote;
-use crate::data::copies::group_copies;
+use super::predictor::{Format, Inputs, Predictor, Preprocessor, Settings, VoteSetup};
+use super::renewal::next_fit;
+use super::train::{FoldPlan, Task, groups_with_copies, train};
+use super::training::{Trained, Training, TrainingRows};
 use crate::data::encoder::Encoder;
-use crate::data::features::Table;
-use crate::data::outliers::without_gross_errors;
 use crate::data::predictions::are_probabilities;
 use crate::data::weights::relative_weights;
 use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::memory::copied;
-use crate::runtime::stored::Lazy;
-use crate::stack::Stack;
-use crate::{Coding, Control, Distance, Features, Folds, HalfLife, Loss, Names, Targets, Tuned};
+use crate::{Coding, Control, Distance, Features, HalfLife, Loss, Targets, Tuned};
 
 impl Params {
     /// Tunes and fits a model. The predictions must come from base models that did not see these
@@ -52,91 +48,50 @@ impl Params {
         let (control, plugins) =
             (options.control.unwrap_or(&no_control), options.plugins.unwrap_or(&no_plugins));
         self.check_rows(rows, &targets, &options)?;
-        let ordered = self.half_life != HalfLife::None;
-        let merged = if ordered || options.copies_grouped {
-            None
-        } else {
-            let compared = rows.inputs.unwrap_or(rows.predictions);
-            group_copies(compared, &targets, options.weights, options.groups)?
+        let (settings, is_stack) = (self.settings(&plugins.custom), self.method == Method::Stack);
+        let weights = settings.row_weights(&targets[0], options.weights)?;
+        let relative = relative_weights(Some(&weights), rows.len())?;
+        let merged = match settings.is_ordered() || options.copies_grouped {
+            true => None,
+            false => groups_with_copies(rows, &targets, options.weights, options.groups)?,
         };
         let groups = merged.as_deref().or(options.groups);
-
-        let settings = self.settings(&plugins.custom);
-        let weights = settings.weigh(&targets[0], options.weights)?;
-        let relative = relative_weights(Some(&weights), rows.len())?;
-        let folds = Arc::new(self.folds_for(&targets[0], options.folds, groups)?);
+        let folds = self.fold_plan(&options, rows.len())?.folds(&targets[0], groups)?;
         let format = self.format(rows, &targets, &relative, &options, &plugins.custom)?;
 
-        let (mut heads, mut searches) = (Vec::new(), Vec::new());
-        for (output, targets) in targets.into_iter().enumerate() {
-            // A stack that follows a stream can take up a model that starts to answer later.
-            if !(ordered && self.method == Method::Stack) {
-                format.require_answers(rows.predictions, output)?;
+        let (mut outputs, mut searches) = (Vec::new(), Vec::new());
+        for (number, targets) in targets.into_iter().enumerate() {
+            // In time order, a stack can take up a base model that starts to answer later.
+            if !(is_stack && settings.is_ordered()) {
+                format.require_answers(rows.predictions, number)?;
             }
-            let (reader, read) = Reader::fit(format.clone(), output, rows, &targets, &relative)?;
-            // A vote is a mean, which one gross error would move as far as it likes.
-            let robust = matches!(self.loss, Loss::Absolute | Loss::Huber { .. });
-            let votes = (robust && self.method != Method::Stack)
-                .then(|| without_gross_errors(read.view(), &targets, &relative))
-                .transpose()?;
-            let basis = Basis {
-                reader: &reader,
-                rows: read.view(),
-                targets: &targets,
-                weights: votes.as_ref().unwrap_or(&relative),
-                reference: options.reference,
-            };
-            let vote = (self.method != Method::Stack)
-                .then(|| Vote::fit(self, &basis, &folds, plugins, control))
-                .transpose()?;
-            let training = Training {
-                rows: Table {
-                    inputs: reader.standardise(&read)?.inputs,
-                    predictions: read.predictions,
-                },
+            let (preprocessor, standardised, inputs) =
+                Preprocessor::fit(format.clone(), number, rows, &targets, &relative)?;
+            let data = TrainingRows::new(
+                standardised,
                 targets,
-                // A weight too small to vote is too small for anything else.
-                weights: crate::runtime::memory::TryVec::try_vec(
-                    weights
-                        .iter()
-                        .zip(&relative)
-                        .map(|(weight, relative)| weight * f64::from(*relative > 0.0)),
-                )?,
-                groups: groups.map(copied).transpose()?,
+                &weights,
+                groups.map(copied).transpose()?,
+            )?;
+            let task = if is_stack {
+                drop(inputs);
+                control.announce(format_args!("Fitting the local stack"));
+                Task::Stack
+            } else {
+                let (preprocessor, reference) = (&preprocessor, options.reference);
+                Task::NewVote(VoteSetup { params: self, preprocessor, inputs, reference, plugins })
             };
-            drop(read.inputs);
-            let (rule, tuned, trial) = match vote {
-                Some((vote, tuned)) => (Rule::Vote(Box::new(vote)), tuned, None),
-                None => {
-                    let sample = training.sample(&reader, &settings);
-                    control.announce(format_args!("Fitting the local stack"));
-                    let (stack, tuning) = control
-                        .install(|| Stack::fit(sample, &folds, settings.criterion()?, control))?;
-                    let trial = Trial::of_stack(tuning.held_out, &training.weights, self.bounds)?;
-                    (
-                        Rule::Stack(Arc::new(stack)),
-                        Tuned::new(tuning.best, tuning.score, vec![tuning.surface]),
-                        Some(trial),
-                    )
-                }
-            };
-            let derived = Arc::new(Derived { trial: Lazy::new(trial), ..Derived::default() });
-            let mut head = Head {
-                settings: settings.clone(),
-                reader,
-                rule,
-                training: Arc::new(training),
-                folds: folds.clone(),
-                derived,
-                growth: Growth::default(),
-            };
-            if ordered {
-                head.rehearse(rows, control)?;
-            }
-            heads.push(head);
-            searches.push(tuned);
+            let result =
+                train(task, data.sample(&preprocessor, self.seed), &folds, &settings, control)?;
+            let predictor = Predictor::new(settings.clone(), preprocessor, result.combiner);
+            let training = Training::new(data, folds.clone(), result.out_of_fold);
+            outputs.push(match settings.is_ordered() {
+                true => with_warm_start(predictor, training, rows, control)?,
+                false => Output::new(predictor, training),
+            });
+            searches.extend(result.search);
         }
-        Ok((Model { heads, names: Arc::new(Names::default()) }, searches))
+        Ok((Model { outputs, names: Arc::default() }, searches))
     }
 
     fn check_rows(&self, rows: Features, targets: &[Targets], options: &FitOptions) -> Result<()> {
@@ -164,7 +119,7 @@ impl Params {
         match options.coding {
             Coding::Numbers => Ok(()),
             Coding::BinaryProbability => {
-                require_size("classes, for one chance a model", 2, classes.unwrap_or(0))
+                require_size("classes, for one probability a model", 2, classes.unwrap_or(0))
             }
             Coding::Labels { count } => require(
                 classes.is_some_and(|classes| classes <= count),
@@ -198,33 +153,21 @@ impl Params {
         }
     }
 
-    fn folds_for(
-        &self,
-        targets: &Targets,
-        given: Option<&Folds>,
-        groups: Option<&[usize]>,
-    ) -> Result<Folds> {
-        let mut folds = match given {
-            Some(folds) => folds.try_clone()?,
-            None if self.half_life != HalfLife::None => {
-                Folds::in_time_order(targets.len(), self.folds)?
+    fn fold_plan<'a>(&self, options: &FitOptions<'a>, rows: usize) -> Result<FoldPlan<'a>> {
+        let is_ordered = self.half_life != HalfLife::None;
+        Ok(match options.folds {
+            Some(folds)
+                if is_ordered && folds.check(rows).is_ok() && !folds.keep_time_order(rows) =>
+            {
+                return Err(Error::Unsupported(
+                    "a half-life puts the rows in time order, which the folds must keep".into(),
+                ));
             }
-            None if self.method == Method::Stack => Folds::leave_one_out(targets.len())?,
-            None => Folds::k_fold(targets.len(), self.folds, Some(self.seed), targets.codes())?,
-        };
-        folds.check(targets.len())?;
-        if self.half_life != HalfLife::None && !folds.keep_time_order(targets.len()) {
-            return Err(Error::Unsupported(
-                "a half-life puts the rows in time order, which the folds must keep".into(),
-            ));
-        }
-        if let Some(groups) = groups
-            && folds.groups.is_none()
-            && !folds.keep_apart(groups)?
-        {
-            folds.groups = Some(copied(groups)?);
-        }
-        Ok(folds)
+            Some(folds) => FoldPlan::Given(folds),
+            None if is_ordered => FoldPlan::InTimeOrder { count: self.folds },
+            None if self.method == Method::Stack => FoldPlan::LeaveOneOut,
+            None => FoldPlan::Shuffled { count: self.folds, seed: self.seed },
+        })
     }
 
     fn format(
@@ -258,4 +201,21 @@ impl Params {
             outputs,
         })
     }
+}
+
+/// The model of an output in time order. The online state's forecasts for the `given` rows become
+/// its out-of-fold predictions.
+fn with_warm_start(
+    predictor: Predictor,
+    mut training: Training,
+    given: Features,
+    control: &Control,
+) -> Result<Output> {
+    control.announce(format_args!("Following the rows in order"));
+    let trained = Trained { predictor: &predictor, training: &training };
+    let (online, forecasts) = Online::warm_start(trained, given, control)?;
+    training.set_out_of_fold(forecasts);
+    let mut output = Output::new(predictor, training);
+    (output.online, output.recent.refit_at) = (Some(Arc::new(online)), next_fit(given.len()));
+    Ok(output)
 }

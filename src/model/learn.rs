@@ -6,24 +6,25 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use ndarray::{Array2, aview1};
+use ndarray::Array2;
 
 use super::Model;
 use super::answers::{batches, require_coverage};
-use super::head::{Head, Rule};
+use super::online::Online;
+use super::output::Output;
+use super::predictor::{Combiner, Overrides};
 use super::replay::{Recorder, Replay};
-use super::vote::Overrides;
 use crate::data::features::Table;
 use crate::data::weights::check_weights;
 use crate::runtime::error::{Error, Result, require_size, require_some};
 use crate::runtime::memory::{TryVec, zero_matrix};
-use crate::stream::{Batch, Forecast, Forecaster, Row};
+use crate::stream::Batch;
 use crate::{Control, Features, Targets};
 
 /// A batch up to this long is quick enough to be learned in place, while queries wait.
 const QUICK_BATCH: usize = 64;
 /// A stack predicts up to this many rows of a replay at once, since no target changes it.
-const STRETCH: usize = 4096;
+const CHUNK: usize = 4096;
 
 /// The optional parts of [`Model::partial_fit_with`] and [`Model::replay`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,13 +48,13 @@ struct History<'a, 'rows> {
     options: LearnOptions<'a>,
 }
 
-/// Rows that a head has made room for.
-struct Intake {
-    rows: Table,
+/// Rows that one output has made room for, and that remain to be appended.
+struct Pending {
+    standardised: Table,
     /// As a vote compares them.
-    placed: Option<Table>,
+    normalised: Option<Table>,
     targets: Targets,
-    issued: Array2<f64>,
+    forecasts: Array2<f64>,
 }
 
 impl Model {
@@ -100,11 +101,12 @@ impl Model {
         let weights = &self.check_history(rows, targets, options)?;
         let (history, count) = (History { rows, targets, weights, options }, rows.len());
         if !self.learns_in_place(count) {
-            return self.follow(history, count, None, control);
+            return self.learn_on_copy(history, count, None, control);
         }
-        let streams = self.heads.iter().map(|head| head.growth.stream.clone()).try_vec()?;
-        self.advance(history, 0..count, count, None, control).inspect_err(|_| {
-            self.heads.iter_mut().zip(streams).for_each(|(head, kept)| head.growth.stream = kept);
+        // A step changes a copy of each online state, so these stay as they are.
+        let before: Vec<_> = self.outputs.iter().map(|output| output.online.clone()).collect();
+        self.step(history, 0..count, count, None, control).inspect_err(|_| {
+            self.outputs.iter_mut().zip(before).for_each(|(output, online)| output.online = online);
         })
     }
 
@@ -125,19 +127,24 @@ impl Model {
         let mut recorder = Recorder::new(self, rows.len(), coverage)?;
         let (history, no_control) = (History { rows, targets, weights, options }, Control::new());
         let batch = batch.min(rows.len());
-        self.follow(history, batch, Some(&mut recorder), options.control.unwrap_or(&no_control))?;
+        self.learn_on_copy(
+            history,
+            batch,
+            Some(&mut recorder),
+            options.control.unwrap_or(&no_control),
+        )?;
         Ok(recorder.replay)
     }
 
     /// The rows that the model has learned from, in the fit and since.
     pub fn rows_seen(&self) -> usize {
-        self.heads[0].growth.forgotten + self.heads[0].len()
+        self.outputs[0].recent.forgotten + self.outputs[0].len()
     }
 
     /// Whether so many rows are one quick step.
     pub(crate) fn learns_in_place(&self, rows: usize) -> bool {
-        (rows <= QUICK_BATCH || !self.heads[0].is_ordered())
-            && self.heads.iter().all(|head| head.rows_to_renewal() > rows)
+        (rows <= QUICK_BATCH || !self.predictor().is_ordered())
+            && self.outputs.iter().all(|output| output.rows_to_renewal() > rows)
     }
 
     /// Returns the weights to learn with.
@@ -166,15 +173,17 @@ impl Model {
                 )));
             }
         }
-        let head = &self.heads[0];
-        if let Rule::Stack(_) = head.rule {
-            head.settings.criterion()?;
+        let predictor = self.predictor();
+        if predictor.stack().is_some() {
+            // Its next renewal needs the loss.
+            predictor.settings.criterion()?;
         }
-        let weights = head.settings.weigh(&targets[0], options.weights)?;
+        let weights = predictor.settings.row_weights(&targets[0], options.weights)?;
         check_weights(&weights).map(|()| weights)
     }
 
-    fn follow(
+    /// Takes steps and renews, and replaces the model only when all has succeeded.
+    fn learn_on_copy(
         &mut self,
         history: History,
         batch: usize,
@@ -182,17 +191,14 @@ impl Model {
         control: &Control,
     ) -> Result<()> {
         let (mut model, count, mut start) = (self.clone(), history.rows.len(), 0);
+        let is_ordered_stack = self.predictor().is_ordered() && self.predictor().stack().is_some();
+        let longest = if is_ordered_stack { CHUNK } else { 1 };
         while start < count {
-            let head = &model.heads[0];
-            let unchanged = match head.rule {
-                Rule::Stack(_) if head.is_ordered() => STRETCH,
-                _ => 1,
-            };
-            let stretch = model.heads.iter().map(Head::rows_to_renewal).fold(unchanged, usize::min);
-            let end = (start + stretch.max(1).next_multiple_of(batch)).min(count);
-            model.advance(history, start..end, batch, recorder.as_deref_mut(), control)?;
-            for head in model.heads.iter_mut().filter(|head| head.rows_to_renewal() == 0) {
-                head.renew(control)?;
+            let rows = model.outputs.iter().map(Output::rows_to_renewal).fold(longest, usize::min);
+            let end = (start + rows.max(1).next_multiple_of(batch)).min(count);
+            model.step(history, start..end, batch, recorder.as_deref_mut(), control)?;
+            for output in model.outputs.iter_mut().filter(|output| output.rows_to_renewal() == 0) {
+                output.renew(control)?;
             }
             control.poll(end as f64 / count as f64)?;
             start = end;
@@ -201,8 +207,8 @@ impl Model {
         Ok(())
     }
 
-    /// On an error only the streams have changed.
-    fn advance(
+    /// Learns the rows in `range`, a `batch` at a time. An error changes only the online states.
+    fn step(
         &mut self,
         history: History,
         range: Range<usize>,
@@ -212,86 +218,80 @@ impl Model {
     ) -> Result<()> {
         control.check()?;
         let (rows, weights) = (history.rows.slice(range.clone()), &history.weights[range.clone()]);
-        if let Some(recorder) = recorder.take_if(|_| !self.heads[0].is_ordered()) {
-            recorder.ask(self, rows, range.clone(), control)?;
+        recorder.iter_mut().for_each(|recorder| recorder.move_to(range.clone()));
+        if let Some(recorder) = recorder.take_if(|_| !self.predictor().is_ordered()) {
+            recorder.record_answers(self, rows, control)?;
         }
-        let (numbers, mut intakes) = (range.clone().try_vec()?, Vec::new());
-        for (head, targets) in self.heads.iter_mut().zip(history.targets) {
-            let recorder = recorder.as_deref_mut().map(|recorder| (recorder, range.start));
-            intakes.push(head.take_in(
-                rows,
-                targets.select(&numbers)?,
-                weights,
-                batch,
-                recorder,
-                control,
-            )?);
+        let (numbers, mut all) = (range.clone().try_vec()?, Vec::new());
+        for (output, targets) in self.outputs.iter_mut().zip(history.targets) {
+            let (targets, recorder) = (targets.select(&numbers)?, recorder.as_deref_mut());
+            all.push(output.prepare(rows, targets, weights, batch, recorder, control)?);
         }
-        for (head, Intake { rows, placed, targets, issued }) in self.heads.iter_mut().zip(intakes) {
-            if let (Rule::Vote(vote), Some(placed)) = (&mut head.rule, placed) {
-                let largest = || head.training.weights.iter().copied().fold(0.0, f64::max);
-                let heaviest = head.growth.heaviest.get_or_insert_with(largest);
-                vote.smoother.push(placed.view(), &targets, weights, heaviest);
-            }
-            head.mark(range.clone(), history.options);
-            head.keep(rows.view(), &targets, weights, issued.view());
+        for (output, pending) in self.outputs.iter_mut().zip(all) {
+            output.recent.mark(&output.training.data, range.clone(), history.options);
+            output.append(pending, weights);
         }
         Ok(())
     }
 }
 
-impl Head {
-    /// `recorder` comes with the place of the first row in its replay.
-    fn take_in(
+impl Output {
+    /// The part of a step that can fail: reserves room, and teaches the online state.
+    fn prepare(
         &mut self,
         given: Features,
         targets: Targets,
         weights: &[f64],
         batch: usize,
-        mut recorder: Option<(&mut Recorder, usize)>,
+        mut recorder: Option<&mut Recorder>,
         control: &Control,
-    ) -> Result<Intake> {
-        let (query, count) = (self.read(given)?, given.len());
-        let rows = self.reader.standardise(&query.read)?.view().try_to_owned()?;
-        rows.view().check()?;
-        self.make_room(count)?;
-        let mut placed = None;
-        if let Rule::Vote(vote) = &mut self.rule {
-            vote.smoother.make_room(placed.insert(vote.normalise(query.read.view())?).view())?;
-        } else if self.growth.stream.is_none() && self.rows_to_renewal() > count {
-            // Otherwise a renewal would drop the stream at once.
-            self.growth.stream = Some(Arc::new(self.new_stream(control)?));
+    ) -> Result<Pending> {
+        let (query, count) = (self.predictor.query(given)?, given.len());
+        let standardised = query.standardised()?.try_to_owned()?;
+        standardised.view().check()?;
+        self.recent.make_room(&self.training.data, count)?;
+        let mut normalised = None;
+        if let Combiner::Vote(vote) = &mut self.predictor.combiner {
+            vote.smoother.make_room(normalised.insert(vote.normalise(query.encoded())?).view())?;
+        } else if self.online.is_none() && self.rows_to_renewal() > count {
+            // With more rows, the renewal would drop it at once.
+            self.online = Some(Arc::new(Online::new(self.trained(), control)?));
         }
-        let mut issued = zero_matrix(count, targets.outputs())?;
-        // A caller that holds another handle on the stream keeps it as it was.
-        if let Some(mut stream) = self.growth.stream.take() {
-            let table =
-                self.stream_table(&query, Overrides::default(), self.settings.delay, control)?;
-            let mut shares =
-                zero_matrix(if recorder.is_some() { count } else { 0 }, stream.config().experts)?;
-            for part in batches(count, batch) {
-                let (rows, weights) = (table.view().slice(part.clone()), &weights[part.clone()]);
-                let targets = &targets.select(&part.clone().try_vec()?)?;
-                let watch = |forecaster: &Forecaster, row: &Row, forecast: &Forecast| {
-                    let number = part.start + row.place;
-                    let out = issued.row_mut(number).into_slice().expect("rows are contiguous");
-                    self.issue(forecaster, row, forecast, out);
-                    if let Some((recorder, first)) = &mut recorder {
-                        shares.row_mut(number).assign(&aview1(&forecaster.weights(row, forecast)));
-                        recorder.bound(self, *first + number, forecaster, row, forecast);
-                    }
-                };
-                Arc::make_mut(&mut stream).learn(
-                    Batch { rows, targets, weights },
+        let mut forecasts = zero_matrix(count, targets.outputs())?;
+        if let Some(online) = self.online.as_mut().map(Arc::make_mut) {
+            let (predictor, settings) = (&self.predictor, &self.predictor.settings);
+            let rows =
+                online.rows(predictor, &query, Overrides::default(), settings.delay, control)?;
+            let all = Batch { rows: rows.view(), targets: &targets, weights };
+            let mut expert_weights = zero_matrix(recorder.iter().len() * count, online.experts())?;
+            for batch in batches(count, batch) {
+                online.learn(settings, all, batch, &mut forecasts, control, |row, forecast| {
+                    let Some(recorder) = &mut recorder else { return };
+                    forecast.expert_weights(
+                        expert_weights.row_mut(row).into_slice().expect("rows are contiguous"),
+                    );
+                    recorder.record_uncertainty(predictor, row, &forecast);
+                })?;
+            }
+            if let Some(recorder) = recorder {
+                recorder.record_forecasts(
+                    predictor,
+                    &query,
+                    &forecasts,
+                    expert_weights,
                     control,
-                    watch,
                 )?;
             }
-            self.growth.stream = Some(stream);
-            if let Some((recorder, first)) = recorder {
-                recorder.fill(self, &query, first, issued.view(), shares.view(), control)?;
-            }
         }
-        Ok(Intake { rows, placed, targets, issued })
+        Ok(Pending { standardised, normalised, targets, forecasts })
+    }
+
+    fn append(&mut self, pending: Pending, weights: &[f64]) {
+        let Pending { standardised, normalised, targets, forecasts } = pending;
+        if let (Combiner::Vote(vote), Some(voters)) = (&mut self.predictor.combiner, normalised) {
+            let largest = self.recent.largest_weight(&self.training.data);
+            vote.smoother.push(voters.view(), &targets, weights, largest);
+        }
+        self.recent.push(standardised.view(), &targets, weights, forecasts.view());
     }
 }

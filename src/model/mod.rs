@@ -1,36 +1,41 @@
 //! The fitted model, which owns everything after the base models' predictions.
 //!
-//! [`Params::fit`](crate::Params::fit) makes one. It has a `Head` for each output, whose `Reader`
-//! turns rows into numbers and whose `Rule`, a vote or a local stack, turns those into answers.
+//! [`Params::fit`](crate::Params::fit) makes one. Each of its outputs has these parts:
+//!
+//! | Part | Holds |
+//! | --- | --- |
+//! | `Predictor` | The settings, the preprocessor, and the vote or local stack |
+//! | `Training` | The training rows, their folds, and the out-of-fold predictions |
+//! | `Calibrator` | Intervals, sets and novelty |
+//! | `Online` | What has been learned row by row |
+//! | `Recent` | The rows that have come since the last training |
 
 mod answers;
-mod calibration;
+pub(crate) mod calibration;
 pub(crate) mod explain;
 mod fit;
-pub(crate) mod growth;
-pub(crate) mod head;
+#[cfg(feature = "python")]
+mod inspect;
 pub(crate) mod learn;
 pub(crate) mod names;
-mod online;
+pub(crate) mod online;
+pub(crate) mod output;
 pub(crate) mod params;
-pub(crate) mod reader;
-mod refit;
+pub(crate) mod predictor;
+pub(crate) mod recent;
+mod renewal;
 pub(crate) mod replay;
 pub(crate) mod report;
-pub(crate) mod spaces;
-pub(crate) mod vote;
-mod warm_start;
+pub(crate) mod train;
+pub(crate) mod training;
 
 use std::sync::Arc;
 
-use serde::Deserialize;
-
+use self::output::Output;
+use self::predictor::{Format, Predictor};
 use crate::formula::custom::CustomFormulas;
-use crate::runtime::error::{Error, Result, require, require_size, require_some};
-use crate::runtime::stored;
-use crate::{Candidate, Coding, Column, Names};
-use head::{Head, Rule};
-use reader::Inputs;
+use crate::runtime::error::{Result, require, require_size, require_some};
+use crate::{Candidate, Coding, Column, Control, Names};
 
 /// A fitted combiner: `Send`, `Sync`, and cheap to clone. It holds no base models, so each query
 /// brings their predictions along.
@@ -38,52 +43,41 @@ use reader::Inputs;
 /// [`Params::fit`](crate::Params::fit) and [`Model::load`] make one.
 #[derive(Clone)]
 pub struct Model {
-    /// One for each output, and never none.
-    pub(crate) heads: Vec<Head>,
-    pub(crate) names: Arc<Names>,
-}
-
-/// A [`Model`] as it is stored. Only [`Model::checked`] may turn it into one.
-#[derive(Deserialize)]
-pub(crate) struct Contents {
-    #[serde(with = "stored::list")]
-    pub(crate) heads: Vec<Head>,
-    pub(crate) names: Arc<Names>,
+    /// Never empty.
+    outputs: Vec<Output>,
+    names: Arc<Names>,
 }
 
 impl Model {
     /// The tuned alpha and beta of the first output; for a stack, those that count most.
     pub fn candidate(&self) -> Candidate {
-        self.heads[0].candidate()
+        self.predictor().candidate()
     }
 
     /// The number of classes; `None` in regression.
     pub fn classes(&self) -> Option<usize> {
-        self.heads[0].classes()
+        self.outputs[0].trained().classes()
     }
 
     /// The number of outputs: 1, unless a regression has several.
     pub fn outputs(&self) -> usize {
-        self.heads.len()
+        self.outputs.len()
     }
 
     /// How many input columns a query needs, and how many columns of predictions.
     pub fn widths(&self) -> (usize, usize) {
-        let format = &self.heads[0].reader.format;
-        (format.input_width(), format.columns * format.outputs)
+        let format = self.format();
+        (format.input_columns().len(), format.columns * format.outputs)
     }
 
     /// What each column of inputs is. [`Column::number_of`] turns text and dates into its numbers.
     pub fn columns(&self) -> &[Column] {
-        match &self.heads[0].reader.format.inputs {
-            Inputs::Encoded(encoder) => encoder.columns(),
-            _ => &[],
-        }
+        self.format().input_columns()
     }
 
     /// What each column of predictions holds.
     pub fn coding(&self) -> Coding {
-        self.heads[0].reader.format.coding
+        self.format().coding
     }
 
     /// The labels of classes, columns and rows.
@@ -93,50 +87,61 @@ impl Model {
 
     /// The same model with other names, which its file then holds.
     pub fn with_names(&self, names: Names) -> Result<Self> {
-        let named = Self { heads: self.heads.clone(), names: Arc::new(names) };
+        let named = Self { outputs: self.outputs.clone(), names: Arc::new(names) };
         named.check_names().map(|()| named)
     }
 
-    pub(crate) fn head(&self, output: usize) -> Result<&Head> {
-        require(output < self.heads.len(), "output", "below the number of outputs", output as f64)?;
-        Ok(&self.heads[output])
-    }
-
-    /// Whether its predictions call the caller's own formulas.
-    pub(crate) fn needs_custom_formulas(&self) -> bool {
-        matches!(&self.heads[0].rule, Rule::Vote(vote) if vote.smoother.custom.predicts())
-    }
-
-    /// Gives a model that was stored without them the caller's own formulas again.
-    pub(crate) fn attach(mut self, custom: &CustomFormulas) -> Result<Self> {
-        for head in &mut self.heads {
-            head.settings.custom_loss = custom.loss.clone();
-            if let Rule::Vote(vote) = &mut head.rule {
-                if vote.spaces.custom_output.is_some() && custom.normalizer.is_none() {
-                    return Err(Error::Unsupported("the model needs its own normalizer".into()));
-                }
-                vote.smoother = vote.smoother.with(vote.smoother.distance, custom.clone())?;
-            }
-        }
-        Ok(self)
-    }
-
-    /// Refuses parts that do not belong together.
-    pub(crate) fn checked(Contents { heads, names }: Contents) -> Result<Self> {
-        require_some("the list of outputs", heads.len())?;
-        for (output, head) in heads.iter().enumerate() {
-            head.check()?;
-            require_size("outputs", heads.len(), head.reader.format.outputs)?;
-            require_size("the number of an output", output, head.reader.output)?;
+    /// A model from stored parts, which are checked first. `custom` has the formulas that a file
+    /// cannot hold.
+    pub(crate) fn from_parts(
+        outputs: Vec<Output>,
+        names: Names,
+        custom: &CustomFormulas,
+    ) -> Result<Self> {
+        let count = outputs.len();
+        require_some("the list of outputs", count)?;
+        for (number, output) in outputs.iter().enumerate() {
+            output.check()?;
+            require_size("outputs", count, output.predictor.preprocessor.format.outputs)?;
+            require_size("the number of an output", number, output.predictor.preprocessor.output)?;
             require(
-                heads.len() == 1 || head.classes().is_none(),
+                count == 1 || output.trained().classes().is_none(),
                 "a classifier's outputs",
                 "1",
-                heads.len() as f64,
+                count as f64,
             )?;
         }
-        let model = Self { heads, names };
-        model.check_names().map(|()| model)
+        let mut model = Self { outputs, names: Arc::new(names) };
+        model.check_names()?;
+        for output in &mut model.outputs {
+            output.predictor.attach(custom)?;
+            output.restore_online(&Control::serial())?;
+        }
+        Ok(model)
+    }
+
+    /// The parts that a file stores.
+    pub(crate) fn parts(&self) -> &[Output] {
+        &self.outputs
+    }
+
+    /// Whether its predictions call custom formulas.
+    pub(crate) fn needs_custom_formulas(&self) -> bool {
+        self.predictor().vote().is_some_and(|vote| vote.smoother.custom.predicts())
+    }
+
+    fn output(&self, number: usize) -> Result<&Output> {
+        require(number < self.outputs(), "output", "below the number of outputs", number as f64)?;
+        Ok(&self.outputs[number])
+    }
+
+    /// The first output's. All have the same settings, format and kind of combiner.
+    fn predictor(&self) -> &Predictor {
+        &self.outputs[0].predictor
+    }
+
+    fn format(&self) -> &Format {
+        &self.predictor().preprocessor.format
     }
 
     fn check_names(&self) -> Result<()> {
@@ -151,7 +156,7 @@ impl std::fmt::Debug for Model {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter
             .debug_struct("Model")
-            .field("rows", &self.heads[0].training.targets.len())
+            .field("rows", &self.rows_seen())
             .field("outputs", &self.outputs())
             .field("classes", &self.classes())
             .field("candidate", &self.candidate())

@@ -1,14 +1,16 @@
 //! The record of a replay: what was said of each row before its target was known.
 
-use super::Model;
-use super::head::{Head, Query, Rule};
-use crate::runtime::error::Result;
-use crate::runtime::limits;
-use crate::runtime::memory::{copied_matrix, filled, into_matrix};
-use crate::stream::{Forecast, Forecaster, Row};
-use crate::{Control, Features};
-use ndarray::{Array2, Array3, ArrayView2, s};
 use std::ops::Range;
+
+use ndarray::{Array2, Array3, s};
+
+use super::Model;
+use super::answers::{interval_levels, zero_array};
+use super::explain::mixed_terms;
+use super::online::RowForecast;
+use super::predictor::{Predictor, Query};
+use crate::runtime::error::Result;
+use crate::{Control, Features};
 
 /// What a model said of each row of a history before it knew the row's target.
 #[derive(Clone, Debug)]
@@ -30,115 +32,98 @@ pub struct Replay {
 pub(super) struct Recorder {
     pub(super) replay: Replay,
     coverage: f64,
+    /// The rows of the current step.
+    rows: Range<usize>,
 }
 
 impl Recorder {
     pub(super) fn new(model: &Model, rows: usize, coverage: f64) -> Result<Self> {
-        let (head, outputs, classes) = (&model.heads[0], model.outputs(), model.classes());
-        let (members, half_lives) = match head.rule {
-            Rule::Stack(_) => (head.reader.widths().1 / classes.unwrap_or(1), Vec::new()),
-            Rule::Vote(_) => {
-                let half_lives = head.settings.half_life.candidates();
-                (half_lives.len(), half_lives)
-            }
-        };
-        let cube = |depth: usize| -> Result<_> {
-            let values = limits::matrix("the replay", rows, outputs * depth)?;
-            Ok(Array3::from_shape_vec((rows, outputs, depth), values)
-                .expect("it was sized from this shape"))
-        };
-        let columns = classes.unwrap_or(outputs);
-        let predictions = into_matrix(limits::matrix("the replay", rows, columns)?, rows, columns);
-        let sets = |_| {
-            filled(false, rows * columns).map(|sets| {
-                Array2::from_shape_vec((rows, columns), sets).expect("it was sized from this shape")
-            })
-        };
+        let (predictor, outputs, classes) = (model.predictor(), model.outputs(), model.classes());
+        let half_lives =
+            predictor.vote().map_or(Vec::new(), |_| predictor.settings.half_life.candidates());
+        let models = predictor.preprocessor.widths().1 / classes.unwrap_or(1);
+        let (what, weights) =
+            ("the replay", predictor.stack().map_or(half_lives.len(), |_| models));
         let replay = Replay {
-            predictions,
-            intervals: classes.is_none().then(|| cube(2)).transpose()?,
-            sets: classes.map(sets).transpose()?,
-            weights: cube(members)?,
+            predictions: zero_array(what, (rows, classes.unwrap_or(outputs)))?,
+            intervals: classes
+                .is_none()
+                .then(|| zero_array(what, (rows, outputs, 2)))
+                .transpose()?,
+            sets: classes.map(|classes| zero_array(what, (rows, classes))).transpose()?,
+            weights: zero_array(what, (rows, outputs, weights))?,
             half_lives,
         };
-        Ok(Self { replay, coverage })
+        Ok(Self { replay, coverage, rows: 0..0 })
     }
 
-    /// Without a half-life the answers are the model's usual ones.
-    pub(super) fn ask(
+    pub(super) fn move_to(&mut self, rows: Range<usize>) {
+        self.rows = rows;
+    }
+
+    /// Without a half-life, records the model's usual answers.
+    pub(super) fn record_answers(
         &mut self,
         model: &Model,
-        rows: Features,
-        range: Range<usize>,
+        queries: Features,
         control: &Control,
     ) -> Result<()> {
-        let Replay { predictions, intervals, sets, weights, .. } = &mut self.replay;
-        predictions.slice_mut(s![range.clone(), ..]).assign(&model.evaluate(rows, control)?);
+        let Self { replay: Replay { predictions, intervals, sets, weights, .. }, coverage, rows } =
+            self;
+        predictions.slice_mut(s![rows.clone(), ..]).assign(&model.evaluate(queries, control)?);
         if let Some(intervals) = intervals {
-            intervals.slice_mut(s![range.clone(), .., ..]).assign(&model.predict_interval(
-                rows,
-                self.coverage,
-                control,
-            )?);
+            let found = model.predict_interval(queries, *coverage, control)?;
+            intervals.slice_mut(s![rows.clone(), .., ..]).assign(&found);
         }
         if let Some(sets) = sets {
-            sets.slice_mut(s![range.clone(), ..]).assign(&model.predict_set(
-                rows,
-                self.coverage,
-                false,
-                control,
-            )?);
+            let found = model.predict_set(queries, *coverage, false, control)?;
+            sets.slice_mut(s![rows.clone(), ..]).assign(&found);
         }
-        for (output, head) in model.heads.iter().enumerate() {
-            if let Some(terms) = head.terms(&head.read(rows)?, control)? {
-                weights.slice_mut(s![range.clone(), output, ..]).assign(&terms.model_weights);
+        for (number, output) in model.outputs.iter().enumerate() {
+            if let Some(terms) = output.terms(&output.predictor.query(queries)?, control)? {
+                weights.slice_mut(s![rows.clone(), number, ..]).assign(&terms.model_weights);
             }
         }
         Ok(())
     }
 
-    /// Records one row's interval or set.
-    pub(super) fn bound(
+    /// In time order, records the interval or the set of one `row` of the step.
+    pub(super) fn record_uncertainty(
         &mut self,
-        head: &Head,
-        number: usize,
-        forecaster: &Forecaster,
-        row: &Row,
-        forecast: &Forecast,
+        predictor: &Predictor,
+        row: usize,
+        forecast: &RowForecast,
     ) {
+        let (row, output) = (self.rows.start + row, predictor.preprocessor.output);
         if let Some(intervals) = &mut self.replay.intervals {
-            let levels = [(1.0 - self.coverage) / 2.0, (1.0 + self.coverage) / 2.0];
-            let out = intervals.slice_mut(s![number, head.reader.output, ..]).into_slice();
-            head.bound(forecaster, row, forecast, &levels, out.expect("rows are contiguous"));
+            let out = intervals.slice_mut(s![row, output, ..]).into_slice();
+            forecast.quantiles(&interval_levels(self.coverage), out.expect("rows are contiguous"));
         }
         if let Some(sets) = &mut self.replay.sets {
-            let ceiling = forecaster.ceiling(self.coverage, None);
-            for (class, member) in sets.row_mut(number).into_iter().enumerate() {
-                *member = forecast.admits(class, ceiling);
-            }
+            forecast
+                .set(self.coverage, sets.row_mut(row).into_slice().expect("rows are contiguous"));
         }
     }
 
-    /// Records the predictions and the weights of some rows.
-    pub(super) fn fill(
+    /// In time order, records the predictions and the weights of all rows of the step.
+    pub(super) fn record_forecasts(
         &mut self,
-        head: &Head,
+        predictor: &Predictor,
         query: &Query,
-        first: usize,
-        issued: ArrayView2<f64>,
-        shares: ArrayView2<f64>,
+        forecasts: &Array2<f64>,
+        expert_weights: Array2<f64>,
         control: &Control,
     ) -> Result<()> {
-        let (rows, output) = (first..first + issued.nrows(), head.reader.output);
-        let weights = match &head.rule {
-            Rule::Stack(stack) => head.credit(stack, query, shares, control)?.model_weights,
-            Rule::Vote(_) => copied_matrix(shares)?,
+        let weights = match predictor.stack() {
+            Some(stack) => mixed_terms(stack, query, &expert_weights, control)?.model_weights,
+            None => expert_weights,
         };
+        let (rows, output) = (self.rows.clone(), predictor.preprocessor.output);
         self.replay.weights.slice_mut(s![rows.clone(), output, ..]).assign(&weights);
         self.replay
             .predictions
-            .slice_mut(s![rows, output..output + issued.ncols()])
-            .assign(&issued);
+            .slice_mut(s![rows, output..output + forecasts.ncols()])
+            .assign(forecasts);
         Ok(())
     }
 }

@@ -3,7 +3,8 @@
 use ndarray::{Array2, ArrayView2, Axis, s};
 
 use super::Model;
-use super::head::{Head, Rule, Trial};
+use super::predictor::Format;
+use super::training::OutOfFold;
 use crate::formula::criterion::Criterion;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, zero_matrix, zeros};
@@ -28,9 +29,9 @@ pub struct Errors {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct StackSummary {
-    /// The global weight of each base model, and last that of the stack's own expert.
+    /// The global weight of each base model, and last that of the Gaussian process.
     pub member_weights: Vec<f64>,
-    /// The weights of the plain stack of the base models alone.
+    /// The weights of the linear stack of the base models alone.
     pub weights: Vec<f64>,
     /// Its intercept.
     pub intercept: f64,
@@ -44,9 +45,9 @@ impl Model {
     /// Each base model's held-out errors, and then the combination's. Columns that do not read as a
     /// model's probabilities or classes are left out.
     pub fn held_out_errors(&self, output: usize, control: &Control) -> Result<Vec<Errors>> {
-        let head = self.head(output)?;
-        let Trial { scored, predicted } = head.trial(control)?;
-        let targets = &head.training.targets;
+        let trained = self.output(output)?.trained();
+        let OutOfFold { scored, predicted } = trained.out_of_fold(control)?;
+        let (data, targets) = (&trained.training.data, trained.sample().targets);
         let absolute = if targets.are_classes() { Loss::ZeroOne } else { Loss::Absolute };
         let errors = |model, predicted: ArrayView2<f64>| -> Result<Errors> {
             let score = |criterion| {
@@ -56,15 +57,17 @@ impl Model {
             };
             Ok(Errors {
                 model,
-                loss: score(head.settings.criterion()?)?,
+                loss: score(trained.predictor.settings.criterion()?)?,
                 squared: score(Criterion::BuiltIn(Loss::Squared))?,
                 absolute: score(Criterion::BuiltIn(absolute))?,
             })
         };
-        let answers = head.training.rows.view().select(&scored.rows)?.predictions;
+        let answers = data.rows.view().select(&scored.rows)?.predictions;
         let mut lines = Vec::new();
         for model in 0..answers.ncols() {
-            if let Some(predicted) = head.answers_of(model, answers.view())? {
+            if let Some(predicted) =
+                answers_of(model, answers.view(), self.format(), self.classes())?
+            {
                 lines.try_push(errors(Some(model), predicted.view())?)?;
             }
         }
@@ -74,18 +77,17 @@ impl Model {
 
     /// A vote's cross-validated score at one candidate.
     pub fn score_at(&self, output: usize, at: Candidate, control: &Control) -> Result<f64> {
-        let head = self.head(output)?;
-        head.settings.criterion()?;
-        head.objective()?.score(at, control)
+        let trained = self.output(output)?.trained();
+        trained.predictor.settings.criterion()?;
+        trained.objective()?.score(at, control)
     }
 
     /// `None` unless the model is a local stack.
     pub fn stack_summary(&self, output: usize) -> Result<Option<StackSummary>> {
-        let head = self.head(output)?;
-        let Rule::Stack(stack) = &head.rule else { return Ok(None) };
-        let sources = &head.reader.sources;
-        let columns =
-            sources.iter().max().map_or(0, |last| last + 1).max(head.reader.format.input_width());
+        let predictor = &self.output(output)?.predictor;
+        let Some(stack) = predictor.stack() else { return Ok(None) };
+        let sources = &predictor.preprocessor.sources;
+        let columns = sources.iter().max().map_or(0, |last| last + 1).max(self.columns().len());
         // A category's indicators add up as they do in a distance.
         let mut column_weights = zeros::<f64>(columns)?;
         for (&source, weight) in sources.iter().zip(stack.column_weights()) {
@@ -101,31 +103,34 @@ impl Model {
     }
 }
 
-impl Head {
-    /// One model's values or probabilities, if there is such a model and it has any.
-    fn answers_of(&self, model: usize, answers: ArrayView2<f64>) -> Result<Option<Array2<f64>>> {
-        /// Probabilities that were rounded or stored as float32 still add up within this.
-        const SLACK: f64 = 1e-4;
-        let (format, outputs) = (&self.reader.format, self.training.targets.outputs());
-        let mut out = zero_matrix(answers.nrows(), outputs)?;
-        let step = if format.coding == Coding::Numbers {
-            outputs
-        } else {
-            format.coding.spread(format.indicators)
-        };
-        if (model + 1) * step > answers.ncols() || !answers.ncols().is_multiple_of(step) {
-            return Ok(None);
-        }
-        if step < outputs {
-            for (mut out, &label) in out.outer_iter_mut().zip(answers.column(model)) {
-                out.iter_mut()
-                    .enumerate()
-                    .for_each(|(class, share)| *share = f64::from(class as f64 == label));
-            }
-        } else {
-            out.assign(&answers.slice(s![.., model * step..model * step + outputs]));
-        }
-        let adds_up = |row: ndarray::ArrayView1<f64>| (row.sum() - 1.0).abs() <= SLACK;
-        Ok((self.classes().is_none() || out.outer_iter().all(adds_up)).then_some(out))
+/// One model's values or probabilities, if there is such a model and it has any.
+fn answers_of(
+    model: usize,
+    answers: ArrayView2<f64>,
+    format: &Format,
+    classes: Option<usize>,
+) -> Result<Option<Array2<f64>>> {
+    /// Probabilities that were rounded or stored as float32 still add up within this.
+    const SLACK: f64 = 1e-4;
+    let outputs = classes.unwrap_or(1);
+    let mut out = zero_matrix(answers.nrows(), outputs)?;
+    let step = if format.coding == Coding::Numbers {
+        outputs
+    } else {
+        format.coding.spread(format.indicators)
+    };
+    if (model + 1) * step > answers.ncols() || !answers.ncols().is_multiple_of(step) {
+        return Ok(None);
     }
+    if step < outputs {
+        for (mut out, &label) in out.outer_iter_mut().zip(answers.column(model)) {
+            out.iter_mut()
+                .enumerate()
+                .for_each(|(class, share)| *share = f64::from(class as f64 == label));
+        }
+    } else {
+        out.assign(&answers.slice(s![.., model * step..model * step + outputs]));
+    }
+    let adds_up = |row: ndarray::ArrayView1<f64>| (row.sum() - 1.0).abs() <= SLACK;
+    Ok((classes.is_none() || out.outer_iter().all(adds_up)).then_some(out))
 }

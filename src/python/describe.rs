@@ -5,8 +5,6 @@ use pyo3::prelude::*;
 
 use super::convert::*;
 use super::table::PyColumn;
-use crate::model::head::Rule;
-use crate::model::reader::Inputs;
 use crate::{Coding, Label, Model, Names, Result};
 
 #[derive(FromPyObject, IntoPyObject)]
@@ -92,7 +90,6 @@ pub(super) struct Description {
 
 pub(super) fn description(model: &Model) -> Description {
     let names = model.names();
-    let reads_inputs = matches!(model.heads[0].reader.format.inputs, Inputs::Encoded(_));
     Description {
         names: NameParts {
             classes: to_python(&names.classes),
@@ -104,7 +101,9 @@ pub(super) fn description(model: &Model) -> Description {
             as_predictions: names.as_predictions,
             rows: to_python(&names.rows),
         },
-        columns: reads_inputs.then(|| model.columns().iter().cloned().map(PyColumn).collect()),
+        columns: model
+            .reads_inputs()
+            .then(|| model.columns().iter().cloned().map(PyColumn).collect()),
         classes: model.classes(),
         outputs: model.outputs(),
         width: model.widths().1,
@@ -129,14 +128,13 @@ pub(super) struct Parts<'py> {
 }
 
 pub(super) fn parts<'py>(py: Python<'py>, model: &Model, output: usize) -> Result<Parts<'py>> {
-    let head = model.head(output)?;
-    let mut parts =
-        Parts { alpha: head.candidate().alpha, beta: head.candidate().beta, ..Parts::default() };
-    if let Rule::Vote(vote) = &head.rule {
-        parts.joined = vote.spaces.joined;
+    let (at, spaces) = model.tuned_values(output)?;
+    let mut parts = Parts { alpha: at.alpha, beta: at.beta, ..Parts::default() };
+    if let Some(spaces) = spaces {
+        parts.joined = spaces.joined;
         parts.input_scaling =
-            vote.spaces.inputs.as_ref().map(|scaling| new_scaling(py, scaling)).transpose()?;
-        parts.prediction_scaling = Some(new_scaling(py, &vote.spaces.predictions)?);
+            spaces.inputs.as_ref().map(|scaling| new_scaling(py, scaling)).transpose()?;
+        parts.prediction_scaling = Some(new_scaling(py, &spaces.predictions)?);
     }
     if let Some(summary) = model.stack_summary(output)? {
         parts.weights = Some(summary.weights.into_pyarray(py));

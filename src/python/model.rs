@@ -14,12 +14,8 @@ use super::describe::{self, Description, NameParts, Parts};
 use super::plugins::custom;
 use super::run::{Progress, run};
 use super::stream::Shared;
-use crate::model::head::Rule;
-use crate::runtime::memory::TryVec;
 use crate::{Candidate, Error, Errors, Model, Overrides};
 
-/// Roughly the nanoseconds of one query to a local stack.
-const STACK_QUERY: f64 = 3000.0;
 /// The cost of a call that may first have to calibrate, or that visits every row.
 const LONG: f64 = f64::INFINITY;
 
@@ -50,34 +46,6 @@ struct Explained<'py> {
 impl PyModel {
     pub(super) fn of(model: Model) -> Self {
         Self(Shared::new(model))
-    }
-
-    /// Roughly the nanoseconds that so many predictions take.
-    fn cost(&self, queries: usize) -> f64 {
-        let model = self.0.get();
-        let head = &model.heads[0];
-        let each = match &head.rule {
-            _ if head.settings.quantile.is_some()
-                && !head.is_ordered()
-                && head.derived.residuals.get().is_none() =>
-            {
-                return LONG;
-            }
-            Rule::Stack(_) => STACK_QUERY,
-            Rule::Vote(vote) => {
-                let (inputs, predictions) = head.reader.widths();
-                vote.smoother.voters.len() as f64 * (3.0 + 0.15 * (inputs + predictions) as f64)
-            }
-        };
-        // One query cannot be shared among threads.
-        if queries > 1 { each * queries as f64 } else { 0.0 }
-    }
-
-    fn calibrated_cost(&self, queries: usize) -> f64 {
-        let model = self.0.get();
-        let (derived, ordered) = (&model.heads[0].derived, model.heads[0].is_ordered());
-        let ready = ordered || derived.residuals.get().is_some() || derived.sets.get().is_some();
-        if ready { self.cost(queries) + STACK_QUERY * queries as f64 } else { LONG }
     }
 }
 
@@ -130,7 +98,7 @@ impl PyModel {
         );
         let (py, queries) = (predictions.py(), features(&inputs, &predictions));
         let job = |control: &_| self.0.get().evaluate_with(queries, overrides, control);
-        Ok(run(py, self.cost(queries.len()), progress, job)?.into_pyarray(py))
+        Ok(run(py, self.0.get().query_cost(queries.len(), false), progress, job)?.into_pyarray(py))
     }
 
     /// Like `evaluate`, for arguments as they came; `None` unless they are matrices of floats.
@@ -163,7 +131,7 @@ impl PyModel {
         let (py, queries, levels) =
             (predictions.py(), features(&inputs, &predictions), floats(&levels)?);
         let job = |control: &_| self.0.get().predict_quantiles(queries, &levels, control);
-        Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
+        Ok(run(py, self.0.get().query_cost(queries.len(), true), None, job)?.into_pyarray(py))
     }
 
     fn intervals<'py>(
@@ -174,7 +142,7 @@ impl PyModel {
     ) -> PyResult<Bound<'py, PyArray3<f64>>> {
         let (py, queries) = (predictions.py(), features(&inputs, &predictions));
         let job = |control: &_| self.0.get().predict_interval(queries, coverage, control);
-        Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
+        Ok(run(py, self.0.get().query_cost(queries.len(), true), None, job)?.into_pyarray(py))
     }
 
     fn sets<'py>(
@@ -186,7 +154,7 @@ impl PyModel {
     ) -> PyResult<Bound<'py, PyArray2<bool>>> {
         let (py, queries) = (predictions.py(), features(&inputs, &predictions));
         let job = |control: &_| self.0.get().predict_set(queries, coverage, per_class, control);
-        Ok(run(py, self.calibrated_cost(queries.len()), None, job)?.into_pyarray(py))
+        Ok(run(py, self.0.get().query_cost(queries.len(), true), None, job)?.into_pyarray(py))
     }
 
     fn explain<'py>(
@@ -224,17 +192,8 @@ impl PyModel {
 
     /// The scored rows, each followed by the prediction that was made without it.
     fn held_out<'py>(&self, py: Python<'py>, output: usize) -> PyResult<NewMatrix<'py>> {
-        let model = self.0.get();
-        let trial = run(py, LONG, None, |control| model.head(output)?.trial(control))?;
-        let lines = trial.scored.rows.iter().zip(trial.predicted.outer_iter());
-        let values = lines
-            .flat_map(|(&row, predicted)| {
-                std::iter::once((row + model.heads[0].growth.forgotten) as f64)
-                    .chain(predicted.into_iter().copied())
-            })
-            .try_vec()?;
-        let (rows, outputs) = trial.predicted.dim();
-        Ok(crate::runtime::memory::into_matrix(values, rows, outputs + 1).into_pyarray(py))
+        let job = |control: &_| self.0.get().out_of_fold_table(output, control);
+        Ok(run(py, LONG, None, job)?.into_pyarray(py))
     }
 
     fn score_at(&self, py: Python, output: usize, alpha: f64, beta: f64) -> PyResult<f64> {
@@ -248,7 +207,7 @@ impl PyModel {
     }
 
     fn is_ordered(&self) -> bool {
-        self.0.get().heads[0].is_ordered()
+        self.0.get().is_ordered()
     }
 
     fn describe(&self) -> Description {
@@ -266,18 +225,7 @@ impl PyModel {
         output: usize,
         inputs: bool,
     ) -> PyResult<Option<NewMatrix<'py>>> {
-        let model = self.0.get();
-        let head = model.head(output)?;
-        let placed;
-        let rows = match &head.rule {
-            Rule::Vote(vote) => vote.spaces.part(vote.smoother.voters.table.view()),
-            Rule::Stack(stack) => {
-                placed = stack.place(head.training.rows.view())?;
-                placed.view()
-            }
-        };
-        let rows = if inputs { rows.inputs } else { Some(rows.predictions) };
-        Ok(rows.map(|rows| new_matrix(py, rows)).transpose()?)
+        Ok(self.0.get().compared_rows(output, inputs)?.map(|rows| rows.into_pyarray(py)))
     }
 }
 

@@ -1,6 +1,4 @@
-//! Builds a [`Model`] from what a pickle of format 1 held. `_storage/pickle_v1.py` unpacks it.
-
-use std::sync::Arc;
+//! Builds a [`Model`] from what a pickle of format 1 held. `_estimators/pickle_v1.py` unpacks it.
 
 use pyo3::prelude::*;
 
@@ -10,19 +8,10 @@ use super::model::PyModel;
 use super::plugins::custom;
 use super::run::run;
 use super::table::PyEncoder;
-use crate::data::features::Table;
-use crate::file::v1::Old;
-use crate::model::Contents;
-use crate::model::head::{Derived, Rule, Trial};
-use crate::model::reader::{Format, Inputs, Reader};
-use crate::model::spaces::Spaces;
-use crate::model::vote::Vote;
+use crate::file::v1::{CombinerV1, ModelV1};
+use crate::model::predictor::{Format, Inputs, Spaces};
 use crate::runtime::memory::{copied_matrix, filled};
-use crate::runtime::stored::Lazy;
-use crate::stack::Stack;
-use crate::stack::v1::V1;
-use crate::tune::smoother::Smoother;
-use crate::{Candidate, Error, Loss, Model, Result, Scaling};
+use crate::{Candidate, Error, Loss, Names};
 
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
@@ -78,7 +67,28 @@ pub(super) fn model_of_pickle_v1(
         None if training.predictions_as_inputs => Inputs::Predictions,
         None => Inputs::None,
     };
-    let old = Old {
+    let combiner = match &pickled.stack {
+        Some(stack) => CombinerV1::Stack {
+            prediction_design: copied_matrix(stack.prediction_design_.as_array())?,
+            local_columns: stack.local_columns_.clone(),
+            input_scale: stack.input_scale_,
+            stack_offset: stack.stack_offset_,
+            candidates: copied_matrix(stack.candidates_.as_array())?,
+            column_weights: floats(&stack.column_weights_)?,
+        },
+        None => CombinerV1::Vote {
+            distance: pickled
+                .distance
+                .as_ref()
+                .map(Named::distance)
+                .transpose()?
+                .unwrap_or_default(),
+            kernel: pickled.kernel.as_ref().map(Named::kernel).transpose()?.unwrap_or_default(),
+            at: Candidate { alpha: pickled.alpha, beta: pickled.beta },
+            by_labels: !pickled.indicators && training.coding().spread(true) > 1,
+        },
+    };
+    let old = ModelV1 {
         format: Format {
             inputs,
             coding: training.coding(),
@@ -88,98 +98,15 @@ pub(super) fn model_of_pickle_v1(
             outputs: 1,
         },
         rows,
-        targets: targets.try_clone()?,
-        weights: weights.clone(),
+        targets,
+        weights,
         groups: training.groups()?,
         folds: training.folds.get().0.try_clone()?,
         loss: pickled.loss.as_ref().map_or(Ok(Loss::default()), Named::loss)?,
+        spaces,
+        voters,
+        combiner,
     };
-    let mut head = old.into_head(|reader| match &pickled.stack {
-        Some(stack) => stack.rule(
-            reader,
-            spaces,
-            voters,
-            targets.values().unwrap_or_default().to_vec(),
-            weights,
-        ),
-        None => {
-            let distance =
-                pickled.distance.as_ref().map(Named::distance).transpose()?.unwrap_or_default();
-            let kernel =
-                pickled.kernel.as_ref().map(Named::kernel).transpose()?.unwrap_or_default();
-            let smoother = Smoother::new(
-                voters.view(),
-                targets,
-                Some(&weights),
-                distance,
-                kernel,
-                custom.clone(),
-            )?;
-            let at = Candidate { alpha: pickled.alpha, beta: pickled.beta };
-            Ok(Rule::Vote(Box::new(Vote {
-                spaces,
-                smoother,
-                at,
-                by_labels: !pickled.indicators && training.coding().spread(true) > 1,
-            })))
-        }
-    })?;
-    (head.settings.has_custom_loss, head.settings.custom_loss) =
-        (custom.loss.is_some(), custom.loss);
-    if let Rule::Stack(stack) = &head.rule {
-        let held_out = run(plugins.py(), f64::INFINITY, None, |control| {
-            stack.v1_held_out(&head.folds, control)
-        })?;
-        let trial = Trial::of_stack(held_out, &head.training.weights, head.settings.bounds)?;
-        head.derived = Arc::new(Derived { trial: Lazy::new(Some(trial)), ..Derived::default() });
-    }
-    Ok(PyModel::of(Model::checked(Contents { heads: vec![head], names: Arc::default() })?))
-}
-
-impl PickledStack<'_> {
-    fn rule(
-        &self,
-        reader: &Reader,
-        spaces: Spaces,
-        voters: Table,
-        targets: Vec<f64>,
-        weights: Vec<f64>,
-    ) -> Result<Rule> {
-        // A stack is handed standardised inputs, so its own scaling must start from those.
-        let (old, standard) = spaces
-            .inputs
-            .zip(reader.standard.as_ref())
-            .ok_or(Error::Empty("the inputs of a stack"))?;
-        let over_spread = |values: Vec<f64>| {
-            values
-                .iter()
-                .zip(&standard.spread)
-                .map(|(value, &spread)| if spread > 0.0 { value / spread } else { 0.0 })
-                .collect()
-        };
-        let shifts = old
-            .center
-            .iter()
-            .zip(&standard.center)
-            .map(|(center, standard)| center - standard)
-            .collect();
-        let parts = V1 {
-            input_scaling: Scaling {
-                center: over_spread(shifts),
-                spread: over_spread(old.spread),
-                factor: old.factor,
-            },
-            prediction_scaling: spaces.predictions,
-            voters,
-            targets,
-            weights: Some(weights),
-            prediction_design: copied_matrix(self.prediction_design_.as_array())?,
-            local_columns: self.local_columns_.clone(),
-            input_scale: self.input_scale_,
-            stack_offset: self.stack_offset_,
-            candidates: copied_matrix(self.candidates_.as_array())?,
-            column_weights: floats(&self.column_weights_)?,
-        };
-        Ok(Rule::Stack(Arc::new(Stack::from_v1(parts)?)))
-    }
+    let convert = |control: &_| old.convert(Names::default(), &custom, control);
+    run(plugins.py(), f64::INFINITY, None, convert).map(PyModel::of)
 }

@@ -60,10 +60,10 @@ def test_numpy_reproduces_a_vote_from_its_file(classifies, tmp_path):
         expected = model.predict(inputs, given)
 
     version, predictor = payload["outputs"][0]["predictor"]
-    vote, limit = predictor["rule"]["Vote"], predictor["limits"]["standardised"]
+    vote, limit = predictor["combiner"]["Vote"], predictor["limits"]["standardised"]
     voters = vote["smoother"]
     assert (version, voters["distance"], voters["kernel"]) == (1, "Euclidean", "Cauchy")
-    blocks = predictor["reader"]["format"]["inputs"]["Encoded"]["blocks"]
+    blocks = predictor["preprocessor"]["format"]["inputs"]["Encoded"]["blocks"]
     encoded = np.column_stack(
         [
             np.nan_to_num(inputs[:, block["source"]], nan=block["term"]["Number"]["fill"])
@@ -168,7 +168,7 @@ def test_a_stack_takes_its_constants_from_the_file(tmp_path):
     for kind, names in constants.items():
         y, given = (Y, P) if kind is STACK else (Y > 0, 1 / (1 + np.exp(-P)))
         _, payload = saved(kind, tmp_path, y, given)
-        stack = payload["outputs"][0]["predictor"][1]["rule"]["Stack"]
+        stack = payload["outputs"][0]["predictor"][1]["combiner"]["Stack"]
         weights = stack["global"]["weights"] = [0.2] * len(stack["global"]["terms"])
         if kind is STACK:
             stack["global"]["terms"] = [{"Value": (3, 5)[at % 2]} for at in range(len(weights))]

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use ndarray::{Array2, ArrayView2, s};
 
+use super::Calibrator;
 use crate::data::features::Table;
-use crate::model::head::{Head, Query};
-use crate::model::vote::Overrides;
+use crate::model::predictor::Query;
+use crate::model::training::Trained;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, copied_matrix};
 use crate::runtime::stored::Lazy;
@@ -63,21 +64,25 @@ impl Missing {
     }
 }
 
-impl Head {
-    fn variables(&self) -> Result<&Arc<Vec<Variable>>> {
-        self.derived.incomplete.variables.get_or(|| self.reader.variables().map(Arc::new))
+impl Calibrator {
+    fn variables(&self, model: Trained) -> Result<&Arc<Vec<Variable>>> {
+        self.incomplete.variables.get_or(|| model.predictor.preprocessor.variables().map(Arc::new))
     }
 
-    pub(super) fn dependence(&self) -> Result<&Dependence> {
-        let fit = || Dependence::fit(reweighted(self.sample(), &self.unit_weights()?));
-        self.derived.incomplete.dependence.get_or(fit)
+    pub(super) fn dependence(&self, model: Trained) -> Result<&Dependence> {
+        let fit = || Dependence::fit(reweighted(model.sample(), &self.unit_weights(model)?));
+        self.incomplete.dependence.get_or(fit)
     }
 
     /// A quick test. Only an unseen level or a contradiction can count as missing without being NaN.
-    pub(super) fn may_be_incomplete(&self, Query { given, .. }: &Query) -> Result<bool> {
+    pub(super) fn may_be_incomplete(
+        &self,
+        model: Trained,
+        Query { given, .. }: &Query,
+    ) -> Result<bool> {
         let has_nan = |table: ArrayView2<f64>| table.fold(false, |any, x| any | x.is_nan());
-        Ok(self.variables()?.iter().any(|variable| variable.is_level)
-            || !self.dependence()?.is_empty()
+        Ok(self.variables(model)?.iter().any(|variable| variable.is_level)
+            || !self.dependence(model)?.is_empty()
             || has_nan(given.predictions)
             || given.inputs.is_some_and(has_nan))
     }
@@ -85,17 +90,19 @@ impl Head {
     /// `rows` are the query's, standardised.
     pub(super) fn missing(
         &self,
+        model: Trained,
         query: &Query,
         rows: Features,
         suspects: Suspects,
     ) -> Result<Missing> {
-        let (given, variables, mut missing) = (query.given, self.variables()?, Missing::default());
-        if !self.may_be_incomplete(query)? {
+        let (given, variables, mut missing) =
+            (query.given, self.variables(model)?, Missing::default());
+        if !self.may_be_incomplete(model, query)? {
             return Ok(missing);
         }
         let models =
-            given.predictions.slice(s![.., self.reader.output..;self.reader.format.outputs]);
-        let dependence = self.dependence()?;
+            given.predictions.slice(s![.., model.predictor.preprocessor.output..;model.predictor.preprocessor.format.outputs]);
+        let dependence = self.dependence(model)?;
         for row in 0..rows.len() {
             let mut pattern = Pattern::default();
             for (number, variable) in variables.iter().enumerate() {
@@ -132,6 +139,7 @@ impl Head {
     /// Calls `work` for each set of queries that lack the same things that matter.
     pub(super) fn for_each_pattern(
         &self,
+        model: Trained,
         missing: &Missing,
         control: &Control,
         mut work: impl FnMut(&Masking, &Adjustment, &[usize]) -> Result<()> + Send,
@@ -139,10 +147,11 @@ impl Head {
         if missing.queries.is_empty() {
             return Ok(());
         }
-        let residuals = self.classes().is_none().then(|| self.residuals(control)).transpose()?;
-        let masking = self.derived.incomplete.masking.get_or(|| {
-            let (rows, predicted) = self.calibration(control)?;
-            Masking::new(rows.view(), predicted.view(), self.variables()?.clone())
+        let residuals =
+            model.classes().is_none().then(|| self.residuals(model, control)).transpose()?;
+        let masking = self.incomplete.masking.get_or(|| {
+            let (rows, predicted) = self.calibration(model, control)?;
+            Masking::new(rows.view(), predicted.view(), self.variables(model)?.clone())
         })?;
         control.install(|| {
             let mut merged = BTreeMap::<Pattern, Vec<usize>>::new();
@@ -160,35 +169,25 @@ impl Head {
             }
             merged.iter().try_for_each(|(pattern, queries)| {
                 let drop_models =
-                    |rows: &mut Table| self.drop_models(rows, &pattern.models, control);
+                    |rows: &mut Table| self.drop_models(model, rows, &pattern.models, control);
                 let adjustment = masking.adjustment(pattern, residuals, drop_models, control)?;
                 work(masking, &adjustment, queries)
             })
         })
     }
 
-    /// Masks `models` in some training rows. Returns the change in the rule's predictions.
+    /// Masks `models` in some training rows. Returns the change in the combiner's predictions.
     fn drop_models(
         &self,
+        model: Trained,
         rows: &mut Table,
         models: &[usize],
         control: &Control,
     ) -> Result<Array2<f64>> {
-        let before = self.predict_training_rows(rows.view(), control)?;
-        self.reader.drop_models(rows, models)?;
-        let mut change = self.predict_training_rows(rows.view(), control)?;
+        let before = model.predictor.predict_standardised(rows.view(), control)?;
+        model.predictor.preprocessor.drop_models(rows, models)?;
+        let mut change = model.predictor.predict_standardised(rows.view(), control)?;
         change -= &before;
         Ok(change)
-    }
-
-    /// The rule's predictions, within the bounds, for rows with standardised inputs.
-    pub(super) fn predict_training_rows(
-        &self,
-        rows: Features,
-        control: &Control,
-    ) -> Result<Array2<f64>> {
-        let query = Query { given: rows, read: self.reader.unstandardise(rows)? };
-        let predicted = self.rule_predicts(&query, Overrides::default(), control)?;
-        Ok(predicted.mapv_into(|value| self.settings.bounds.clamp(value)))
     }
 }

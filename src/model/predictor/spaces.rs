@@ -4,8 +4,8 @@
 use ndarray::{Array2, ArrayView2, Axis, aview1, s};
 use serde::{Deserialize, Serialize};
 
-use super::params::{Method, Params, Reference};
-use super::reader::{Inputs, Reader};
+use super::{Inputs, VoteSetup};
+use crate::Method;
 use crate::data::features::Table;
 use crate::data::predictions::turn_down_poor_models;
 use crate::formula::custom::{CustomNormalizer, TableId};
@@ -19,30 +19,23 @@ pub(crate) struct Spaces {
     pub(crate) predictions: Scaling,
     /// Whether both are compared as one space.
     pub(crate) joined: bool,
-    /// The output whose rows first pass through the caller's own normalizer, if they do.
+    /// The output whose rows first pass through the custom normalizer, if they do.
     pub(crate) custom_output: Option<usize>,
     /// Whether the predictions pass through it too. Probabilities do not.
     pub(crate) custom_predictions: bool,
 }
 
-/// The rows that a [`Spaces`] is fitted to.
-pub(super) struct Basis<'a> {
-    pub(super) reader: &'a Reader,
-    pub(super) rows: Features<'a>,
-    pub(super) targets: &'a Targets,
-    /// At most 1.
-    pub(super) weights: &'a [f64],
-    pub(super) reference: Option<Reference<'a>>,
-}
-
 impl Spaces {
+    /// `rows` are encoded, and `weights` are at most 1.
     pub(super) fn fit(
-        params: &Params,
-        basis: &Basis,
-        custom: Option<&dyn CustomNormalizer>,
+        setup: &VoteSetup,
+        rows: Features,
+        targets: &Targets,
+        weights: &[f64],
     ) -> Result<Self> {
-        let Basis { reader, rows, targets, weights, .. } = *basis;
-        let (output, columns) = (reader.output, rows.predictions.ncols());
+        let VoteSetup { params, preprocessor, plugins, .. } = setup;
+        let (format, custom) = (&preprocessor.format, plugins.custom.normalizer.as_deref());
+        let (output, columns) = (preprocessor.output, rows.predictions.ncols());
         let mut spaces = Self {
             inputs: None,
             predictions: Scaling {
@@ -58,21 +51,20 @@ impl Spaces {
             return Ok(spaces);
         }
         let normalizer = if custom.is_some() { Normalizer::Identity } else { params.normalizer };
-        let reference = basis.reference.filter(|_| normalizer == Normalizer::MaxAbs);
+        let reference = setup.reference.filter(|_| normalizer == Normalizer::MaxAbs);
         // A classifier's predictions are usually one probability for each class and model.
-        let models =
-            match columns.is_multiple_of(targets.outputs()) && reader.format.columns == columns {
-                true => columns / targets.outputs(),
-                false => reader.format.columns,
-            };
+        let models = match columns.is_multiple_of(targets.outputs()) && format.columns == columns {
+            true => columns / targets.outputs(),
+            false => format.columns,
+        };
         if let Some(inputs) = rows.inputs {
-            let (constant, subject) = (params.input_constant, TableId { output, inputs: true });
-            let wider = reference.and_then(|all| Some((all.inputs?, all.weights)));
-            spaces.inputs = Some(match (custom, &reader.format.inputs, wider) {
+            let (constant, table) = (params.input_constant, TableId { output, inputs: true });
+            let all_inputs = reference.and_then(|all| Some((all.inputs?, all.weights)));
+            spaces.inputs = Some(match (custom, &format.inputs, all_inputs) {
                 (Some(custom), ..) => {
-                    custom.fit(subject, inputs)?;
+                    custom.fit(table, inputs)?;
                     normalizer.for_inputs(
-                        transformed(custom, subject, inputs)?.view(),
+                        transformed(custom, table, inputs)?.view(),
                         Some(weights),
                         constant,
                         models,
@@ -189,10 +181,10 @@ impl Spaces {
 
 fn transformed(
     custom: &dyn CustomNormalizer,
-    subject: TableId,
+    table: TableId,
     rows: ArrayView2<f64>,
 ) -> Result<Array2<f64>> {
-    let result = custom.transform(subject, rows)?;
+    let result = custom.transform(table, rows)?;
     require_size("rows from the normalizer", rows.nrows(), result.nrows())?;
     require_finite(&result, "the normalizer's result").map(|()| result)
 }

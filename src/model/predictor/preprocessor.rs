@@ -1,4 +1,4 @@
-//! From the caller's rows to one output's finite numbers. Fit and every answer go through it.
+//! Turns the caller's rows into one output's finite numbers, in the fit and in every query.
 
 use std::sync::Arc;
 
@@ -10,9 +10,9 @@ use crate::data::features::Table;
 use crate::data::predictions::{Gaps, require_probabilities};
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
 use crate::runtime::memory::{Grow, TryVec, copied, copied_matrix, filled, into_matrix};
-use crate::runtime::stored;
+use crate::runtime::stored::{self, Lazy};
 use crate::uncertainty::Variable;
-use crate::{Coding, Features, Kind, Normalizer, Scaling, Targets};
+use crate::{Coding, Column, Features, Kind, Normalizer, Scaling, Targets};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Inputs {
@@ -22,7 +22,7 @@ pub(crate) enum Inputs {
     Encoded(Arc<Encoder>),
 }
 
-/// What is the same for all outputs.
+/// The form in which the caller gives rows. It is the same for all outputs.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Format {
     pub(crate) inputs: Inputs,
@@ -37,7 +37,7 @@ pub(crate) struct Format {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Reader {
+pub(crate) struct Preprocessor {
     pub(crate) format: Format,
     pub(crate) output: usize,
     gaps: Gaps,
@@ -48,13 +48,18 @@ pub(crate) struct Reader {
     pub(crate) sources: Vec<usize>,
 }
 
+/// Rows in each of the forms that the parts of a model need.
+pub(crate) struct Query<'a> {
+    pub(crate) given: Features<'a>,
+    encoded: Table,
+    standardised_inputs: Lazy<Option<Array2<f64>>>,
+    preprocessor: Arc<Preprocessor>,
+}
+
 impl Format {
     /// The columns of inputs that a query needs.
-    pub(crate) fn input_width(&self) -> usize {
-        match &self.inputs {
-            Inputs::Encoded(encoder) => encoder.columns().len(),
-            _ => 0,
-        }
+    pub(crate) fn input_columns(&self) -> &[Column] {
+        if let Inputs::Encoded(encoder) = &self.inputs { encoder.columns() } else { &[] }
     }
 
     /// One output's columns of predictions, after [`Coding::expand`].
@@ -88,7 +93,7 @@ impl Format {
         Ok(())
     }
 
-    fn table(&self, rows: Features, predictions: Array2<f64>) -> Result<Table> {
+    fn encode(&self, rows: Features, predictions: Array2<f64>) -> Result<Table> {
         rows.check_rows()?;
         let inputs = match (&self.inputs, rows.inputs) {
             (Inputs::None, _) => None,
@@ -104,70 +109,39 @@ impl Format {
     }
 }
 
-impl Reader {
-    /// Also returns what [`Reader::read`] gives for these rows. `weights` are at most 1.
+impl Preprocessor {
+    /// Also returns the rows with standardised inputs, and the inputs before they were
+    /// standardised. `weights` are at most 1.
     pub(crate) fn fit(
         format: Format,
         output: usize,
         rows: Features,
         targets: &Targets,
         weights: &[f64],
-    ) -> Result<(Self, Table)> {
+    ) -> Result<(Self, Table, Option<Array2<f64>>)> {
         require_some("a row of predictions", format.columns)?;
         let mut predictions = format.expand(rows.predictions, output)?;
         let gaps = Gaps::fit(predictions.view(), targets, weights)?;
         gaps.fill(&mut predictions)?;
-        let table = format.table(rows, predictions)?;
-        Ok((Self::of(format, output, gaps, table.view(), weights)?, table))
-    }
-
-    /// `read` are rows that have been read already.
-    pub(crate) fn of(
-        format: Format,
-        output: usize,
-        gaps: Gaps,
-        read: Features,
-        weights: &[f64],
-    ) -> Result<Self> {
-        let mut standard = read
-            .inputs
-            .map(|inputs| Normalizer::Standard.fit(inputs, Some(weights)))
-            .transpose()?;
+        let Table { inputs, predictions } = format.encode(rows, predictions)?;
+        let standard =
+            inputs.as_ref().map(|all| Normalizer::Standard.fit(all.view(), Some(weights)));
+        let mut standard = standard.transpose()?;
         let sources = match (&format.inputs, &mut standard) {
             (Inputs::Encoded(encoder), Some(standard)) => {
                 encoder.balance(standard);
                 encoder.sources()?
             }
-            _ => (0..read.input_width()).try_vec()?,
+            _ => (0..inputs.as_ref().map_or(0, |all| all.ncols())).try_vec()?,
         };
-        Ok(Self { format, output, gaps, standard, sources })
+        let fitted = Self { format, output, gaps, standard, sources };
+        let standardised = Table { inputs: fitted.standardise(inputs.as_ref())?, predictions };
+        Ok((fitted, standardised, inputs))
     }
 
-    /// Encoded inputs in their own units, and predictions without gaps.
-    pub(crate) fn read(&self, rows: Features) -> Result<Table> {
-        let mut predictions = self.format.expand(rows.predictions, self.output)?;
-        self.gaps.fill(&mut predictions)?;
-        self.format.table(rows, predictions)
-    }
-
-    /// Rows that have been [read](Reader::read), as a [`Sample`](crate::data::sample::Sample) holds them.
-    pub(crate) fn standardise<'a>(&self, read: &'a Table) -> Result<Standard<'a>> {
-        let inputs = self
-            .standard
-            .as_ref()
-            .zip(read.inputs.as_ref())
-            .map(|(scaling, inputs)| scaling.apply(inputs.view()));
-        Ok(Standard { inputs: inputs.transpose()?, predictions: read.predictions.view() })
-    }
-
-    /// The inverse of [`Reader::standardise`].
-    pub(crate) fn unstandardise(&self, rows: Features) -> Result<Table> {
-        let mut table = rows.try_to_owned()?;
-        if let Some((scaling, inputs)) = self.standard.as_ref().zip(table.inputs.as_mut()) {
-            *inputs *= &aview1(&scaling.spread);
-            *inputs += &aview1(&scaling.center);
-        }
-        Ok(table)
+    fn standardise(&self, inputs: Option<&Array2<f64>>) -> Result<Option<Array2<f64>>> {
+        let both = self.standard.as_ref().zip(inputs);
+        both.map(|(scaling, inputs)| scaling.apply(inputs.view())).transpose()
     }
 
     /// Changes standardised `rows` to what they would be if these `models` had given no answer.
@@ -216,7 +190,7 @@ impl Reader {
         Ok(variables)
     }
 
-    /// The widths of what it reads: inputs, then predictions.
+    /// The widths of the encoded rows: inputs, then predictions.
     pub(crate) fn widths(&self) -> (usize, usize) {
         (self.sources.len(), self.format.expanded_width())
     }
@@ -245,17 +219,43 @@ impl Reader {
     }
 }
 
-/// Standardised inputs, beside predictions that need no copy.
-pub(crate) struct Standard<'a> {
-    pub(crate) inputs: Option<Array2<f64>>,
-    predictions: ArrayView2<'a, f64>,
-}
+impl<'a> Query<'a> {
+    pub(super) fn new(preprocessor: &Arc<Preprocessor>, given: Features<'a>) -> Result<Self> {
+        let Preprocessor { format, output, gaps, .. } = &**preprocessor;
+        let mut predictions = format.expand(given.predictions, *output)?;
+        gaps.fill(&mut predictions)?;
+        let (encoded, preprocessor) = (format.encode(given, predictions)?, preprocessor.clone());
+        Ok(Self { given, encoded, standardised_inputs: Lazy::default(), preprocessor })
+    }
 
-impl Standard<'_> {
-    pub(crate) fn view(&self) -> Features<'_> {
-        Features {
-            inputs: self.inputs.as_ref().map(|inputs| inputs.view()),
-            predictions: self.predictions.view(),
+    /// From rows that are encoded and standardised already. They also stand in as `given`.
+    pub(super) fn of_standardised(
+        preprocessor: &Arc<Preprocessor>,
+        rows: Features<'a>,
+    ) -> Result<Self> {
+        let (mut encoded, preprocessor) = (rows.try_to_owned()?, preprocessor.clone());
+        if let Some((scaling, inputs)) = preprocessor.standard.as_ref().zip(encoded.inputs.as_mut())
+        {
+            *inputs *= &aview1(&scaling.spread);
+            *inputs += &aview1(&scaling.center);
         }
+        Ok(Self { given: rows, encoded, standardised_inputs: Lazy::default(), preprocessor })
+    }
+
+    /// Encoded inputs in the caller's units, and predictions whose gaps are filled.
+    pub(crate) fn encoded(&self) -> Features<'_> {
+        self.encoded.view()
+    }
+
+    /// The same with standardised inputs, as in the training rows.
+    pub(crate) fn standardised(&self) -> Result<Features<'_>> {
+        let standardise = || self.preprocessor.standardise(self.encoded.inputs.as_ref());
+        let inputs = self.standardised_inputs.get_or(standardise)?.as_ref();
+        Ok(Features { inputs: inputs.map(|inputs| inputs.view()), ..self.encoded() })
+    }
+
+    /// The encoded predictions, with NaN where a model had no answer.
+    pub(crate) fn predictions_with_gaps(&self) -> Result<Array2<f64>> {
+        self.preprocessor.format.expand(self.given.predictions, self.preprocessor.output)
     }
 }

@@ -1,4 +1,4 @@
-//! The rule of the COBRA family: a mean of observed targets, weighted by
+//! The combiner of the COBRA family: a mean of observed targets, weighted by
 //! `K(alpha D_X + beta D_R)`.
 
 use std::sync::Arc;
@@ -6,16 +6,19 @@ use std::sync::Arc;
 use ndarray::{Array2, Axis};
 use serde::{Deserialize, Serialize};
 
-use super::params::{Method, Params, Plugins};
-use super::spaces::{Basis, Spaces};
+use super::{Preprocessor, Spaces};
 use crate::data::features::Table;
+use crate::data::sample::Sample;
+use crate::model::params::{Method, Params, Plugins, Reference};
 use crate::runtime::error::{Error, Result, require, require_size};
 use crate::runtime::memory::zero_matrix;
 use crate::tune::classical::reciprocal;
 use crate::tune::duplicates::{distinct_rows, merge_duplicates};
 use crate::tune::objective::Objective;
 use crate::tune::smoother::Smoother;
-use crate::{Candidate, Candidates, Control, Distance, Features, Folds, Kernel, Strategy, Tuned};
+use crate::{
+    Candidate, Candidates, Control, Distance, Features, Folds, Kernel, Strategy, Targets, Tuned,
+};
 
 /// Stands in for tuned values, for one call.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,8 +31,24 @@ pub struct Overrides {
     pub epsilon: Option<f64>,
     /// Classical COBRA's number of models that must agree.
     pub min_agree: Option<usize>,
-    /// Lets an [`CustomAggregator`](crate::plugins::CustomAggregator) pick a class by its own rule.
+    /// Lets a [`CustomAggregator`](crate::plugins::CustomAggregator) pick a class by its own rule.
     pub decide: bool,
+}
+
+impl Overrides {
+    pub(super) fn has_values(self) -> bool {
+        Self { decide: false, ..self } != Self::default()
+    }
+}
+
+/// What a new vote needs beside its training rows.
+pub(crate) struct VoteSetup<'a, 'b> {
+    pub(crate) params: &'a Params,
+    pub(crate) preprocessor: &'a Preprocessor,
+    /// The encoded inputs in the caller's units.
+    pub(crate) inputs: Option<Array2<f64>>,
+    pub(crate) reference: Option<Reference<'b>>,
+    pub(crate) plugins: &'a Plugins,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,26 +61,29 @@ pub(crate) struct Vote {
 }
 
 impl Vote {
-    pub(super) fn fit(
-        params: &Params,
-        basis: &Basis,
+    /// The `sample`'s weights are at most 1.
+    pub(crate) fn fit(
+        setup: VoteSetup,
+        sample: Sample,
         folds: &Arc<Folds>,
-        plugins: &Plugins,
         control: &Control,
     ) -> Result<(Self, Tuned)> {
-        let custom = &plugins.custom;
-        let spaces = Spaces::fit(params, basis, custom.normalizer.as_deref())?;
+        let (params, plugins, custom) = (setup.params, setup.plugins, &setup.plugins.custom);
+        let inputs = setup.inputs.as_ref().map(|inputs| inputs.view());
+        let encoded = Features { inputs, predictions: sample.rows.predictions.view() };
+        let spaces = Spaces::fit(&setup, encoded, sample.targets, sample.weights)?;
+        let rows = spaces.normalise(encoded, custom.normalizer.as_deref())?;
+        drop(setup);
         let (distance, kernel) = match params.method {
             Method::Classical(_) => {
                 (Distance::Agreement { columns: 1 }, Kernel::Window { threshold: 1.0 })
             }
             _ => (params.distance, params.kernel),
         };
-        let rows = spaces.normalise(basis.rows, custom.normalizer.as_deref())?;
         let mut smoother = Smoother::new(
             rows.view(),
-            basis.targets.try_clone()?,
-            Some(basis.weights),
+            sample.targets.try_clone()?,
+            Some(sample.weights),
             distance,
             kernel,
             custom.clone(),
@@ -69,7 +91,7 @@ impl Vote {
         drop(rows);
 
         let by_labels = params.method == Method::LabelVote;
-        // A standard error, or a caller's own formula, needs the rows themselves.
+        // A standard error, or a custom formula, needs the rows themselves.
         let may_merge = by_labels
             && params.strategy != Strategy::Adaptive
             && !custom.votes()
@@ -86,7 +108,7 @@ impl Vote {
                 (spaces.predictions.multiplier(), params.strategy == Strategy::Adaptive);
             tuned = classical.tune(
                 &objective,
-                basis.rows.predictions,
+                sample.rows.predictions,
                 multiplier,
                 adaptive,
                 control,
@@ -100,7 +122,7 @@ impl Vote {
                 plugins.optimizer.as_deref().map(|custom| custom as _),
                 control,
             )?;
-            if objective.has_inputs() && lacks_a_class(basis) {
+            if objective.has_inputs() && lacks_a_class(sample.targets) {
                 // The base models know nothing of that class, so only the inputs can tell it apart.
                 let alphas = match &params.strategy {
                     Strategy::Grid { alphas, .. } => alphas.clone(),
@@ -116,13 +138,13 @@ impl Vote {
         Ok((Self { spaces, smoother, at, by_labels }, tuned))
     }
 
-    /// Rows that have been read, as the voters are compared with them.
+    /// Encoded rows, as the voters are compared with them.
     pub(crate) fn normalise(&self, rows: Features) -> Result<Table> {
         self.spaces.normalise(rows, self.smoother.custom.normalizer.as_deref())
     }
 
     /// The tuned values, or what stands in for them.
-    pub(super) fn candidate(&self, overrides: Overrides) -> Result<Candidate> {
+    pub(crate) fn candidate(&self, overrides: Overrides) -> Result<Candidate> {
         let Overrides { alpha, beta, epsilon, min_agree, .. } = overrides;
         let classical = matches!(self.smoother.distance, Distance::Agreement { .. });
         if !classical && (epsilon.is_some() || min_agree.is_some()) {
@@ -176,9 +198,9 @@ impl Vote {
 }
 
 /// Whether a declared class has no row yet.
-fn lacks_a_class(basis: &Basis) -> bool {
-    let Some(codes) = basis.targets.codes() else { return false };
-    let mut seen = vec![false; basis.targets.outputs()];
+fn lacks_a_class(targets: &Targets) -> bool {
+    let Some(codes) = targets.codes() else { return false };
+    let mut seen = vec![false; targets.outputs()];
     codes.iter().for_each(|&code| seen[code] = true);
     seen.contains(&false)
 }
