@@ -7,6 +7,7 @@ use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_
 use mixcobra::ndarray::{Array, Array2};
 use mixcobra::{
     Candidates, Control, Distance, Features, FitOptions, Kernel, Params, Strategy, Targets,
+    VoteParams,
 };
 use rand_mt::Mt64;
 
@@ -55,13 +56,11 @@ impl Data {
     }
 }
 
-fn on_grid(grid: Array<f64, mixcobra::ndarray::Ix1>, kernel: Kernel) -> Params {
+fn on_grid(grid: Array<f64, mixcobra::ndarray::Ix1>, kernel: Kernel) -> VoteParams {
     let axis = Candidates::Given(grid.to_vec());
-    Params {
-        kernel,
-        strategy: Strategy::Grid { alphas: axis.clone(), betas: axis },
-        ..Params::default()
-    }
+    VoteParams::default()
+        .kernel(kernel)
+        .strategy(Strategy::Grid { alphas: axis.clone(), betas: axis })
 }
 
 /// The instruction sets with fused multiply-add; the others only have to be right.
@@ -78,7 +77,7 @@ fn search(criterion: &mut Criterion) {
         ("10x10", 100, linear(10, Kernel::Radial)),
         ("20x20", 400, linear(20, Kernel::Radial)),
         ("10x10", 2000, linear(10, Kernel::Radial)),
-        ("one_parameter", 2000, Params { one_parameter: true, ..linear(300, Kernel::Radial) }),
+        ("one_parameter", 2000, linear(300, Kernel::Radial).one_parameter(true)),
         ("log_grid", 2000, on_grid(Array::logspace(10.0, -3.0, 4.0, 300), Kernel::Radial)),
         ("classes", 2000, linear(300, Kernel::Radial)),
         ("triweight", 2000, linear(300, Kernel::Triweight)),
@@ -92,7 +91,8 @@ fn search(criterion: &mut Criterion) {
         let data = Data::new(rows, 10);
         group.throughput(Throughput::Elements((rows * rows * 4 / 5) as u64));
         for (level, control) in controls() {
-            let options = FitOptions { control: Some(&control), ..FitOptions::default() };
+            let (params, options) =
+                (Params::from(params.clone()), FitOptions::default().control(&control));
             group.bench_function(format!("{name}/{rows}/{level}"), |bencher| {
                 bencher.iter(|| {
                     params
@@ -106,7 +106,7 @@ fn search(criterion: &mut Criterion) {
 
 fn predict(criterion: &mut Criterion) {
     let voters = Data::new(3000, 10);
-    let model = on_grid(Array::linspace(1.0, 2.0, 2), Kernel::Radial)
+    let model = Params::from(on_grid(Array::linspace(1.0, 2.0, 2), Kernel::Radial))
         .fit(voters.features(), voters.targets(false))
         .unwrap();
     let mut group = criterion.benchmark_group("predict");

@@ -7,7 +7,7 @@ use std::error::Error;
 use std::time::{Duration, Instant};
 
 use mixcobra::ndarray::{Array, Array2, s};
-use mixcobra::{Candidates, Features, Params, Strategy, Targets};
+use mixcobra::{Candidates, Features, Params, Strategy, Targets, VoteParams};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> =
@@ -21,10 +21,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         (table.slice(s![.., ..10]).to_owned(), table.slice(s![.., 10..16]).to_owned());
 
     let axis = Candidates::Given(Array::linspace(0.001, 10.0, points.parse()?).to_vec());
-    let params = Params {
-        strategy: Strategy::Grid { alphas: axis.clone(), betas: axis },
-        ..Params::default()
-    };
+    let strategy = Strategy::Grid { alphas: axis.clone(), betas: axis };
+    let params = Params::from(VoteParams::default().strategy(strategy));
     let (deadline, mut best) = (Instant::now() + Duration::from_secs(4), Duration::MAX);
     while Instant::now() < deadline {
         let start = Instant::now();

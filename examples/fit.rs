@@ -40,13 +40,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         let (predictions, targets) = match coding {
             Coding::Numbers => (&values, &numbers),
             Coding::BinaryProbability => (&probabilities, &classes),
-            Coding::Labels { .. } => (&labels, &classes),
+            _ => (&labels, &classes),
         };
         let rows = Features {
             inputs: inputs.map(|inputs| inputs.view()),
             predictions: predictions.view(),
         };
-        let options = FitOptions { coding, ..FitOptions::default() };
+        let options = FitOptions::default().coding(coding);
         let path = folder.join(name).with_extension("mixcobra");
         params.fit_with(rows, targets.clone(), options)?.0.save(&path)?;
 

@@ -5,7 +5,7 @@
 use std::f64::consts::TAU;
 
 use mixcobra::ndarray::Array2;
-use mixcobra::{Control, Features, HalfLife, Model, Params, Result, Targets};
+use mixcobra::{Control, Features, Model, Params, Result, StackParams, Targets, TimeOrder};
 
 const DAY: usize = 24;
 
@@ -41,7 +41,7 @@ impl Feed {
 
 fn main() -> Result<()> {
     let history = Feed::of(0..20);
-    let params = Params { half_life: HalfLife::Auto, ..Params::local_stacking() };
+    let params = Params::from(StackParams::default().time_order(TimeOrder::auto()));
     let mut model = params.fit(history.rows(), Targets::Values(history.load.clone()))?;
 
     println!("day  mean error  within the 90% interval");
@@ -51,7 +51,8 @@ fn main() -> Result<()> {
         let bounds = model.predict_interval(feed.rows(), 0.9, &Control::serial())?;
 
         // A day later the load is known.
-        let error: f64 = blend.iter().zip(&feed.load).map(|(own, load)| (own - load).abs()).sum();
+        let error: f64 =
+            blend.iter().zip(&feed.load).map(|(blend, load)| (blend - load).abs()).sum();
         let within = |hour: &usize| {
             (bounds[[*hour, 0, 0]]..=bounds[[*hour, 0, 1]]).contains(&feed.load[*hour])
         };

@@ -15,6 +15,9 @@ mod tune;
 mod uncertainty;
 mod voters;
 
+use model::params::Bounds;
+use stream::HalfLife;
+
 pub use data::columns::{Column, Kind, Levels, Value};
 pub use data::copies::group_copies;
 pub use data::encoder::Encoder;
@@ -28,10 +31,9 @@ pub use formula::kernel::Kernel;
 pub use formula::loss::Loss;
 pub use model::Model;
 pub use model::explain::Explanation;
-pub use model::learn::LearnOptions;
 pub use model::names::{Label, Names};
-pub use model::params::{Bounds, FitOptions, Method, Params, Reference};
-pub use model::predictor::Overrides;
+pub use model::options::{FitOptions, LearnOptions, Overrides};
+pub use model::params::{CobraParams, LabelVoteParams, Params, StackParams, TimeOrder, VoteParams};
 pub use model::replay::Replay;
 pub use model::report::{Errors, StackSummary};
 pub use ndarray;
@@ -39,21 +41,19 @@ pub use runtime::control::Control;
 pub use runtime::error::{Error, Result};
 pub use runtime::limits;
 pub use search::Validation;
-pub use stream::HalfLife;
-pub use tune::classical::Classical;
 pub use tune::descent::{Descent, Speed, StepRule};
 pub use tune::grid::{Candidates, Surface, Tuned, Visit};
 pub use tune::strategy::Strategy;
 pub use voters::Voters;
 pub use voters::neighbours::Candidate;
 
-/// The traits through which a caller's own formulas, optimizer and cluster take part in a fit.
+/// The traits through which custom formulas, an optimizer and a cluster take part in a fit.
 pub mod plugins {
     pub use crate::formula::criterion::CustomLoss;
     pub use crate::formula::custom::{
         CustomAggregator, CustomDistance, CustomFormulas, CustomKernel, CustomNormalizer, TableId,
     };
-    pub use crate::model::params::Plugins;
+    pub use crate::model::options::Plugins;
     pub use crate::tune::objective::{Cluster, Objective, Workers};
     pub use crate::tune::score_function::{CustomOptimizer, ScoreFunction, SearchPath};
 }

@@ -75,14 +75,14 @@ fn classes(rows: usize, count: usize) -> Targets {
     Targets::Classes { codes: (0..rows).map(|row| row % count).collect(), count }
 }
 
-fn grid(alphas: usize, betas: usize) -> Params {
+fn grid(alphas: usize, betas: usize) -> VoteParams {
     let [alphas, betas] = [alphas, betas]
         .map(|points| Candidates::Given((1..=points).map(|step| step as f64 / 4.0).collect()));
-    Params { strategy: Strategy::Grid { alphas, betas }, ..Params::default() }
+    VoteParams::default().strategy(Strategy::Grid { alphas, betas })
 }
 
 /// Fits with two scored rows, predicts and writes.
-fn model_survives(params: &Params, rows: Features, targets: &Targets, queries: Features) {
+fn model_survives(vote: &VoteParams, rows: Features, targets: &Targets, queries: Features) {
     let (control, count) = (Control::serial(), rows.predictions.nrows());
     let fold = |row, voters| Fold { held_out: vec![row], voters };
     let folds = Folds {
@@ -91,12 +91,8 @@ fn model_survives(params: &Params, rows: Features, targets: &Targets, queries: F
         scored: None,
     };
     let weights = vec![2.0; count];
-    let options = FitOptions {
-        weights: Some(&weights),
-        folds: Some(&folds),
-        control: Some(&control),
-        ..FitOptions::default()
-    };
+    let params = Params::from(vote.clone());
+    let options = FitOptions::default().weights(&weights).folds(&folds).control(&control);
     survives(|| {
         let (model, _) = params.fit_with(rows, freely(|| targets.clone()), options)?;
         model.evaluate(queries, &control)?;
@@ -110,10 +106,10 @@ fn many_rows_with_every_method() {
     let [rows, queries] = [&rows, &queries].map(|table| Features::new(table.view(), table.view()));
     for params in [
         grid(40, 40),
-        Params { kernel: Kernel::Cauchy, ..grid(3, 20) },
-        Params { kernel: Kernel::Biweight, ..grid(3, 20) },
-        Params { one_parameter: true, ..grid(1, 2) },
-        Params { one_parameter: true, strategy: Strategy::Adaptive, ..Params::default() },
+        grid(3, 20).kernel(Kernel::Cauchy),
+        grid(3, 20).kernel(Kernel::Biweight),
+        grid(1, 2).one_parameter(true),
+        VoteParams::default().one_parameter(true).strategy(Strategy::Adaptive),
     ] {
         for targets in [values(LARGE + 1), classes(LARGE + 1, 2)] {
             model_survives(&params, rows, &targets, queries);
@@ -127,13 +123,13 @@ fn many_columns_classes_candidates_or_queries() {
     let [wide, narrow, long] =
         [&wide, &narrow, &long].map(|table| Features::new(table.view(), table.view()));
     for distance in [Distance::Cosine, Distance::Agreement { columns: MANY / 2 }] {
-        model_survives(&Params { distance, ..grid(2, 2) }, wide, &values(8), wide);
+        model_survives(&grid(2, 2).distance(distance), wide, &values(8), wide);
     }
     model_survives(&grid(2, 2), narrow, &values(8), long);
     for kernel in [Kernel::Radial, Kernel::Biweight] {
-        model_survives(&Params { kernel, ..grid(2, 17) }, wide, &classes(8, MANY), wide);
-        model_survives(&Params { kernel, ..grid(MANY, 2) }, narrow, &values(8), narrow);
-        model_survives(&Params { kernel, ..grid(2, MANY) }, narrow, &values(8), narrow);
+        model_survives(&grid(2, 17).kernel(kernel), wide, &classes(8, MANY), wide);
+        model_survives(&grid(MANY, 2).kernel(kernel), narrow, &values(8), narrow);
+        model_survives(&grid(2, MANY).kernel(kernel), narrow, &values(8), narrow);
     }
 }
 
@@ -163,14 +159,13 @@ fn the_parts_on_their_own() {
 fn a_crafted_file_cannot_claim_more_than_the_allocator_grants() {
     // Each empty name takes one byte in the file, and 24 in memory.
     let rows = table(8, 2);
-    let model = grid(2, 2).fit(Features::predictions(rows.view()), values(8)).unwrap();
+    let model =
+        Params::from(grid(2, 2)).fit(Features::predictions(rows.view()), values(8)).unwrap();
     let long = "name".repeat(LARGE);
-    let names = Names {
-        models: vec![String::new(); LARGE],
-        inputs: vec![long.clone()],
-        rows: vec![Label::Text(long); 2],
-        ..Names::default()
-    };
+    let mut names = Names::default();
+    names.models = vec![String::new(); LARGE];
+    names.inputs = vec![long.clone()];
+    names.rows = vec![Label::Text(long); 2];
     let bytes = model.with_names(names).unwrap().to_bytes().unwrap();
     survives(|| Model::from_bytes(&bytes));
     let old =

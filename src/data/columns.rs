@@ -37,6 +37,7 @@ pub struct Column {
 
 /// How a column is read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Kind {
     /// Numbers and booleans.
     Number,
@@ -71,6 +72,7 @@ pub enum Kind {
 
 /// One cell of a table.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Value<'a> {
     /// No value.
     Missing,
@@ -122,8 +124,7 @@ impl Column {
 
     /// An error that names this column.
     pub(crate) fn refusal(&self, reason: &str) -> Error {
-        let quote = if self.name.parse::<usize>().is_ok() { "" } else { "'" };
-        Error::Unsupported(format!("column {quote}{}{quote} of X {reason}", self.name))
+        Error::InvalidColumn { name: self.name.clone(), reason: reason.into() }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

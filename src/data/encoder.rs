@@ -115,7 +115,12 @@ impl Encoder {
 
     /// The encoder of a format 1 pickle. It has an indicator for each of a category's `levels`,
     /// where NaN is the gap, and the other columns have their `fills`.
-    pub fn of_format_1(columns: Vec<Column>, fills: &[f64], levels: &[Vec<f64>]) -> Result<Self> {
+    #[cfg(feature = "python")]
+    pub(crate) fn of_format_1(
+        columns: Vec<Column>,
+        fills: &[f64],
+        levels: &[Vec<f64>],
+    ) -> Result<Self> {
         require_size("means", columns.len(), fills.len())?;
         require_size("lists of levels", columns.len(), levels.len())?;
         let mut blocks = Vec::new();
@@ -186,7 +191,8 @@ impl Encoder {
     }
 
     /// The columns with too many levels for indicators.
-    pub fn many_levelled(&self) -> Result<Vec<usize>> {
+    #[cfg(feature = "python")]
+    pub(crate) fn many_levelled(&self) -> Result<Vec<usize>> {
         let signed = self.blocks.iter().filter(|block| matches!(block.term, Term::Signs { .. }));
         signed.map(|block| block.source).try_vec()
     }

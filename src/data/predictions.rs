@@ -14,6 +14,7 @@ use crate::runtime::stored;
 
 /// What each column of predictions holds. NaN always means that the model had no answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Coding {
     /// Values, or one probability for each class. The columns of one model stand together.
     #[default]
@@ -239,9 +240,7 @@ impl Gaps {
         }
         if let Some(((row, column), _)) = predictions.indexed_iter().find(|(_, x)| x.is_infinite())
         {
-            return Err(Error::Unsupported(format!(
-                "the matrix of predictions contains infinity, in row {row} and column {column}"
-            )));
+            return Err(Error::InfinitePrediction { row, column });
         }
         predictions.mapv_inplace(|x| x.clamp(-MAX_VALUE, MAX_VALUE));
         for mut row in predictions.outer_iter_mut() {

@@ -28,6 +28,7 @@ const EVEN_SHARE: f64 = 0.25;
 
 /// How columns are centred and scaled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub enum Normalizer {
     /// Each input column by its mean and standard deviation, and the predictions by those of the
     /// targets. Units and offsets do not matter, and constant columns are ignored. A value beyond

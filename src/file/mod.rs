@@ -58,9 +58,7 @@ impl Model {
     /// Like [`Model::to_bytes`], under a [`Control`].
     pub fn to_bytes_with(&self, control: &Control) -> Result<Vec<u8>> {
         if self.needs_custom_formulas() {
-            return Err(Error::Unsupported(
-                "a model file cannot hold a distance, kernel, aggregator or normalizer of your own, such as one written in Python: pickle the estimator instead".into(),
-            ));
+            return Err(Error::CannotStoreCustom);
         }
         self.parts().iter().try_for_each(|output| output.calibrate(control))?;
         self.encode()

@@ -10,6 +10,7 @@ use crate::data::features::Table;
 use crate::data::weights::relative_weights;
 use crate::formula::custom::CustomFormulas;
 use crate::model::output::Output;
+use crate::model::params::FOLDS;
 use crate::model::predictor::{
     Combiner, Format, Inputs, Predictor, Preprocessor, Settings, Spaces, Vote,
 };
@@ -21,9 +22,6 @@ use crate::stack::Stack;
 use crate::stack::v1::V1;
 use crate::tune::smoother::Smoother;
 use crate::{Candidate, Coding, Control, Distance, Features, Folds, Kernel, Loss, Model, Names};
-
-/// The folds on which a version 1 model's intervals are calibrated.
-const FOLDS: usize = 5;
 
 #[derive(Deserialize)]
 struct Payload<'a> {

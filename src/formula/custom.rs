@@ -34,6 +34,7 @@ pub trait CustomAggregator: Send + Sync {
 
 /// Which of a model's tables an [`CustomNormalizer`] is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct TableId {
     /// The output that the table belongs to.
     pub output: usize,
@@ -52,6 +53,7 @@ pub trait CustomNormalizer: Send + Sync {
 /// The formulas that the caller brings. A model file cannot hold them.
 #[derive(Clone, Default)]
 #[expect(missing_docs, reason = "each field is described by its trait")]
+#[non_exhaustive]
 pub struct CustomFormulas {
     pub distance: Option<Arc<dyn CustomDistance>>,
     pub kernel: Option<Arc<dyn CustomKernel>>,

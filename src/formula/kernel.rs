@@ -20,6 +20,7 @@ use crate::runtime::simd::*;
 /// # Ok::<(), mixcobra::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub enum Kernel {
     /// `exp(-D)`.
     #[default]
@@ -250,6 +251,10 @@ impl Kernel {
         ]
         .into_iter()
         .find(|kernel| kernel.to_name().0 == name)
-        .ok_or_else(|| Error::Unsupported(format!("unknown kernel {name:?}")))
+        .ok_or_else(|| Error::UnknownName {
+            setting: "the kernel",
+            expected: "a built-in one",
+            name: name.into(),
+        })
     }
 }

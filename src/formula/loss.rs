@@ -17,6 +17,7 @@ const TIE: f64 = 1e-9;
 /// On classes, the losses of `r` compare the probabilities with the one-hot truth, summed over
 /// the classes and halved when there are two: [`Loss::Squared`] is the Brier score.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub enum Loss {
     /// `r^2`.
     #[default]
@@ -197,16 +198,14 @@ impl Loss {
 
     pub(crate) fn check_for(self, classifying: bool) -> Result<()> {
         self.check()?;
-        let reason = match (self, classifying) {
+        let loss = match (self, classifying) {
             (Self::Log | Self::Hinge | Self::ZeroOne, false) => {
-                "log_loss, hinge and zero_one score class probabilities, so they cannot tune a regressor"
+                "a loss of class probabilities (log_loss, hinge or zero_one)"
             }
-            (Self::Quantile { .. }, true) => {
-                "the quantile loss needs ordered targets, so it cannot tune a classifier"
-            }
+            (Self::Quantile { .. }, true) => "the quantile loss, which needs ordered targets,",
             _ => return Ok(()),
         };
-        Err(Error::Unsupported(reason.into()))
+        Err(Error::WrongLoss { loss, classifying })
     }
 }
 

@@ -7,12 +7,12 @@ use ndarray::{Array, Array2, Array3, Dimension, IntoDimension, s};
 
 use super::Model;
 use super::output::Output;
-use super::predictor::{Overrides, Query};
+use super::predictor::Query;
 use crate::formula::aggregate::argmax;
 use crate::runtime::error::{Error, Result, require, require_all, require_some};
 use crate::runtime::limits;
 use crate::runtime::memory::{TryVec, zeros};
-use crate::{Control, Features};
+use crate::{Control, Features, Overrides};
 
 /// Queries that are encoded at a time, so that an answer needs little more memory than itself.
 const BATCH: usize = 1 << 16;
@@ -33,24 +33,22 @@ pub(super) fn zero_array<T: Zeroable, S: IntoDimension>(
 }
 
 impl Model {
-    /// Each query's value, output by output; for a classifier, the index of the most probable class.
+    /// A regression's value for each query. With several outputs, a query's values lie together.
     pub fn predict(&self, queries: Features) -> Result<Vec<f64>> {
-        let outputs = self.evaluate_with(
-            queries,
-            Overrides { decide: true, ..Overrides::default() },
-            &Control::new(),
-        )?;
-        match self.classes() {
-            None => Ok(outputs.into_raw_vec_and_offset().0),
-            Some(_) => outputs.outer_iter().map(|shares| argmax(shares) as f64).try_vec(),
-        }
+        self.require_regression("values to predict: ask for a class or its probability")?;
+        Ok(self.evaluate(queries, &Control::new())?.into_raw_vec_and_offset().0)
+    }
+
+    /// The number of each query's most probable class. [`Model::names`] has the labels.
+    pub fn predict_class(&self, queries: Features) -> Result<Vec<usize>> {
+        self.require_classes("classes")?;
+        let overrides = Overrides { decide: true, ..Overrides::default() };
+        self.evaluate_with(queries, overrides, &Control::new())?.outer_iter().map(argmax).try_vec()
     }
 
     /// The probability of each class, queries by classes.
     pub fn predict_proba(&self, queries: Features) -> Result<Array2<f64>> {
-        if self.classes().is_none() {
-            return Err(Error::Unsupported("a regression model has no class probabilities".into()));
-        }
+        self.require_classes("class probabilities")?;
         self.evaluate(queries, &Control::new())
     }
 
@@ -93,11 +91,7 @@ impl Model {
     ) -> Result<Array3<f64>> {
         require_some("quantiles", levels.len())?;
         require_all(levels, "quantiles", "from 0 to 1", |level| (0.0..=1.0).contains(&level))?;
-        if self.classes().is_some() {
-            return Err(Error::Unsupported(
-                "a classifier has no intervals or quantiles: ask for a prediction set".into(),
-            ));
-        }
+        self.require_regression("intervals or quantiles: ask for a prediction set")?;
         let quantiles = self.answer(queries, levels.len(), |output, query, first| {
             output.quantiles(query, levels, [first, queries.len()], control)
         })?;
@@ -115,14 +109,18 @@ impl Model {
         control: &Control,
     ) -> Result<Array2<bool>> {
         require_coverage(coverage)?;
-        let Some(classes) = self.classes() else {
-            return Err(Error::Unsupported(
-                "a regression model has no prediction sets: ask for an interval".into(),
-            ));
-        };
+        let classes = self.require_classes("prediction sets: ask for an interval")?;
         self.answer(queries, classes, |output, query, _| {
             output.sets(query, coverage, per_class, control)
         })
+    }
+
+    pub(super) fn require_regression(&self, request: &'static str) -> Result<()> {
+        self.classes().map_or(Ok(()), |_| Err(Error::WrongTask { classifying: true, request }))
+    }
+
+    pub(super) fn require_classes(&self, request: &'static str) -> Result<usize> {
+        self.classes().ok_or(Error::WrongTask { classifying: false, request })
     }
 
     /// `width` columns for each output. `work` gets a batch of queries and the number of its first.

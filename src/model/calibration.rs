@@ -119,15 +119,11 @@ impl Calibrator {
         let mut groups = copied(sample.groups.unwrap_or_default())?;
         groups.sort_unstable();
         groups.dedup();
-        Err(Error::Unsupported(format!(
-            "the {} held-out rows fall into only {} groups (those of `groups`, or copies of a row) whose \
-             errors go together, and this coverage needs about {:.0} for it to hold on a new group. Ask \
-             for less coverage, or fit on more groups; if new rows will come from these same groups, \
-             make the group a column of X and leave `groups` out",
-            sample.len(),
-            groups.len(),
-            needed.ceil(),
-        )))
+        Err(Error::TooFewGroups {
+            rows: sample.len(),
+            groups: groups.len(),
+            needed: needed.ceil() as usize,
+        })
     }
 
     /// Replaces a vote's means by the target's quantile at `level`.
@@ -195,11 +191,6 @@ impl Calibrator {
     }
 
     pub(super) fn residuals(&self, model: Trained, control: &Control) -> Result<&Residuals> {
-        if model.classes().is_some() {
-            return Err(Error::Unsupported(
-                "a classifier has no intervals or quantiles: ask for a prediction set".into(),
-            ));
-        }
         self.residuals.get_or(|| {
             let (rows, predicted) = self.calibration(model, control)?;
             let (sample, predicted) = (rows.view(), predicted.view());
@@ -216,11 +207,6 @@ impl Calibrator {
     }
 
     pub(super) fn sets(&self, model: Trained, control: &Control) -> Result<&Sets> {
-        if model.classes().is_none() {
-            return Err(Error::Unsupported(
-                "a regression model has no prediction sets: ask for an interval".into(),
-            ));
-        }
         self.sets.get_or(|| {
             let (rows, predicted) = self.calibration(model, control)?;
             Sets::fit(rows.view(), predicted.view())

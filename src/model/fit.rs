@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use super::Model;
 use super::online::Online;
+use super::options::{FitOptions, Plugins};
 use super::output::Output;
-use super::params::{FitOptions, Method, Params, Plugins};
+use super::params::{FOLDS, Params, VoteKind};
 use super::predictor::{Format, Inputs, Predictor, Preprocessor, Settings, VoteSetup};
 use super::renewal::next_fit;
 use super::train::{FoldPlan, Task, groups_with_copies, train};
@@ -48,7 +49,7 @@ impl Params {
         let (control, plugins) =
             (options.control.unwrap_or(&no_control), options.plugins.unwrap_or(&no_plugins));
         self.check_rows(rows, &targets, &options)?;
-        let (settings, is_stack) = (self.settings(&plugins.custom), self.method == Method::Stack);
+        let (settings, is_stack) = (self.settings(&plugins.custom), self.vote.is_none());
         let weights = settings.row_weights(&targets[0], options.weights)?;
         let relative = relative_weights(Some(&weights), rows.len())?;
         let merged = match settings.is_ordered() || options.copies_grouped {
@@ -73,13 +74,13 @@ impl Params {
                 &weights,
                 groups.map(copied).transpose()?,
             )?;
-            let task = if is_stack {
+            let task = if let Some(params) = &self.vote {
+                let (preprocessor, reference) = (&preprocessor, options.reference);
+                Task::NewVote(VoteSetup { params, preprocessor, inputs, reference, plugins })
+            } else {
                 drop(inputs);
                 control.announce(format_args!("Fitting the local stack"));
                 Task::Stack
-            } else {
-                let (preprocessor, reference) = (&preprocessor, options.reference);
-                Task::NewVote(VoteSetup { params: self, preprocessor, inputs, reference, plugins })
             };
             let result =
                 train(task, data.sample(&preprocessor, self.seed), &folds, &settings, control)?;
@@ -103,9 +104,7 @@ impl Params {
             output.check()?;
             require_size("rows of predictions", output.len(), rows.len())?;
             if output.are_classes() && targets.len() > 1 {
-                return Err(Error::Unsupported(
-                    "only a regression may have several outputs".into(),
-                ));
+                return Err(Error::WrongTask { classifying: true, request: "second output" });
             }
         }
         require_size("groups", rows.len(), options.groups.map_or(rows.len(), <[usize]>::len))?;
@@ -134,7 +133,7 @@ impl Params {
         // At one half the pinball loss is the absolute error, under which a vote stays the published mean.
         let quantile = match self.loss {
             Loss::Quantile { tau }
-                if tau != 0.5 && self.method != Method::Stack && custom.aggregator.is_none() =>
+                if tau != 0.5 && self.vote.is_some() && custom.aggregator.is_none() =>
             {
                 Some(tau)
             }
@@ -147,26 +146,25 @@ impl Params {
             quantile,
             bounds: self.bounds,
             class_weights: self.class_weights.clone(),
-            half_life: self.half_life,
-            delay: self.delay,
+            half_life: self.time_order.map_or(HalfLife::None, |order| order.half_life),
+            delay: self.time_order.map_or(0, |order| order.delay),
             seed: self.seed,
         }
     }
 
     fn fold_plan<'a>(&self, options: &FitOptions<'a>, rows: usize) -> Result<FoldPlan<'a>> {
-        let is_ordered = self.half_life != HalfLife::None;
+        let (is_ordered, count) =
+            (self.time_order.is_some(), self.vote.as_ref().map_or(FOLDS, |vote| vote.folds));
         Ok(match options.folds {
             Some(folds)
                 if is_ordered && folds.check(rows).is_ok() && !folds.keep_time_order(rows) =>
             {
-                return Err(Error::Unsupported(
-                    "a half-life puts the rows in time order, which the folds must keep".into(),
-                ));
+                return Err(Error::FoldsLookAhead);
             }
             Some(folds) => FoldPlan::Given(folds),
-            None if is_ordered => FoldPlan::InTimeOrder { count: self.folds },
-            None if self.method == Method::Stack => FoldPlan::LeaveOneOut,
-            None => FoldPlan::Shuffled { count: self.folds, seed: self.seed },
+            None if is_ordered => FoldPlan::InTimeOrder { count },
+            None if self.vote.is_none() => FoldPlan::LeaveOneOut,
+            None => FoldPlan::Shuffled { count, seed: self.seed },
         })
     }
 
@@ -186,8 +184,10 @@ impl Params {
             None => Inputs::None,
         };
         // A geometric distance on the labels' numbers would depend on their order.
-        let compares_labels = self.method == Method::LabelVote
-            && (self.distance == Distance::Hamming || custom.distance.is_some());
+        let compares_labels = self.vote.as_ref().is_some_and(|vote| {
+            vote.kind == VoteKind::Labels
+                && (vote.distance == Distance::Hamming || custom.distance.is_some())
+        });
         let outputs = targets.len();
         Ok(Format {
             inputs,

@@ -12,32 +12,19 @@ use super::Model;
 use super::answers::{batches, require_coverage};
 use super::online::Online;
 use super::output::Output;
-use super::predictor::{Combiner, Overrides};
+use super::predictor::Combiner;
 use super::replay::{Recorder, Replay};
 use crate::data::features::Table;
 use crate::data::weights::check_weights;
-use crate::runtime::error::{Error, Result, require_size, require_some};
+use crate::runtime::error::{Result, require_size, require_some};
 use crate::runtime::memory::{TryVec, zero_matrix};
 use crate::stream::Batch;
-use crate::{Control, Features, Targets};
+use crate::{Control, Features, LearnOptions, Overrides, Targets};
 
 /// A batch up to this long is quick enough to be learned in place, while queries wait.
 const QUICK_BATCH: usize = 64;
 /// A stack predicts up to this many rows of a replay at once, since no target changes it.
 const CHUNK: usize = 4096;
-
-/// The optional parts of [`Model::partial_fit_with`] and [`Model::replay`].
-#[derive(Clone, Copy, Debug, Default)]
-pub struct LearnOptions<'a> {
-    /// In the scale of the fit's weights, in which a row without one has 1.
-    pub weights: Option<&'a [f64]>,
-    /// In the numbers of the fit's groups. No row helps to predict a scored row of its own group.
-    pub groups: Option<&'a [usize]>,
-    /// Whether the base models were trained on each row. Such a row is learned from, but not scored.
-    pub in_sample: Option<&'a [bool]>,
-    /// Reports progress, and cancels.
-    pub control: Option<&'a Control>,
-}
 
 /// Checked rows with their targets, for each output.
 #[derive(Clone, Copy)]
@@ -61,16 +48,16 @@ impl Model {
     /// Learns from rows that come after all earlier ones. Nothing is tuned again but a local
     /// stack, which is fitted afresh now and then. On an error the model is as it was.
     ///
-    /// With a half-life, pass the rows in the batches in which they were predicted: the intervals
+    /// In [`TimeOrder`](crate::TimeOrder), pass the rows in the batches in which they were predicted: the intervals
     /// and the weights are then those for forecasts that far ahead. [`Model::replay`] learns a long
     /// history in short batches.
     ///
     /// ```
-    /// use mixcobra::{Features, HalfLife, Params, Targets, ndarray::Array2};
+    /// use mixcobra::{Features, Params, StackParams, Targets, TimeOrder, ndarray::Array2};
     ///
     /// let truth = |row: usize| (row as f64 / 5.0).sin();
     /// let forecasts = Array2::from_shape_fn((200, 2), |(row, model)| truth(row + model));
-    /// let params = Params { half_life: HalfLife::Auto, ..Params::local_stacking() };
+    /// let params = Params::from(StackParams::default().time_order(TimeOrder::auto()));
     /// let targets = Targets::Values((0..200).map(truth).collect());
     /// let mut model = params.fit(Features::predictions(forecasts.view()), targets)?;
     ///
@@ -165,12 +152,12 @@ impl Model {
         for output in targets {
             output.check()?;
             require_size("rows of predictions", output.len(), rows.len())?;
-            if output.classes() != self.classes() {
-                let kind =
-                    self.classes().map_or("values".into(), |count| format!("{count} classes"));
-                return Err(Error::Unsupported(format!(
-                    "the targets must be {kind}, as in the fit"
-                )));
+            match output.classes() {
+                None => self.require_regression("use for targets that are values")?,
+                Some(found) => {
+                    let expected = self.require_classes("use for targets that are classes")?;
+                    require_size("classes", expected, found)?;
+                }
             }
         }
         let predictor = self.predictor();

@@ -10,15 +10,28 @@
 //! | `Online` | What has been learned row by row |
 //! | `Recent` | The rows that have come since the last training |
 
+/// Defines a builder's methods, each of which sets the field of its name.
+macro_rules! setters {
+    ($wrap:path; $($(#[$doc:meta])* $name:ident: $type:ty,)*) => {$(
+        $(#[$doc])*
+        #[must_use]
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.$name = $wrap($name);
+            self
+        }
+    )*};
+}
+
 mod answers;
 pub(crate) mod calibration;
 pub(crate) mod explain;
 mod fit;
 #[cfg(feature = "python")]
 mod inspect;
-pub(crate) mod learn;
+mod learn;
 pub(crate) mod names;
 pub(crate) mod online;
+pub(crate) mod options;
 pub(crate) mod output;
 pub(crate) mod params;
 pub(crate) mod predictor;
@@ -26,7 +39,7 @@ pub(crate) mod recent;
 mod renewal;
 pub(crate) mod replay;
 pub(crate) mod report;
-pub(crate) mod train;
+mod train;
 pub(crate) mod training;
 
 use std::sync::Arc;

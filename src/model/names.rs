@@ -6,6 +6,7 @@ use crate::runtime::stored;
 
 /// The name of a class or a row.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Label {
     /// A boolean.
     Bool(bool),
@@ -19,6 +20,7 @@ pub enum Label {
 
 /// The names in a model's training data. A list is empty where they are not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Names {
     /// The label of each class.
     #[serde(with = "stored::list")]
@@ -38,7 +40,7 @@ pub struct Names {
     #[serde(with = "stored::texts")]
     pub predictions: Vec<String>,
     /// Whether Python was given the predictions as X.
-    pub as_predictions: bool,
+    pub(crate) as_predictions: bool,
     /// The label of each training row, for [`Explanation::rows`](crate::Explanation::rows).
     #[serde(with = "stored::list")]
     pub rows: Vec<Label>,

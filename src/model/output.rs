@@ -7,11 +7,11 @@ use ndarray::Array2;
 
 use super::calibration::Calibrator;
 use super::online::Online;
-use super::predictor::{Overrides, Predictor, Query};
+use super::predictor::{Predictor, Query};
 use super::recent::Recent;
 use super::training::{Trained, Training};
 use crate::runtime::error::{Error, Result};
-use crate::{Bounds, Control};
+use crate::{Bounds, Control, Overrides};
 
 #[derive(Clone)]
 pub(crate) struct Output {

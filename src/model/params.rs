@@ -1,80 +1,314 @@
-//! The settings of a fit.
+//! The settings of a fit. Each method has a builder with only the settings that it uses.
 
-use ndarray::ArrayRef2;
 use serde::{Deserialize, Serialize};
 
-use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result, require};
-use crate::stream::HalfLife;
-use crate::tune::objective::Cluster;
-use crate::tune::score_function::CustomOptimizer;
-use crate::{
-    Classical, Coding, Column, Control, Distance, Folds, Kernel, Loss, Normalizer, Strategy,
-    Targets,
-};
+use crate::tune::classical::Classical;
+use crate::{Candidates, Distance, HalfLife, Kernel, Loss, Normalizer, Strategy};
 
-/// The settings of a fit. The default is MixCOBRA's, and each other estimator has a constructor.
+/// The default number of folds.
+pub(crate) const FOLDS: usize = 5;
+
+/// A method with the settings that all methods share. The default is MixCOBRA.
 ///
-/// | Field | Default | Purpose | Range |
-/// | --- | --- | --- | --- |
-/// | `method` | vote | How rows become a prediction | |
-/// | `distance` | Euclidean | Compares rows in both spaces | |
-/// | `kernel` | radial | Turns the mixed distance into a weight | |
-/// | `loss` | squared | What the fit minimises | Must suit the targets |
-/// | `normalizer` | standard | Centres and scales both spaces | |
-/// | `input_constant` | 5 | Multiplies the inputs | Above 0, up to 1e30 |
-/// | `prediction_constant` | 50 | Multiplies the predictions | Above 0, up to 1e30 |
-/// | `strategy` | 300 x 300 grid | The candidates | See [`limits`](crate::limits) |
-/// | `folds` | 5 | Folds, stratified among classes. A stack leaves one row out instead | 2 to the number of rows |
-/// | `seed` | 0 | Shuffles the folds, and draws every sample | |
-/// | `one_parameter` | false | One distance on the joined columns; only beta is tuned | |
-/// | `bounds` | none | Values, intervals and quantiles stay inside | |
-/// | `class_weights` | none | Multiply the sample weights, class by class | 0 or more |
-/// | `half_life` | none | How fast old rows fade. Any other declares that the rows are in time order | At least 1 row |
-/// | `delay` | 0 | The rows whose targets are still out when a batch is predicted | Needs a half-life |
+/// Start from a constructor, or from a method's builder: [`StackParams`], [`VoteParams`],
+/// [`LabelVoteParams`] or [`CobraParams`].
 ///
-/// A setting that the method has no use for must keep its default, or the fit is refused.
+/// ```
+/// use mixcobra::{Kernel, Loss, Params, VoteParams};
+///
+/// let median = Params::local_stacking().loss(Loss::Absolute).bounds(0.0, f64::INFINITY);
+/// let cauchy = Params::from(VoteParams::default().kernel(Kernel::Cauchy)).seed(7);
+/// ```
+///
+/// A local stack has no kernel to set:
+///
+/// ```compile_fail,E0599
+/// mixcobra::StackParams::default().kernel(mixcobra::Kernel::Cauchy);
+/// ```
 #[derive(Clone, Debug, PartialEq)]
-#[expect(missing_docs, reason = "the table above covers each field")]
 pub struct Params {
-    pub method: Method,
-    pub distance: Distance,
-    pub kernel: Kernel,
-    pub loss: Loss,
-    pub normalizer: Normalizer,
-    pub input_constant: f64,
-    pub prediction_constant: f64,
-    pub strategy: Strategy,
-    pub folds: usize,
-    pub seed: u32,
-    pub one_parameter: bool,
-    pub bounds: Bounds,
-    pub class_weights: Option<Vec<f64>>,
-    pub half_life: HalfLife,
-    pub delay: usize,
+    /// `None` for a local stack.
+    pub(super) vote: Option<VoteParams>,
+    pub(super) time_order: Option<TimeOrder>,
+    pub(super) loss: Loss,
+    pub(super) seed: u32,
+    pub(super) bounds: Bounds,
+    pub(super) class_weights: Option<Vec<f64>>,
 }
 
-/// How rows become a prediction.
+impl Default for Params {
+    fn default() -> Self {
+        VoteParams::default().into()
+    }
+}
+
+impl Params {
+    /// `LocalStackingRegressor`'s settings.
+    pub fn local_stacking() -> Self {
+        StackParams::default().into()
+    }
+
+    /// `LocalStackingClassifier`'s settings: a local stack under the log loss.
+    pub fn local_stacking_classifier() -> Self {
+        Self::local_stacking().loss(Loss::Log)
+    }
+
+    /// `GradientCOBRA`'s settings. Fit them on [`Features::predictions`](crate::Features::predictions).
+    pub fn gradient_cobra() -> Self {
+        VoteParams::gradient_cobra().into()
+    }
+
+    /// `COBRARegressor`'s settings.
+    pub fn cobra() -> Self {
+        CobraParams::default().into()
+    }
+
+    /// `CombinedClassifier`'s settings.
+    pub fn combined_classifier() -> Self {
+        LabelVoteParams::default().into()
+    }
+
+    setters! { Into::into;
+        /// What the fit minimises; by default the squared loss. It must suit the targets.
+        loss: Loss,
+        /// Shuffles the folds, and draws every sample; by default 0.
+        seed: u32,
+        /// Among classes, these multiply the sample weights of each class's rows.
+        class_weights: Vec<f64>,
+    }
+
+    /// In regression, values, intervals and quantiles stay within these. Either may be infinite.
+    #[must_use]
+    pub fn bounds(self, low: f64, high: f64) -> Self {
+        Self { bounds: Bounds { low, high }, ..self }
+    }
+
+    /// Refuses numbers out of range, and settings that do not suit the kind of data.
+    pub(crate) fn check(&self, classifying: bool, has_inputs: bool) -> Result<()> {
+        self.loss.check_for(classifying)?;
+        self.bounds.check()?;
+        self.time_order.iter().try_for_each(|order| order.half_life.check())?;
+        if classifying && self.bounds != Bounds::default() {
+            return Err(Error::WrongTask { classifying, request: "bounds" });
+        }
+        if !classifying && self.class_weights.is_some() {
+            return Err(Error::WrongTask { classifying, request: "class weights" });
+        }
+        let Some(vote) = &self.vote else { return Ok(()) };
+        if has_inputs && vote.kind != VoteKind::Kernel {
+            let method = "classical COBRA or a vote by labels";
+            return Err(Error::WrongMethod { method, request: "use for inputs" });
+        }
+        vote.distance.check(usize::MAX)?;
+        vote.kernel.check()?;
+        vote.strategy.check(has_inputs && !vote.one_parameter)
+    }
+}
+
+/// Local stacking, which tunes itself.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub enum Method {
-    /// A kernel-weighted mean or vote: MixCOBRA, or GradientCOBRA when there are no inputs.
-    #[default]
-    Vote,
-    /// A vote by the models' labels as they are, without normalisation: `CombinedClassifier`.
-    LabelVote,
-    /// Classical COBRA. It searches its own candidates, or else follows [`Strategy::Adaptive`].
+pub struct StackParams {
+    time_order: Option<TimeOrder>,
+}
+
+impl StackParams {
+    setters! { Some;
+        /// Declares that the rows are in time order. By default they are exchangeable.
+        time_order: TimeOrder,
+    }
+}
+
+impl From<StackParams> for Params {
+    fn from(StackParams { time_order }: StackParams) -> Self {
+        let (loss, bounds) = Default::default();
+        Self { vote: None, time_order, loss, seed: 0, bounds, class_weights: None }
+    }
+}
+
+/// A kernel-weighted mean or vote: MixCOBRA, or GradientCOBRA when there are no inputs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct VoteParams {
+    pub(super) kind: VoteKind,
+    pub(super) distance: Distance,
+    pub(super) kernel: Kernel,
+    pub(super) normalizer: Normalizer,
+    pub(super) input_constant: f64,
+    pub(super) prediction_constant: f64,
+    pub(super) strategy: Strategy,
+    pub(super) folds: usize,
+    pub(super) one_parameter: bool,
+    time_order: Option<TimeOrder>,
+}
+
+/// Which builder a [`VoteParams`] came from.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum VoteKind {
+    Kernel,
+    Labels,
     Classical(Classical),
-    /// Local stacking, which tunes itself.
-    Stack,
+}
+
+impl Default for VoteParams {
+    fn default() -> Self {
+        Self {
+            kind: VoteKind::Kernel,
+            distance: Distance::default(),
+            kernel: Kernel::default(),
+            normalizer: Normalizer::default(),
+            input_constant: 5.0,
+            prediction_constant: 50.0,
+            strategy: Strategy::default(),
+            folds: FOLDS,
+            one_parameter: false,
+            time_order: None,
+        }
+    }
+}
+
+impl VoteParams {
+    /// The default, with `GradientCOBRA`'s prediction constant of 30.
+    pub fn gradient_cobra() -> Self {
+        Self::default().prediction_constant(30.0)
+    }
+
+    setters! { Into::into;
+        /// Compares rows in both spaces; by default Euclidean.
+        distance: Distance,
+        /// Turns the mixed distance into a weight; by default radial.
+        kernel: Kernel,
+        /// Centres and scales both spaces; by default standard.
+        normalizer: Normalizer,
+        /// Multiplies the inputs; by default 5. Above 0, and up to 1e30.
+        input_constant: f64,
+        /// Multiplies the predictions; by default 50. Above 0, and up to 1e30.
+        prediction_constant: f64,
+        /// The candidates; by default a grid of 300 x 300. See [`limits`](crate::limits).
+        strategy: Strategy,
+        /// The number of folds, from 2 to the number of rows; by default 5.
+        folds: usize,
+        /// Uses one distance on the joined columns, so that only beta is tuned.
+        one_parameter: bool,
+        /// Declares that the rows are in time order. By default they are exchangeable.
+        time_order: TimeOrder,
+    }
+}
+
+impl From<VoteParams> for Params {
+    fn from(vote: VoteParams) -> Self {
+        Self { time_order: vote.time_order, vote: Some(vote), ..Self::local_stacking() }
+    }
+}
+
+/// A vote by the base models' labels as they are, without normalisation: `CombinedClassifier`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LabelVoteParams {
+    distance: Distance,
+    kernel: Kernel,
+    strategy: Strategy,
+    folds: usize,
+}
+
+impl Default for LabelVoteParams {
+    fn default() -> Self {
+        let (kernel, strategy) = Default::default();
+        Self { distance: Distance::Hamming, kernel, strategy, folds: FOLDS }
+    }
+}
+
+impl LabelVoteParams {
+    setters! { Into::into;
+        /// Compares rows of labels; by default Hamming.
+        distance: Distance,
+        /// As in [`VoteParams::kernel`].
+        kernel: Kernel,
+        /// As in [`VoteParams::strategy`]. Only its betas count.
+        strategy: Strategy,
+        /// As in [`VoteParams::folds`].
+        folds: usize,
+    }
+}
+
+impl From<LabelVoteParams> for Params {
+    fn from(LabelVoteParams { distance, kernel, strategy, folds }: LabelVoteParams) -> Self {
+        let kind = VoteKind::Labels;
+        VoteParams { kind, distance, kernel, strategy, folds, ..VoteParams::default() }.into()
+    }
+}
+
+/// Classical COBRA: a row votes if at least `min_agree` models are within `epsilon` of the query.
+///
+/// In its [`Tuned`](crate::Tuned), `alpha` stands for epsilon and `beta` for `min_agree`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct CobraParams {
+    /// `None` for the adaptive search.
+    epsilons: Option<Candidates>,
+    min_agree: Option<Vec<usize>>,
+    folds: usize,
+}
+
+impl Default for CobraParams {
+    fn default() -> Self {
+        Self { epsilons: Some(Classical::default().epsilons), min_agree: None, folds: FOLDS }
+    }
+}
+
+impl CobraParams {
+    setters! { Into::into;
+        /// In the units of the target. The default 300 are evenly spaced in the log, from the
+        /// smallest to the largest gaps between the voters' predictions.
+        epsilons: Candidates,
+        /// The counts to try; by default from 1 to the number of models.
+        min_agree: Vec<usize>,
+        /// As in [`VoteParams::folds`].
+        folds: usize,
+    }
+
+    /// Searches for epsilon as [`Strategy::Adaptive`] does, in place of the `epsilons`.
+    #[must_use]
+    pub fn adaptive(self) -> Self {
+        Self { epsilons: None, ..self }
+    }
+}
+
+impl From<CobraParams> for Params {
+    fn from(CobraParams { epsilons, min_agree, folds }: CobraParams) -> Self {
+        let strategy = if epsilons.is_some() { Strategy::default() } else { Strategy::Adaptive };
+        let epsilons = epsilons.unwrap_or(Classical::default().epsilons);
+        let kind = VoteKind::Classical(Classical { epsilons, min_agree });
+        VoteParams { kind, strategy, folds, ..VoteParams::default() }.into()
+    }
+}
+
+/// For rows in time order: how fast old ones fade, and how late their targets come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimeOrder {
+    pub(super) half_life: HalfLife,
+    pub(super) delay: usize,
+}
+
+impl TimeOrder {
+    /// The length of the memory follows the data.
+    pub fn auto() -> Self {
+        Self { half_life: HalfLife::Auto, delay: 0 }
+    }
+
+    /// A row counts half as much after this many more `rows`: at least 1.
+    pub fn half_life(rows: f64) -> Self {
+        Self { half_life: HalfLife::Rows(rows), delay: 0 }
+    }
+
+    setters! { Into::into;
+        /// The rows whose targets are still unknown when a batch is predicted; by default 0.
+        delay: usize,
+    }
 }
 
 /// The range of a regression's answers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bounds {
-    /// May be minus infinity.
-    pub low: f64,
-    /// May be infinity.
-    pub high: f64,
+pub(crate) struct Bounds {
+    low: f64,
+    high: f64,
 }
 
 impl Default for Bounds {
@@ -90,156 +324,5 @@ impl Bounds {
 
     pub(crate) fn check(self) -> Result<()> {
         require(self.low < self.high, "the lower of bounds", "below the upper", self.low)
-    }
-}
-
-impl Default for Params {
-    fn default() -> Self {
-        Self {
-            method: Method::default(),
-            distance: Distance::default(),
-            kernel: Kernel::default(),
-            loss: Loss::default(),
-            normalizer: Normalizer::default(),
-            input_constant: 5.0,
-            prediction_constant: 50.0,
-            strategy: Strategy::default(),
-            folds: 5,
-            seed: 0,
-            one_parameter: false,
-            bounds: Bounds::default(),
-            class_weights: None,
-            half_life: HalfLife::default(),
-            delay: 0,
-        }
-    }
-}
-
-impl Params {
-    /// `LocalStackingRegressor`'s settings.
-    pub fn local_stacking() -> Self {
-        Self { method: Method::Stack, ..Self::default() }
-    }
-
-    /// `LocalStackingClassifier`'s settings.
-    pub fn local_stacking_classifier() -> Self {
-        Self { loss: Loss::Log, ..Self::local_stacking() }
-    }
-
-    /// `GradientCOBRA`'s settings. Fit them on [`Features::predictions`](crate::Features::predictions).
-    pub fn gradient_cobra() -> Self {
-        Self { prediction_constant: 30.0, ..Self::default() }
-    }
-
-    /// `COBRARegressor`'s settings.
-    pub fn cobra() -> Self {
-        Self { method: Method::Classical(Classical::default()), ..Self::default() }
-    }
-
-    /// `CombinedClassifier`'s settings.
-    pub fn combined_classifier() -> Self {
-        Self { method: Method::LabelVote, distance: Distance::Hamming, ..Self::default() }
-    }
-
-    /// Refuses settings that no data could suit. `has_inputs` says that inputs will be passed.
-    pub fn check(&self, classifying: bool, has_inputs: bool) -> Result<()> {
-        self.distance.check(usize::MAX)?;
-        self.kernel.check()?;
-        self.loss.check_for(classifying)?;
-        self.bounds.check()?;
-        self.half_life.check()?;
-        let usual = Self::default();
-        let (stack, classical) =
-            (self.method == Method::Stack, matches!(self.method, Method::Classical(_)));
-        let scaled =
-            (self.normalizer, self.input_constant, self.prediction_constant, self.one_parameter)
-                != (
-                    usual.normalizer,
-                    usual.input_constant,
-                    usual.prediction_constant,
-                    usual.one_parameter,
-                );
-        let searched = self.strategy != usual.strategy;
-        let listed = matches!(&self.method, Method::Classical(classical) if classical.epsilons.given().is_some());
-        let idle = [
-            ("a delay without a half_life", self.delay > 0 && self.half_life == HalfLife::None),
-            (
-                "half_life",
-                (classical || self.method == Method::LabelVote) && self.half_life != HalfLife::None,
-            ),
-            ("bounds", classifying && self.bounds != usual.bounds),
-            ("class_weights", !classifying && self.class_weights.is_some()),
-            (
-                "distance or kernel",
-                (stack || classical)
-                    && (self.distance, self.kernel) != (usual.distance, usual.kernel),
-            ),
-            ("normalisation", self.method != Method::Vote && scaled),
-            (
-                "strategy",
-                searched && (stack || listed || (classical && self.strategy != Strategy::Adaptive)),
-            ),
-            ("folds", stack && self.folds != usual.folds),
-            ("inputs", has_inputs && (classical || self.method == Method::LabelVote)),
-        ];
-        if let Some((setting, _)) = idle.into_iter().find(|&(_, is_idle)| is_idle) {
-            return Err(Error::Unsupported(format!(
-                "this method and these targets have no use for {setting}: leave the default"
-            )));
-        }
-        self.strategy.check(has_inputs && !self.one_parameter)
-    }
-}
-
-/// The optional parts of [`Params::fit_with`].
-#[derive(Clone, Copy, Debug, Default)]
-pub struct FitOptions<'a> {
-    /// Multiply each row's votes and its loss.
-    pub weights: Option<&'a [f64]>,
-    /// No row helps to predict a scored row of its own group.
-    pub groups: Option<&'a [usize]>,
-    /// Replace the shuffled folds.
-    pub folds: Option<&'a Folds>,
-    /// Reports progress, and cancels.
-    pub control: Option<&'a Control>,
-    /// What each column of inputs is; by default a number.
-    pub columns: Option<&'a [Column]>,
-    /// What each column of predictions holds.
-    pub coding: Coding,
-    /// Lets the predictions serve as the inputs too, for a MixCOBRA without inputs.
-    pub predictions_as_inputs: bool,
-    /// Says that `groups` already holds the copies of each row, by [`group_copies`](crate::group_copies).
-    pub copies_grouped: bool,
-    /// The rows whose size [`Normalizer::MaxAbs`] divides by, if they are more than the voters.
-    pub reference: Option<Reference<'a>>,
-    /// The caller's own code.
-    pub plugins: Option<&'a Plugins>,
-}
-
-/// All the rows that a fit was given, of which the voters are a part.
-#[derive(Clone, Copy, Debug)]
-pub struct Reference<'a> {
-    /// Their inputs, if the model compares any.
-    pub inputs: Option<&'a ArrayRef2<f64>>,
-    /// Their targets, for each output.
-    pub targets: &'a [Targets],
-    /// Rows of zero weight do not count.
-    pub weights: Option<&'a [f64]>,
-}
-
-/// The caller's own code in a fit.
-#[derive(Default)]
-pub struct Plugins {
-    /// Formulas, which the model keeps.
-    pub custom: CustomFormulas,
-    /// Replaces the search of the [`Strategy`].
-    pub optimizer: Option<Box<dyn CustomOptimizer + Send + Sync>>,
-    /// Shares the search among machines.
-    pub cluster: Option<Box<dyn Cluster + Send + Sync>>,
-}
-
-impl std::fmt::Debug for Plugins {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.debug_struct("Plugins").finish_non_exhaustive()
     }
 }

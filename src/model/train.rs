@@ -49,8 +49,13 @@ pub(super) fn train(
     };
     let (vote, search) = match task {
         Task::NewVote(setup) => {
-            let (vote, search) =
-                Vote::fit(setup, sample.with_weights(&vote_weights()?), folds, control)?;
+            let (vote, search) = Vote::fit(
+                setup,
+                settings.loss,
+                sample.with_weights(&vote_weights()?),
+                folds,
+                control,
+            )?;
             (vote, Some(search))
         }
         Task::TunedVote(vote) => {

@@ -176,8 +176,10 @@ impl<'a> Trained<'a> {
 
     /// A vote's cross-validated loss, as a function of alpha and beta.
     pub(super) fn objective(self) -> Result<Objective> {
-        let no_vote =
-            || Error::Unsupported("a local stack has no score at one alpha and beta".into());
+        let no_vote = || Error::WrongMethod {
+            method: "a local stack",
+            request: "score at one alpha and beta",
+        };
         let (smoother, data) =
             (&self.predictor.vote().ok_or_else(no_vote)?.smoother, &self.training.data);
         // The voters that came since the last renewal are in no fold.

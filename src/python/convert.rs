@@ -38,6 +38,10 @@ pub(super) fn raised(error: PyErr) -> Error {
     Error::Callback(Box::new(error))
 }
 
+pub(super) fn unknown(setting: &'static str, name: &str) -> Error {
+    Error::UnknownName { setting, expected: "a built-in one", name: name.into() }
+}
+
 /// A built-in component: its name and its one parameter.
 #[derive(FromPyObject)]
 pub(super) struct Named {
@@ -63,7 +67,7 @@ impl Named {
             "log_loss" => Loss::Log,
             "hinge" => Loss::Hinge,
             "zero_one" => Loss::ZeroOne,
-            name => return Err(Error::Unsupported(format!("unknown loss {name:?}"))),
+            name => return Err(unknown("the loss", name)),
         })
     }
 }
@@ -74,7 +78,7 @@ pub(super) fn normalizer(name: &str) -> Result<Normalizer> {
         "minmax" => Normalizer::MinMax,
         "max_abs" => Normalizer::MaxAbs,
         "identity" => Normalizer::Identity,
-        _ => return Err(Error::Unsupported(format!("unknown normalizer {name:?}"))),
+        _ => return Err(unknown("the normalizer", name)),
     })
 }
 

@@ -10,8 +10,9 @@ use super::plugins;
 use super::run::{Progress, run};
 use super::table::PyColumn;
 use super::tune::{Record, record};
+use crate::model::options::Reference;
 use crate::runtime::memory::TryVec;
-use crate::{Coding, FitOptions, Reference, Result};
+use crate::{Coding, FitOptions, Result};
 
 /// Python's `Training`: rows whose copies share a group, and what their columns hold.
 #[derive(FromPyObject)]

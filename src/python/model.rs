@@ -22,15 +22,6 @@ const LONG: f64 = f64::INFINITY;
 #[pyclass(name = "Model", module = "mixcobra._mixcobra", frozen)]
 pub(super) struct PyModel(pub(super) Shared);
 
-#[derive(FromPyObject)]
-struct Overriding {
-    alpha: Option<f64>,
-    beta: Option<f64>,
-    epsilon: Option<f64>,
-    min_agree: Option<usize>,
-    decide: bool,
-}
-
 #[derive(IntoPyObject)]
 struct Explained<'py> {
     rows: Bound<'py, PyAny>,
@@ -83,19 +74,10 @@ impl PyModel {
         &self,
         inputs: Option<Matrix>,
         predictions: Matrix<'py>,
-        overrides: Option<Overriding>,
+        overrides: Option<Overrides>,
         progress: Progress,
     ) -> PyResult<NewMatrix<'py>> {
-        let overrides = overrides.map_or_else(
-            Overrides::default,
-            |Overriding { alpha, beta, epsilon, min_agree, decide }| Overrides {
-                alpha,
-                beta,
-                epsilon,
-                min_agree,
-                decide,
-            },
-        );
+        let overrides = overrides.unwrap_or_default();
         let (py, queries) = (predictions.py(), features(&inputs, &predictions));
         let job = |control: &_| self.0.get().evaluate_with(queries, overrides, control);
         Ok(run(py, self.0.get().query_cost(queries.len(), false), progress, job)?.into_pyarray(py))

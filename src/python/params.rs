@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use pyo3::prelude::*;
 
 use super::convert::*;
+use crate::runtime::error::require;
 use crate::{
-    Bounds, Candidates, Classical, Descent, Error, HalfLife, Method, Params, Result, Speed,
-    StepRule, Strategy,
+    Candidates, CobraParams, Descent, Error, LabelVoteParams, Params, Result, Speed, StackParams,
+    StepRule, Strategy, TimeOrder, VoteParams,
 };
 
 /// The candidates themselves, or the number of points on the default axis.
@@ -55,20 +56,17 @@ pub(super) struct GradientOptimizer {
 
 impl GradientOptimizer {
     pub(super) fn descent(&self) -> Result<Descent> {
-        let speeds = [
-            ("constant", Speed::Constant),
-            ("linear", Speed::Linear),
-            ("log", Speed::Log),
-            ("sqrt_root", Speed::Root),
-            ("quad", Speed::Quadratic),
-            ("exp", Speed::Exponential),
-        ];
-        let Some(&(_, speed)) = speeds.iter().find(|(name, _)| *name == self.speed) else {
-            let known = speeds.map(|(name, _)| name).join(", ");
-            return Err(Error::Unsupported(format!(
-                "speed must be one of {known}, got {:?}",
-                self.speed
-            )));
+        let speed = match self.speed.as_str() {
+            "constant" => Speed::Constant,
+            "linear" => Speed::Linear,
+            "log" => Speed::Log,
+            "sqrt_root" => Speed::Root,
+            "quad" => Speed::Quadratic,
+            "exp" => Speed::Exponential,
+            name => {
+                let expected = "one of constant, linear, log, sqrt_root, quad, exp";
+                return Err(Error::UnknownName { setting: "speed", expected, name: name.into() });
+            }
         };
         let descent = Descent {
             rule: self.rule.step_rule(),
@@ -85,7 +83,7 @@ impl GradientOptimizer {
 }
 
 #[derive(FromPyObject)]
-enum Memory {
+enum HalfLife {
     Rows(f64),
     Word(String),
 }
@@ -110,8 +108,86 @@ struct Recipe<'py> {
     low: f64,
     high: f64,
     class_weights: Option<List<'py>>,
-    half_life: Option<Memory>,
+    half_life: Option<HalfLife>,
     delay: usize,
+}
+
+/// Calls a builder's `setter` if there is a `value`.
+fn set<B, T>(builder: B, setter: impl Fn(B, T) -> B, value: Option<T>) -> B {
+    value.into_iter().fold(builder, setter)
+}
+
+impl Recipe<'_> {
+    fn strategy(&self) -> Result<Strategy> {
+        let (alphas, betas) = (self.alphas.candidates()?, self.betas.candidates()?);
+        let Some(optimizer) = &self.descent else {
+            return Ok(if self.adaptive {
+                Strategy::Adaptive
+            } else {
+                Strategy::Grid { alphas, betas }
+            });
+        };
+        let [alphas, betas] = [alphas, betas].map(|axis| axis.given().map(<[f64]>::to_vec));
+        Ok(Strategy::Descent(Descent { alphas, betas, ..optimizer.descent()? }))
+    }
+
+    fn time_order(&self) -> Result<Option<TimeOrder>> {
+        let order = match &self.half_life {
+            None => {
+                let delay = self.delay as f64;
+                return require(delay == 0.0, "a delay without a half_life", "0", delay)
+                    .map(|()| None);
+            }
+            Some(HalfLife::Rows(rows)) => TimeOrder::half_life(*rows),
+            Some(HalfLife::Word(word)) if word.trim().eq_ignore_ascii_case("auto") => {
+                TimeOrder::auto()
+            }
+            Some(HalfLife::Word(word)) => {
+                let (setting, expected) = ("half_life", "None, a number of rows or \"auto\"");
+                return Err(Error::UnknownName { setting, expected, name: word.clone() });
+            }
+        };
+        Ok(Some(order.delay(self.delay)))
+    }
+
+    fn method(&self) -> Result<Params> {
+        let distance = self.distance.as_ref().map(Named::distance).transpose()?;
+        let kernel = self.kernel.as_ref().map(Named::kernel).transpose()?;
+        let mut vote = match self.method.as_str() {
+            "mix" => VoteParams::default(),
+            "gradient" => VoteParams::gradient_cobra(),
+            "stack" => {
+                return Ok(set(
+                    StackParams::default(),
+                    StackParams::time_order,
+                    self.time_order()?,
+                )
+                .into());
+            }
+            "combined" => {
+                let vote = LabelVoteParams::default().strategy(self.strategy()?);
+                let vote = set(vote, LabelVoteParams::distance, distance);
+                return Ok(set(vote, LabelVoteParams::kernel, kernel).into());
+            }
+            "classical" => {
+                let cobra = CobraParams::default().epsilons(self.betas.candidates()?);
+                let cobra = set(cobra, CobraParams::min_agree, self.min_agree.clone());
+                return Ok(if self.adaptive { cobra.adaptive() } else { cobra }.into());
+            }
+            name => return Err(unknown("the method", name)),
+        };
+        vote = set(vote, VoteParams::distance, distance);
+        vote = set(vote, VoteParams::kernel, kernel);
+        vote = set(
+            vote,
+            VoteParams::normalizer,
+            self.normalizer.as_deref().map(normalizer).transpose()?,
+        );
+        vote = set(vote, VoteParams::input_constant, self.input_constant);
+        vote = set(vote, VoteParams::prediction_constant, self.prediction_constant);
+        vote = set(vote, VoteParams::time_order, self.time_order()?);
+        Ok(vote.strategy(self.strategy()?).one_parameter(self.one_parameter).into())
+    }
 }
 
 /// Checked settings.
@@ -122,55 +198,9 @@ pub(super) struct PyParams(pub(super) Params);
 impl PyParams {
     #[new]
     fn new(recipe: Recipe, classifying: bool, has_inputs: bool) -> Result<Self> {
-        let (alphas, betas) = (recipe.alphas.candidates()?, recipe.betas.candidates()?);
-        let mut params = match recipe.method.as_str() {
-            "mix" => Params::default(),
-            "gradient" => Params::gradient_cobra(),
-            "combined" => Params::combined_classifier(),
-            "stack" => Params::local_stacking(),
-            "classical" => {
-                let classical = Classical { epsilons: betas.clone(), min_agree: recipe.min_agree };
-                Params { method: Method::Classical(classical), ..Params::default() }
-            }
-            name => return Err(Error::Unsupported(format!("unknown method {name:?}"))),
-        };
-        params.strategy = match (&recipe.descent, &params.method) {
-            (Some(optimizer), _) => {
-                let [alphas, betas] = [alphas, betas].map(|axis| axis.given().map(<[f64]>::to_vec));
-                Strategy::Descent(Descent { alphas, betas, ..optimizer.descent()? })
-            }
-            _ if recipe.adaptive => Strategy::Adaptive,
-            (_, Method::Vote | Method::LabelVote) => Strategy::Grid { alphas, betas },
-            _ => params.strategy,
-        };
-        let params = Params {
-            distance: recipe.distance.map_or(Ok(params.distance), |named| named.distance())?,
-            kernel: recipe.kernel.map_or(Ok(params.kernel), |named| named.kernel())?,
-            loss: recipe.loss.map_or(Ok(params.loss), |named| named.loss())?,
-            normalizer: recipe
-                .normalizer
-                .map_or(Ok(params.normalizer), |name| normalizer(&name))?,
-            input_constant: recipe.input_constant.unwrap_or(params.input_constant),
-            prediction_constant: recipe.prediction_constant.unwrap_or(params.prediction_constant),
-            seed: recipe.seed,
-            one_parameter: recipe.one_parameter,
-            bounds: Bounds { low: recipe.low, high: recipe.high },
-            class_weights: optional_floats(&recipe.class_weights)?,
-            delay: recipe.delay,
-            half_life: match recipe.half_life {
-                None => HalfLife::None,
-                Some(Memory::Rows(rows)) => HalfLife::Rows(rows),
-                Some(Memory::Word(word)) if word.trim().eq_ignore_ascii_case("auto") => {
-                    HalfLife::Auto
-                }
-                Some(Memory::Word(word)) => {
-                    return Err(Error::Unsupported(format!(
-                        "half_life must be None, a number of rows or \"auto\", got {word:?}"
-                    )));
-                }
-            },
-            ..params
-        };
+        let mut params = recipe.method()?.seed(recipe.seed).bounds(recipe.low, recipe.high);
+        params = set(params, Params::loss, recipe.loss.as_ref().map(Named::loss).transpose()?);
+        params = set(params, Params::class_weights, optional_floats(&recipe.class_weights)?);
         params.check(classifying, has_inputs).map(|()| Self(params))
     }
 }

@@ -59,8 +59,12 @@ impl PyColumn {
             Kind::Category { levels: Levels::new(levels)? },
             Kind::Untyped,
         ];
-        let unknown = || Error::Unsupported(format!("{kind:?} is not a kind of column"));
-        let kind = kinds.into_iter().find(|custom| custom.name() == kind).ok_or_else(unknown)?;
+        let unknown = || Error::UnknownName {
+            setting: "kind",
+            expected: "number, code, date, duration or category",
+            name: kind.into(),
+        };
+        let kind = kinds.into_iter().find(|known| known.name() == kind).ok_or_else(unknown)?;
         Ok(Self(Column { name, kind }))
     }
 

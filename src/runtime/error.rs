@@ -27,9 +27,100 @@ pub enum Error {
     /// Something that needs at least one element has none.
     #[error("{0} is empty")]
     Empty(&'static str),
-    /// The request makes no sense, for the reason given.
+    /// A name is none of those that the crate knows.
+    #[error("{setting} must be {expected}, got {name:?}")]
+    UnknownName {
+        /// What was named.
+        setting: &'static str,
+        /// The known names, in words.
+        expected: &'static str,
+        /// The name given.
+        name: String,
+    },
+    /// A regressor was asked for what only a classifier has, or the reverse.
+    #[error("a {} has no {request}", task(*classifying))]
+    WrongTask {
+        /// Whether the targets are classes.
+        classifying: bool,
+        /// What was asked for.
+        request: &'static str,
+    },
+    /// The loss is not defined for this kind of target.
+    #[error("{loss} cannot tune a {}", task(*classifying))]
+    WrongLoss {
+        /// The loss, in words.
+        loss: &'static str,
+        /// Whether the targets are classes.
+        classifying: bool,
+    },
+    /// The method does not have what was asked for.
+    #[error("{method} has no {request}")]
+    WrongMethod {
+        /// The method, in words.
+        method: &'static str,
+        /// What was asked for.
+        request: &'static str,
+    },
+    /// A column of inputs holds a value that does not suit its kind.
+    #[error("column {} of X {reason}", quoted(name))]
+    InvalidColumn {
+        /// The column's name, or its number.
+        name: String,
+        /// What is wrong, with the value.
+        reason: String,
+    },
+    /// A base model predicted infinity. NaN marks a missing prediction.
+    #[error("the matrix of predictions contains infinity, in row {row} and column {column}")]
+    InfinitePrediction {
+        /// Its row.
+        row: usize,
+        /// Its column.
+        column: usize,
+    },
+    /// A base model has no prediction for any training row.
+    #[error(
+        "the matrix of predictions contains NaN in every row of column {column}: drop that model"
+    )]
+    NoPredictions {
+        /// Its column.
+        column: usize,
+    },
+    /// The model was fitted with inputs, and the query has none.
+    #[error("this model also compares inputs, and got none")]
+    MissingInputs,
+    /// The rows are in time order, and a fold trains on rows that are later than it scores.
+    #[error("a half-life puts the rows in time order, which the folds must keep")]
+    FoldsLookAhead,
+    /// There are enough held-out rows for this coverage, but too few groups of them.
+    #[error(
+        "the {rows} held-out rows fall into only {groups} groups (those of `groups`, or copies of a \
+         row) whose errors go together, and this coverage needs about {needed} for it to hold on a \
+         new group. Ask for less coverage, or fit on more groups; if new rows will come from these \
+         same groups, make the group a column of X and leave `groups` out"
+    )]
+    TooFewGroups {
+        /// The held-out rows.
+        rows: usize,
+        /// Their groups.
+        groups: usize,
+        /// The groups that the coverage needs.
+        needed: usize,
+    },
+    /// A model that predicts through custom formulas cannot be saved.
+    #[error(
+        "a model file cannot hold a distance, kernel, aggregator or normalizer of your own, such as \
+         one written in Python: pickle the estimator instead"
+    )]
+    CannotStoreCustom,
+    /// A loaded model lacks this custom formula of its fit.
+    #[error(
+        "this needs the {0} that the model was fitted with, which a model file cannot hold: use the \
+         estimator"
+    )]
+    MissingCustom(&'static str),
+    /// A computation broke down, in the way given.
     #[error("{0}")]
-    Unsupported(String),
+    Numerical(&'static str),
     /// The request exceeds one of the [`limits`](crate::runtime::limits).
     #[error("{what} would have {size} entries, above the limit of {limit}")]
     TooLarge {
@@ -75,9 +166,17 @@ pub enum Error {
     /// Reading or writing a file failed.
     #[error(transparent)]
     Io(#[from] std::io::Error),
-    /// A caller's own function failed.
+    /// A custom function failed.
     #[error(transparent)]
     Callback(Box<dyn std::error::Error + Send + Sync>),
+}
+
+fn task(classifying: bool) -> &'static str {
+    if classifying { "classifier" } else { "regressor" }
+}
+
+fn quoted(name: &str) -> String {
+    if name.parse::<usize>().is_ok() { name.into() } else { format!("'{name}'") }
 }
 
 /// A result whose error is [`Error`].

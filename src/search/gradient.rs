@@ -36,9 +36,10 @@ impl Validation<'_> {
         loss.check_for(self.voters.targets.are_classes())?;
         at.check()?;
         if kernel.support().is_some() || loss == Loss::ZeroOne {
-            return Err(Error::Unsupported(
-                "compact kernels and the zero_one loss have no gradient".into(),
-            ));
+            return Err(Error::WrongMethod {
+                method: "a compact kernel or the zero_one loss",
+                request: "gradient",
+            });
         }
         control.begin(self.len());
         let pool = ScratchPool::<(Cursor, Scratch)>::default();

@@ -58,8 +58,8 @@ impl Plan {
             (planner.merge(&validation)?, planner.merge(&validation)?)
         };
         if scored.is_empty() {
-            return Err(Error::Unsupported(
-                "no held-out row can be scored: each has zero weight, or its fold leaves no row of positive weight outside its group".into(),
+            return Err(Error::NoValidationRows(
+                "no held-out row can be scored: each has zero weight, or its fold leaves no row of positive weight outside its group",
             ));
         }
         if !singly {

@@ -135,7 +135,7 @@ impl Stack {
     /// Held-out predictions for the stored rows, of a stack that has them.
     pub(crate) fn v1_held_out(&self, folds: &Folds, control: &Control) -> Result<HeldOut> {
         let Solutions::AtQuery(rows) = &self.local.solutions else {
-            return Err(Error::Unsupported("this stack keeps no rows to score".into()));
+            return Err(Error::WrongMethod { method: "this stack", request: "rows to score" });
         };
         let corrections = rows.held_out(&self.local.grid, folds, HELD_OUT_ROWS, control)?;
         let stacked = rows.design().slice_move(s![.., self.local.features.directions.nrows() - 1]);

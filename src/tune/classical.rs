@@ -18,11 +18,9 @@ const INCLUSIVE: f64 = 1.0 - 1e-9;
 /// Each count costs a whole search, so with more models than this the counts are spread evenly.
 const MAX_COUNTS: usize = 20;
 
-/// The candidates of [`Method::Classical`](crate::Method::Classical).
-///
-/// In its [`Tuned`], `alpha` stands for epsilon and `beta` for `min_agree`.
+/// The candidates of classical COBRA.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Classical {
+pub(crate) struct Classical {
     /// In the units of the target. The default ones are evenly spaced in the log, from the smallest
     /// to the largest gaps between the voters' predictions.
     pub epsilons: Candidates,

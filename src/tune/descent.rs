@@ -8,6 +8,7 @@ use crate::solve::adam::Adam;
 
 /// How a gradient becomes a step.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub enum StepRule {
     /// Straight down the gradient.
     #[default]
@@ -28,6 +29,7 @@ pub enum StepRule {
 
 /// How the rate grows with the step's number `t`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub enum Speed {
     /// 1.
     #[default]
@@ -46,6 +48,7 @@ pub enum Speed {
 
 /// The settings of [`Strategy::Descent`](crate::Strategy::Descent).
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Descent {
     /// How a gradient becomes a step.
     pub rule: StepRule,

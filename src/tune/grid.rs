@@ -26,6 +26,7 @@ const LEAST_SAMPLE: usize = 2000;
 
 /// The candidates of one parameter.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Candidates {
     /// This many points from 0.001 to 10. If the optimum lies on the upper edge or among the
     /// first few, the search goes on at a better scale.
@@ -36,6 +37,7 @@ pub enum Candidates {
 
 /// One searched grid.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Surface {
     /// The alpha of each row of `scores`.
     pub alphas: Vec<f64>,
@@ -49,6 +51,7 @@ pub struct Surface {
 
 /// The outcome of a search.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Tuned {
     /// The winner. Among tied candidates it is the middle one, in the order of `history`.
     pub best: Candidate,
@@ -64,6 +67,7 @@ pub struct Tuned {
 
 /// One scored candidate.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Visit {
     /// The candidate.
     pub at: Candidate,
@@ -132,9 +136,7 @@ pub(crate) fn choose(scores: impl Iterator<Item = f64> + Clone) -> Result<usize>
     let mut tied = scores.enumerate().filter(|(_, score)| *score <= least + TIE * least.abs());
     let count = if least.is_finite() { tied.clone().count() } else { 0 };
     let middle = tied.nth(count / 2).filter(|_| count > 0);
-    middle
-        .map(|(index, _)| index)
-        .ok_or_else(|| Error::Unsupported("no candidate has a finite score".into()))
+    middle.map(|(index, _)| index).ok_or(Error::Numerical("no candidate has a finite score"))
 }
 
 /// Searches a grid, and goes on where a default axis proves to be at the wrong scale.

@@ -222,9 +222,10 @@ impl Objective {
     /// The score and its exact derivatives in alpha and beta.
     pub(crate) fn gradient(&self, at: Candidate, control: &Control) -> Result<[f64; 3]> {
         if !self.is_native() {
-            return Err(Error::Unsupported(
-                "a caller's own formulas have no exact gradient".into(),
-            ));
+            return Err(Error::WrongMethod {
+                method: "a custom formula",
+                request: "exact gradient",
+            });
         }
         let found = self.gather(Want::Gradient, &[at.alpha], &[at.beta], None, control)?;
         found.try_into().map_err(|_| Error::Empty("a worker's gradient"))

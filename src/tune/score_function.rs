@@ -6,7 +6,7 @@
 use super::descent::{Descent, Differentiable, StepRule, rounded};
 use super::grid::{Candidates, Tuned, Visit, choose, geometric, search_grid};
 use super::objective::Objective;
-use crate::runtime::error::{Error, Result};
+use crate::runtime::error::{Result, require_all, require_size};
 use crate::runtime::limits::MAX_PARAMETER;
 use crate::runtime::memory::TryVec;
 use crate::search::typical_distances;
@@ -109,13 +109,9 @@ impl ScoreFunction {
 
     /// A point outside the range counts as the nearest one inside.
     fn candidate(&self, point: &[f64]) -> Result<Candidate> {
-        if point.len() != self.start.len()
-            || (self.unit.is_none() && point.iter().any(|x| x.is_nan()))
-        {
-            return Err(Error::Unsupported(format!(
-                "expected {} parameter value(s), got {point:?}",
-                self.start.len()
-            )));
+        require_size("parameter values", self.start.len(), point.len())?;
+        if self.unit.is_none() {
+            require_all(point, "parameter values", "numbers", |x| !x.is_nan())?;
         }
         let natural =
             |x: f64, [low, high]: [f64; 2]| self.unit.map_or(x, |_| x.exp()).max(low).min(high);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::data::features::Table;
 use crate::formula::custom::CustomFormulas;
-use crate::runtime::error::{Error, Result, require_size};
+use crate::runtime::error::{Result, require_size};
 use crate::runtime::memory::{TryVec, copied, into_matrix, zero_matrix, zeros};
 use crate::runtime::simd::{Level, dot};
 use crate::runtime::{limits, stored};
@@ -264,12 +264,8 @@ impl Smoother {
                 into_matrix(mixed, shape.0, shape.1)
             }
         };
-        if weights.dim() != shape {
-            let found = weights.dim();
-            return Err(Error::Unsupported(format!(
-                "the kernel returned shape {found:?} for distances {shape:?}"
-            )));
-        }
+        require_size("rows from the kernel", shape.0, weights.nrows())?;
+        require_size("columns from the kernel", shape.1, weights.ncols())?;
         if bench.weights.iter().any(|&weight| weight != 1.0) {
             weights *= &ndarray::aview1(&bench.weights);
         }

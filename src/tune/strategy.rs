@@ -10,6 +10,7 @@ use crate::search::typical_distances;
 
 /// How alpha and beta are chosen.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Strategy {
     /// Every pair is scored on every held-out row.
     Grid {

@@ -112,7 +112,7 @@ fn solve(matrix: &mut [f64], sides: &mut Array2<f64>) -> Result<()> {
         stack,
         <_>::default(),
     )
-    .map_err(|_| Error::Unsupported("the columns' correlations are not finite".into()))?;
+    .map_err(|_| Error::Numerical("the columns' correlations are not finite"))?;
     llt::solve::solve_in_place(matrix.as_ref(), sides, Par::Seq, stack);
     Ok(())
 }

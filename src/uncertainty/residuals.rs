@@ -51,7 +51,7 @@ impl Residuals {
         control: &Control,
     ) -> Result<Self> {
         let Some(targets) = sample.targets.values() else {
-            return Err(Error::Unsupported("a classifier has sets, not intervals".into()));
+            return Err(Error::WrongTask { classifying: true, request: "intervals" });
         };
         let (count, weights) = (targets.len(), sample.weights);
         require_some("the list of held-out rows", count)?;

@@ -33,7 +33,7 @@ impl Sets {
     /// `probabilities` are the held-out ones of the rows of `sample`.
     pub(crate) fn fit(sample: Sample, probabilities: ArrayView2<f64>) -> Result<Self> {
         let Some(codes) = sample.targets.codes() else {
-            return Err(Error::Unsupported("a regressor has intervals, not sets".into()));
+            return Err(Error::WrongTask { classifying: false, request: "prediction sets" });
         };
         require_some("the list of held-out rows", codes.len())?;
         require_size("rows of probabilities", codes.len(), probabilities.nrows())?;

@@ -25,34 +25,18 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
     let probabilities = numbers.mapv(|value| 1.0 / (1.0 + (-value).exp()));
     let labels = probabilities.mapv(f64::round);
     let few = Candidates::Default(4);
-    let grid = Params {
-        strategy: Strategy::Grid { alphas: few.clone(), betas: few },
-        ..Params::default()
-    };
-    let bounded = Params { bounds: Bounds { low: -9.0, high: 9.0 }, ..Params::local_stacking() };
+    let vote = VoteParams::default().strategy(Strategy::Grid { alphas: few.clone(), betas: few });
+    let joined = Params::from(vote.clone().one_parameter(true)).loss(Loss::Quantile { tau: 0.8 });
+    let delayed = StackParams::default().time_order(TimeOrder::auto().delay(2));
+    let fading = vote.clone().time_order(TimeOrder::half_life(30.0));
     let cases = [
-        (grid.clone(), true, Coding::Numbers, 1),
-        (
-            Params { one_parameter: true, loss: Loss::Quantile { tau: 0.8 }, ..grid.clone() },
-            true,
-            Coding::Numbers,
-            2,
-        ),
+        (vote.clone().into(), true, Coding::Numbers, 1),
+        (joined, true, Coding::Numbers, 2),
         (Params::cobra(), false, Coding::Numbers, 1),
-        (bounded, true, Coding::Numbers, 1),
-        (
-            Params { half_life: HalfLife::Auto, delay: 2, ..Params::local_stacking() },
-            true,
-            Coding::Numbers,
-            1,
-        ),
-        (
-            Params { half_life: HalfLife::Rows(30.0), ..grid.clone() },
-            true,
-            Coding::BinaryProbability,
-            1,
-        ),
-        (grid, true, Coding::BinaryProbability, 1),
+        (Params::local_stacking().bounds(-9.0, 9.0), true, Coding::Numbers, 1),
+        (delayed.into(), true, Coding::Numbers, 1),
+        (fading.into(), true, Coding::BinaryProbability, 1),
+        (vote.into(), true, Coding::BinaryProbability, 1),
         (Params::local_stacking_classifier(), true, Coding::BinaryProbability, 1),
         (Params::combined_classifier(), false, Coding::Labels { count: 2 }, 1),
     ];
@@ -60,12 +44,12 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
         let (predictions, targets) = match coding {
             Coding::Numbers => (&numbers, &values),
             Coding::BinaryProbability => (&probabilities, &classes),
-            Coding::Labels { .. } => (&labels, &classes),
+            _ => (&labels, &classes),
         };
         let rows =
             Features { inputs: has_inputs.then(|| inputs.view()), predictions: predictions.view() };
-        let options =
-            FitOptions { columns: has_inputs.then_some(&columns), coding, ..FitOptions::default() };
+        let options = FitOptions::default().coding(coding);
+        let options = if has_inputs { options.columns(&columns) } else { options };
         let mut model =
             params.fit_outputs(rows, vec![targets.clone(); outputs], options).unwrap().0;
         learn(&mut model, 2).unwrap();
@@ -85,11 +69,10 @@ fn learn(model: &mut Model, count: usize) -> Result<()> {
         None => Targets::Values(vec![0.5; count]),
         Some(classes) => Targets::Classes { codes: vec![0; count], count: classes },
     };
-    let options = LearnOptions { control: Some(&Control::serial()), ..LearnOptions::default() };
     model.partial_fit_with(
         Features::new(inputs.view(), predictions.view()),
         &vec![targets; model.outputs()],
-        options,
+        LearnOptions::default().control(&Control::serial()),
     )
 }
 
@@ -125,6 +108,8 @@ pub fn answers(model: &Model) -> Vec<Result<Vec<f64>>> {
         model
             .stack_summary(0)
             .map(|summary| summary.map_or(Vec::new(), |summary| summary.column_weights)),
-        learn(&mut taught, 2).and_then(|()| taught.predict(queries)),
+        learn(&mut taught, 2)
+            .and_then(|()| taught.evaluate(queries, control))
+            .map(|found| found.into_iter().collect()),
     ]
 }

@@ -4,8 +4,8 @@ use std::cell::Cell;
 
 use mixcobra::ndarray::{Array2, Axis};
 use mixcobra::{
-    Candidate, Candidates, Control, Distance, Features, FitOptions, Fold, Folds, HalfLife, Kernel,
-    Loss, Model, Normalizer, Params, Targets, Validation, Voters,
+    Candidate, Candidates, Control, Distance, Features, FitOptions, Fold, Folds, Kernel, Loss,
+    Model, Normalizer, Params, StackParams, Targets, TimeOrder, Validation, VoteParams, Voters,
 };
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -103,6 +103,8 @@ fn are_means(predicted: &Array2<f64>, targets: &Targets) -> bool {
 #[derive(Clone, Debug)]
 struct ValidFit {
     params: Params,
+    /// Whether it predicts a weighted mean of the targets.
+    is_mean: bool,
     inputs: Option<Array2<f64>>,
     predictions: Array2<f64>,
     targets: Targets,
@@ -116,8 +118,8 @@ impl ValidFit {
     }
 
     fn fit(&self) -> mixcobra::Result<Model> {
-        let control = Some(&Control::serial());
-        let options = FitOptions { weights: Some(&self.weights), control, ..FitOptions::default() };
+        let control = Control::serial();
+        let options = FitOptions::default().weights(&self.weights).control(&control);
         Ok(self.params.fit_with(self.rows(), self.targets.clone(), options)?.0)
     }
 }
@@ -142,15 +144,16 @@ fn columns() -> impl Strategy<Value = Vec<f64>> {
 fn valid_fits() -> impl Strategy<Value = ValidFit> {
     let few = Candidates::Default(4);
     let strategy = mixcobra::Strategy::Grid { alphas: few.clone(), betas: few };
-    let (vote, stack) = (Params { strategy, ..Params::default() }, Params::local_stacking());
+    let (vote, stack) = (VoteParams::default().strategy(strategy), Params::local_stacking());
+    // The method, whether it is a vote, and whether it gets inputs.
     let methods = vec![
-        (vote.clone(), true),
-        (Params { strategy: mixcobra::Strategy::Adaptive, ..Params::default() }, false),
-        (Params { half_life: HalfLife::Auto, ..vote }, true),
-        (stack.clone(), true),
-        (stack.clone(), true),
-        (stack.clone(), false),
-        (Params { half_life: HalfLife::Auto, ..stack }, true),
+        (vote.clone().into(), true, true),
+        (VoteParams::default().strategy(mixcobra::Strategy::Adaptive).into(), true, false),
+        (vote.time_order(TimeOrder::auto()).into(), true, true),
+        (stack.clone(), false, true),
+        (stack.clone(), false, true),
+        (stack, false, false),
+        (StackParams::default().time_order(TimeOrder::auto()).into(), false, true),
     ];
     let losses = vec![
         Loss::Squared,
@@ -164,7 +167,7 @@ fn valid_fits() -> impl Strategy<Value = ValidFit> {
     let weights = select(vec![[1.0; 3], [0.0, 1.0, 3.0], [1e-30, 1.0, 1.0], [1e300, 1e299, 0.0]]);
     let table = std::array::from_fn::<_, 5, _>(|_| columns());
     (select(methods), select(losses), table, weights, any::<bool>()).prop_map(
-        |((method, has_inputs), loss, [y, first, second, a, b], weights, has_gaps)| {
+        |((method, is_vote, has_inputs), loss, [y, first, second, a, b], weights, has_gaps)| {
             let mut inputs = Array2::from_shape_fn((24, 2), |(row, column)| [&a, &b][column][row]);
             let mut predictions = Array2::from_shape_fn((24, 2), |(row, column)| {
                 [y[row] + first[row], second[row]][column]
@@ -184,7 +187,8 @@ fn valid_fits() -> impl Strategy<Value = ValidFit> {
                     if loss == Loss::Log { predictions[[7, 1]] } else { f64::NAN };
             }
             ValidFit {
-                params: Params { loss, ..method },
+                params: method.loss(loss),
+                is_mean: loss == Loss::Log || is_vote && !matches!(loss, Loss::Quantile { .. }),
                 inputs: has_inputs.then_some(inputs),
                 predictions,
                 targets,
@@ -202,9 +206,7 @@ proptest! {
         let (model, control) = (valid.fit().unwrap(), Control::serial());
         let predicted = model.evaluate(valid.rows(), &control).unwrap();
         prop_assert!(all_finite(&predicted));
-        let is_mean = valid.params.method == mixcobra::Method::Vote
-            && !matches!(valid.params.loss, Loss::Quantile { .. });
-        if is_mean || model.classes().is_some() {
+        if valid.is_mean {
             prop_assert!(are_means(&predicted, &valid.targets));
         }
         if model.classes().is_none() {
@@ -253,18 +255,16 @@ fn a_fit_is_refused_or_predicts_weighted_means() {
                     betas: Candidates::Default(points),
                 },
             };
-            let params = Params {
-                distance,
-                kernel,
-                loss,
-                normalizer,
-                input_constant,
-                strategy,
-                folds,
-                one_parameter,
-                ..Params::default()
-            };
-            let options = FitOptions { weights: weights.as_deref(), ..FitOptions::default() };
+            let vote = VoteParams::default()
+                .distance(distance)
+                .kernel(kernel)
+                .normalizer(normalizer)
+                .input_constant(input_constant)
+                .strategy(strategy)
+                .folds(folds)
+                .one_parameter(one_parameter);
+            let (params, options) = (Params::from(vote).loss(loss), FitOptions::default());
+            let options = weights.as_ref().map_or(options, |weights| options.weights(weights));
             let rows = Features::new(inputs.view(), predictions.view());
             let Ok((model, tuned)) = params.fit_with(rows, targets.clone(), options) else {
                 refused.set(refused.get() + 1);
@@ -341,60 +341,5 @@ proptest! {
             }
         }
         prop_assert!(kernel.apply(&mut betas).is_err() || all_finite(&betas));
-    }
-}
-#[test]
-fn survey() {
-    use proptest::strategy::ValueTree;
-    let mut runner = TestRunner::deterministic();
-    for case in 0..1500 {
-        let valid = valid_fits().new_tree(&mut runner).unwrap().current();
-        let run = || -> std::result::Result<(), String> {
-            let c = Control::serial();
-            let model = valid.fit().map_err(|e| format!("fit {e}"))?;
-            let p = model.evaluate(valid.rows(), &c).map_err(|e| format!("eval {e}"))?;
-            if !all_finite(&p) {
-                return Err("infinite".into());
-            }
-            let is_mean = valid.params.method == mixcobra::Method::Vote
-                && !matches!(valid.params.loss, Loss::Quantile { .. });
-            if (is_mean || model.classes().is_some()) && !are_means(&p, &valid.targets) {
-                return Err("no mean".into());
-            }
-            if model.classes().is_none() {
-                let b = model
-                    .predict_interval(valid.rows(), 0.5, &c)
-                    .map_err(|e| format!("interval {e}"))?;
-                if !b.rows().into_iter().all(|pair| pair[0] <= pair[1]) {
-                    return Err("crossed".into());
-                }
-            }
-            let s = Model::from_bytes(&model.to_bytes_with(&c).map_err(|e| format!("save {e}"))?)
-                .map_err(|e| format!("load {e}"))?;
-            if s.evaluate(valid.rows(), &c).unwrap() != p {
-                return Err("differs".into());
-            }
-            Ok(())
-        };
-        let out = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run))
-            .unwrap_or(Err("panic".into()));
-        if let Err(e) = out {
-            let y = match &valid.targets {
-                Targets::Values(v) => {
-                    v[..5].iter().map(|x| format!("{x:.1e}")).collect::<Vec<_>>().join(" ")
-                }
-                _ => String::new(),
-            };
-            println!(
-                "F {e} | {case} {:?} {:?} {:?} inputs={} w={:?} y={y} p={:.1e} {:.1e}",
-                valid.params.method,
-                valid.params.loss,
-                valid.params.half_life,
-                valid.inputs.is_some(),
-                &valid.weights[..3],
-                valid.predictions[[1, 0]],
-                valid.predictions[[1, 1]]
-            );
-        }
     }
 }

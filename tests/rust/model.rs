@@ -3,14 +3,12 @@ use mixcobra::*;
 
 use crate::problems::{Problem, Shape};
 
+fn grid(alphas: Candidates) -> Params {
+    VoteParams::default().strategy(Strategy::Grid { alphas, betas: Candidates::Default(12) }).into()
+}
+
 fn small_grid() -> Params {
-    Params {
-        strategy: Strategy::Grid {
-            alphas: Candidates::Default(12),
-            betas: Candidates::Default(12),
-        },
-        ..Params::default()
-    }
+    grid(Candidates::Default(12))
 }
 
 #[test]
@@ -25,15 +23,14 @@ fn every_way_of_fitting_predicts_new_rows() {
     };
     let variants = [
         Params::default(),
-        Params { strategy: Strategy::Adaptive, ..Params::default() },
-        Params { strategy: Strategy::Descent(Descent::default()), ..Params::default() },
+        VoteParams::default().strategy(Strategy::Adaptive).into(),
+        VoteParams::default().strategy(Strategy::Descent(Descent::default())).into(),
         Params::local_stacking(),
-        Params {
-            one_parameter: true,
-            kernel: Kernel::Biweight,
-            normalizer: Normalizer::MaxAbs,
-            ..Params::default()
-        },
+        VoteParams::default()
+            .one_parameter(true)
+            .kernel(Kernel::Biweight)
+            .normalizer(Normalizer::MaxAbs)
+            .into(),
     ];
     for params in variants {
         for keep_inputs in [true, false] {
@@ -57,11 +54,8 @@ fn a_classifier_predicts_its_most_probable_class() {
     let problem = Problem::new(Shape::Plain, 200, 0).with_classes(3);
     let model = small_grid().fit(problem.features(), problem.targets.clone()).unwrap();
     let shares = model.predict_proba(problem.features()).unwrap();
-    for (row, class) in shares.outer_iter().zip(model.predict(problem.features()).unwrap()) {
-        assert!(
-            (row.sum() - 1.0).abs() < 1e-12
-                && row.iter().all(|&share| share <= row[class as usize])
-        );
+    for (row, class) in shares.outer_iter().zip(model.predict_class(problem.features()).unwrap()) {
+        assert!((row.sum() - 1.0).abs() < 1e-12 && row.iter().all(|&share| share <= row[class]));
     }
 }
 
@@ -99,7 +93,7 @@ fn a_model_is_shared_between_threads() {
 #[test]
 fn another_thread_sees_progress_and_cancels() {
     let (problem, control) = (Problem::new(Shape::Plain, 30_000, 0), Control::new());
-    let options = FitOptions { control: Some(&control), ..FitOptions::default() };
+    let options = FitOptions::default().control(&control);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build().unwrap();
     std::thread::scope(|scope| {
         let fit = scope.spawn(|| {
@@ -120,20 +114,72 @@ fn another_thread_sees_progress_and_cancels() {
 fn errors_carry_the_bad_value() {
     let problem = Problem::new(Shape::Plain, 20, 0);
     let fit = |params: Params| params.fit(problem.features(), problem.targets.clone()).unwrap_err();
-    let grid = |alphas| Params {
-        strategy: Strategy::Grid { alphas, betas: Candidates::Default(300) },
-        ..Params::default()
-    };
     assert!(matches!(
         fit(grid(Candidates::Given(vec![1.0, -5.0]))),
         Error::OutOfRange { name: "alphas", value: -5.0, .. }
     ));
     assert!(matches!(fit(grid(Candidates::Default(usize::MAX))), Error::TooLarge { .. }));
     assert!(matches!(
-        fit(Params { folds: 21, ..Params::default() }),
+        fit(VoteParams::default().folds(21).into()),
         Error::OutOfRange { value: 21.0, .. }
     ));
-    assert!(matches!(fit(Params { loss: Loss::Log, ..Params::default() }), Error::Unsupported(_)));
-    let idle = fit(Params { kernel: Kernel::Cauchy, ..Params::local_stacking() });
-    assert!(idle.to_string().contains("no use for distance or kernel"), "{idle}");
+    assert!(matches!(
+        fit(small_grid().loss(Loss::Log)),
+        Error::WrongLoss { classifying: false, .. }
+    ));
+    assert!(matches!(fit(small_grid().class_weights(vec![1.0])), Error::WrongTask { .. }));
+    assert!(matches!(fit(Params::cobra()), Error::WrongMethod { request: "use for inputs", .. }));
+
+    let model = small_grid().fit(problem.features(), problem.targets.clone()).unwrap();
+    let mut predictions = problem.predictions.clone();
+    assert!(matches!(
+        model.predict(Features::predictions(predictions.view())),
+        Err(Error::MissingInputs)
+    ));
+    predictions[[4, 2]] = f64::INFINITY;
+    let queries = Features::new(problem.inputs.view(), predictions.view());
+    assert!(matches!(model.predict(queries), Err(Error::InfinitePrediction { row: 4, column: 2 })));
+    predictions.column_mut(2).fill(f64::NAN);
+    let refusal =
+        small_grid().fit(Features::predictions(predictions.view()), problem.targets.clone());
+    assert!(matches!(refusal, Err(Error::NoPredictions { column: 2 })));
+}
+
+#[test]
+fn a_regressor_and_a_classifier_each_refuse_the_answers_of_the_other() {
+    for classifying in [false, true] {
+        let problem = Problem::new(Shape::Plain, 40, 0);
+        let problem = if classifying { problem.with_classes(2) } else { problem };
+        let (rows, control) = (problem.features(), &Control::serial());
+        let model = small_grid().fit(rows, problem.targets.clone()).unwrap();
+        let outcomes = [
+            (false, model.predict(rows).map(drop)),
+            (false, model.predict_interval(rows, 0.8, control).map(drop)),
+            (true, model.predict_class(rows).map(drop)),
+            (true, model.predict_proba(rows).map(drop)),
+            (true, model.predict_set(rows, 0.8, false, control).map(drop)),
+        ];
+        for (needs_classes, outcome) in outcomes {
+            match outcome {
+                Err(Error::WrongTask { .. }) => assert_ne!(needs_classes, classifying),
+                outcome => assert!(outcome.is_ok() && needs_classes == classifying),
+            }
+        }
+    }
+}
+
+#[test]
+fn classical_cobra_picks_among_the_candidates_of_its_builder() {
+    let problem = Problem::new(Shape::Plain, 100, 0);
+    let tuned = |cobra: CobraParams| {
+        let rows = Features::predictions(problem.predictions.view());
+        Params::from(cobra)
+            .fit_with(rows, problem.targets.clone(), FitOptions::default())
+            .unwrap()
+            .1
+    };
+    let listed = CobraParams::default().epsilons(Candidates::Given(vec![0.7])).min_agree(vec![2]);
+    assert_eq!(tuned(listed.clone()).best, Candidate { alpha: 0.7, beta: 2.0 });
+    let adaptive = tuned(listed.adaptive()).best;
+    assert!(adaptive.alpha != 0.7 && adaptive.beta == 2.0, "{adaptive:?}");
 }

@@ -23,6 +23,7 @@ pub fn distance(distance: Distance, a: ArrayView1<f64>, b: ArrayView1<f64>) -> f
             gaps.iter().filter(|gap| **gap > 0.0).count() as f64 / gaps.len() as f64
         }
         Distance::Agreement { columns } => gaps[columns - 1],
+        _ => panic!("{distance:?} needs an oracle"),
     }
 }
 
@@ -37,6 +38,7 @@ pub fn log_kernel(kernel: Kernel, d: f64) -> f64 {
         Kernel::Biweight => 2.0 * slack,
         Kernel::Triweight => 3.0 * slack,
         Kernel::Window { threshold } => f64::from(d < threshold).ln(),
+        _ => panic!("{kernel:?} needs an oracle"),
     }
 }
 
@@ -68,23 +70,25 @@ pub fn loss(loss: Loss, targets: &Targets, row: usize, predicted: &[f64]) -> f64
         Loss::Quantile { tau } => r * (1.0 - tau),
         _ => r * r,
     };
-    let own = match targets {
+    let true_class = match targets {
         Targets::Values(values) => return of_residual(predicted[0] - values[row]),
         Targets::Classes { codes, .. } => codes[row],
     };
     let classes = || 0..predicted.len();
-    let rival =
-        classes().filter(|&class| class != own).map(|class| predicted[class]).fold(0.0, f64::max);
+    let rival = classes()
+        .filter(|&class| class != true_class)
+        .map(|class| predicted[class])
+        .fold(0.0, f64::max);
     match loss {
-        Loss::Log => -predicted[own].max(1e-12).ln(),
-        Loss::Hinge => 1.0 - (predicted[own] - rival),
+        Loss::Log => -predicted[true_class].max(1e-12).ln(),
+        Loss::Hinge => 1.0 - (predicted[true_class] - rival),
         Loss::ZeroOne => {
-            let top = rival.max(predicted[own]);
-            f64::from(classes().find(|&class| predicted[class] > top - 1e-9) != Some(own))
+            let top = rival.max(predicted[true_class]);
+            f64::from(classes().find(|&class| predicted[class] > top - 1e-9) != Some(true_class))
         }
         _ => {
             let total: f64 = classes()
-                .map(|class| of_residual(predicted[class] - f64::from(class == own)))
+                .map(|class| of_residual(predicted[class] - f64::from(class == true_class)))
                 .sum();
             if predicted.len() == 2 { total / 2.0 } else { total }
         }
@@ -94,7 +98,7 @@ pub fn loss(loss: Loss, targets: &Targets, row: usize, predicted: &[f64]) -> f64
 /// The cross-validated score of any candidate.
 pub fn scorer(problem: &Problem, kernel: Kernel, cost: Loss) -> impl Fn(f64, f64) -> f64 {
     let rows = problem.weights.len();
-    // The distances have their own test; sharing them keeps the edge of a window unambiguous.
+    // The distances have their true_class test; sharing them keeps the edge of a window unambiguous.
     let measure = move |table: &Array2<f64>, row: usize| {
         let query = table.slice(s![row..=row, ..]);
         problem.distance.matrix(query, table.view(), &Default::default()).unwrap().row(0).to_vec()

@@ -21,13 +21,10 @@ fn voters_that_were_added_in_place_vote_as_those_packed_at_once() {
     let few = Candidates::Default(3);
     for distance in [Distance::Euclidean, Distance::Cosine, Distance::Minkowski { p: 3.0 }] {
         let strategy = Strategy::Grid { alphas: few.clone(), betas: few.clone() };
-        let params = Params { distance, strategy, ..Params::default() };
+        let params = Params::from(VoteParams::default().distance(distance).strategy(strategy));
         let mut model = params.fit(rows(0, 100), classes(0, 100)).unwrap();
         for ends in [100, 101, 104, 113, 129, 300, 301].windows(2) {
-            let options = LearnOptions {
-                weights: Some(&weights[ends[0]..ends[1]]),
-                ..LearnOptions::default()
-            };
+            let options = LearnOptions::default().weights(&weights[ends[0]..ends[1]]);
             model
                 .partial_fit_with(rows(ends[0], ends[1]), &[classes(ends[0], ends[1])], options)
                 .unwrap();
@@ -61,7 +58,7 @@ fn a_cancelled_or_refused_batch_leaves_the_model_and_its_clones_as_they_were() {
             let (right, wrong) =
                 if model.classes().is_some() { (classes, values) } else { (values, classes) };
             assert!(model.partial_fit_with(rows, &wrong, LearnOptions::default()).is_err());
-            let options = LearnOptions { control: Some(&cancelled), ..LearnOptions::default() };
+            let options = LearnOptions::default().control(&cancelled);
             assert!(matches!(model.partial_fit_with(rows, &right, options), Err(Error::Cancelled)));
             assert_eq!(model.to_bytes().unwrap(), before);
             model.clone().partial_fit_with(rows, &right, LearnOptions::default()).unwrap();
@@ -74,15 +71,13 @@ fn a_cancelled_or_refused_batch_leaves_the_model_and_its_clones_as_they_were() {
 fn a_half_life_refuses_folds_that_look_ahead() {
     let (predictions, shuffled) =
         (Random::new(4).table(40, 2), Folds::k_fold(40, 4, Some(0), None).unwrap());
-    let params = Params { half_life: HalfLife::Auto, ..Params::local_stacking() };
+    let params = Params::from(StackParams::default().time_order(TimeOrder::auto()));
     let fit = |folds| {
-        let (targets, options) = (
-            Targets::Values(predictions.column(0).to_vec()),
-            FitOptions { folds: Some(folds), ..FitOptions::default() },
-        );
+        let (targets, options) =
+            (Targets::Values(predictions.column(0).to_vec()), FitOptions::default().folds(folds));
         params.fit_with(Features::predictions(predictions.view()), targets, options).map(drop)
     };
-    assert!(fit(&shuffled).unwrap_err().to_string().contains("time order"));
+    assert!(matches!(fit(&shuffled), Err(Error::FoldsLookAhead)));
     let ordered = Folds::in_time_order(40, 3).unwrap();
     fit(&ordered).unwrap();
     assert_eq!(

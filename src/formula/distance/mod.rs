@@ -21,6 +21,7 @@ pub(crate) use packed::Packed;
 /// # Ok::<(), mixcobra::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub enum Distance {
     /// The root of the summed squared gaps.
     #[default]
@@ -113,6 +114,10 @@ impl Distance {
         ]
         .into_iter()
         .find(|distance| distance.to_name().0 == name)
-        .ok_or_else(|| Error::Unsupported(format!("unknown distance {name:?}")))
+        .ok_or_else(|| Error::UnknownName {
+            setting: "the distance",
+            expected: "a built-in one",
+            name: name.into(),
+        })
     }
 }

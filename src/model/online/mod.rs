@@ -16,13 +16,13 @@ use ndarray::{Array2, s};
 use serde::{Deserialize, Serialize};
 
 use super::answers::zero_array;
-use super::predictor::{Overrides, Predictor, Query, Settings};
+use super::predictor::{Predictor, Query, Settings};
 use super::training::{OutOfFold, Trained};
 use crate::data::sample::Sample;
 use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::memory::{TryVec, zero_matrix};
 use crate::stream::{Batch, Config, Forecast, Forecaster, Row, Rows, Stream};
-use crate::{Control, Loss, Scaling};
+use crate::{Control, Loss, Overrides, Scaling};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Online {

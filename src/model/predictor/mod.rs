@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::preprocessor::{Format, Inputs, Preprocessor, Query};
 pub(crate) use self::spaces::Spaces;
-pub use self::vote::Overrides;
 pub(crate) use self::vote::{Vote, VoteSetup};
 use crate::data::scaling::FARTHEST;
 use crate::formula::criterion::{Criterion, CustomLoss};
@@ -21,7 +20,7 @@ use crate::runtime::limits::MAX_VALUE;
 use crate::runtime::memory::TryVec;
 use crate::runtime::stored;
 use crate::stack::Stack;
-use crate::{Bounds, Candidate, Control, Features, HalfLife, Loss, Targets};
+use crate::{Bounds, Candidate, Control, Features, HalfLife, Loss, Overrides, Targets};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Predictor {
@@ -102,9 +101,10 @@ impl Predictor {
     ) -> Result<Array2<f64>> {
         match &self.combiner {
             Combiner::Vote(vote) => vote.predict(query.encoded(), overrides, control),
-            Combiner::Stack(_) if overrides.has_values() => {
-                Err(Error::Unsupported("a local stack has no tuned value to override".into()))
-            }
+            Combiner::Stack(_) if overrides.has_values() => Err(Error::WrongMethod {
+                method: "a local stack",
+                request: "tuned value to override",
+            }),
             Combiner::Stack(stack) => stack.predict(query.standardised()?, control),
         }
     }
@@ -136,7 +136,7 @@ impl Predictor {
         self.settings.custom_loss = custom.loss.clone();
         let Combiner::Vote(vote) = &mut self.combiner else { return Ok(()) };
         if vote.spaces.custom_output.is_some() && custom.normalizer.is_none() {
-            return Err(Error::Unsupported("the model needs its own normalizer".into()));
+            return Err(Error::MissingCustom("normalizer"));
         }
         vote.smoother = vote.smoother.with(vote.smoother.distance, custom.clone())?;
         Ok(())
@@ -170,9 +170,7 @@ impl Settings {
     pub(super) fn criterion(&self) -> Result<Criterion<'_>> {
         match &self.custom_loss {
             Some(custom) => Ok(Criterion::Custom(custom.as_ref())),
-            None if self.has_custom_loss => Err(Error::Unsupported(
-                "this needs the loss that the model was fitted with, which a model file cannot hold: use the estimator".into(),
-            )),
+            None if self.has_custom_loss => Err(Error::MissingCustom("loss")),
             None => Ok(Criterion::BuiltIn(self.loss)),
         }
     }

@@ -86,9 +86,7 @@ impl Format {
         if let Some(column) =
             predictions.columns().into_iter().position(|column| column.iter().all(|x| x.is_nan()))
         {
-            return Err(Error::Unsupported(format!(
-                "the matrix of predictions contains NaN in every row of column {column}: drop that model"
-            )));
+            return Err(Error::NoPredictions { column });
         }
         Ok(())
     }
@@ -100,9 +98,7 @@ impl Format {
             (Inputs::Predictions, _) => Some(copied_matrix(predictions.view())?),
             (Inputs::Encoded(encoder), Some(inputs)) => Some(encoder.encode(inputs)?),
             (Inputs::Encoded(_), None) => {
-                return Err(Error::Unsupported(
-                    "this model also compares inputs, and got none".into(),
-                ));
+                return Err(Error::MissingInputs);
             }
         };
         Ok(Table { inputs, predictions })

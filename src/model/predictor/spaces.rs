@@ -5,10 +5,10 @@ use ndarray::{Array2, ArrayView2, Axis, aview1, s};
 use serde::{Deserialize, Serialize};
 
 use super::{Inputs, VoteSetup};
-use crate::Method;
 use crate::data::features::Table;
 use crate::data::predictions::turn_down_poor_models;
 use crate::formula::custom::{CustomNormalizer, TableId};
+use crate::model::params::VoteKind;
 use crate::runtime::error::{Error, Result, require_finite, require_size};
 use crate::runtime::memory::{TryVec, filled, into_matrix, zero_matrix, zeros};
 use crate::{Features, Normalizer, Scaling, Targets};
@@ -47,7 +47,7 @@ impl Spaces {
             custom_output: custom.map(|_| output),
             custom_predictions: custom.is_some() && !targets.are_classes(),
         };
-        if params.method == Method::LabelVote {
+        if params.kind == VoteKind::Labels {
             return Ok(spaces);
         }
         let normalizer = if custom.is_some() { Normalizer::Identity } else { params.normalizer };
@@ -105,8 +105,8 @@ impl Spaces {
             models,
         )?;
         // Classical COBRA's epsilon is in the units of y for every model, and max_abs is as published.
-        if let (Method::Vote, Some(values), false) =
-            (&params.method, targets.values(), normalizer == Normalizer::MaxAbs)
+        if let (VoteKind::Kernel, Some(values), false) =
+            (&params.kind, targets.values(), normalizer == Normalizer::MaxAbs)
         {
             turn_down_poor_models(&mut spaces.predictions, rows.predictions, values, weights);
         }

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::{Preprocessor, Spaces};
 use crate::data::features::Table;
 use crate::data::sample::Sample;
-use crate::model::params::{Method, Params, Plugins, Reference};
+use crate::model::options::{Plugins, Reference};
+use crate::model::params::VoteKind;
 use crate::runtime::error::{Error, Result, require, require_size};
 use crate::runtime::memory::zero_matrix;
 use crate::tune::classical::reciprocal;
@@ -17,33 +18,13 @@ use crate::tune::duplicates::{distinct_rows, merge_duplicates};
 use crate::tune::objective::Objective;
 use crate::tune::smoother::Smoother;
 use crate::{
-    Candidate, Candidates, Control, Distance, Features, Folds, Kernel, Strategy, Targets, Tuned,
+    Candidate, Candidates, Control, Distance, Features, Folds, Kernel, Loss, Overrides, Strategy,
+    Targets, Tuned, VoteParams,
 };
-
-/// Stands in for tuned values, for one call.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Overrides {
-    /// Multiplies the distance between inputs.
-    pub alpha: Option<f64>,
-    /// Multiplies the distance between predictions; the bandwidth when there is only one space.
-    pub beta: Option<f64>,
-    /// Classical COBRA's tolerance.
-    pub epsilon: Option<f64>,
-    /// Classical COBRA's number of models that must agree.
-    pub min_agree: Option<usize>,
-    /// Lets a [`CustomAggregator`](crate::plugins::CustomAggregator) pick a class by its own rule.
-    pub decide: bool,
-}
-
-impl Overrides {
-    pub(super) fn has_values(self) -> bool {
-        Self { decide: false, ..self } != Self::default()
-    }
-}
 
 /// What a new vote needs beside its training rows.
 pub(crate) struct VoteSetup<'a, 'b> {
-    pub(crate) params: &'a Params,
+    pub(crate) params: &'a VoteParams,
     pub(crate) preprocessor: &'a Preprocessor,
     /// The encoded inputs in the caller's units.
     pub(crate) inputs: Option<Array2<f64>>,
@@ -64,6 +45,7 @@ impl Vote {
     /// The `sample`'s weights are at most 1.
     pub(crate) fn fit(
         setup: VoteSetup,
+        loss: Loss,
         sample: Sample,
         folds: &Arc<Folds>,
         control: &Control,
@@ -74,8 +56,8 @@ impl Vote {
         let spaces = Spaces::fit(&setup, encoded, sample.targets, sample.weights)?;
         let rows = spaces.normalise(encoded, custom.normalizer.as_deref())?;
         drop(setup);
-        let (distance, kernel) = match params.method {
-            Method::Classical(_) => {
+        let (distance, kernel) = match params.kind {
+            VoteKind::Classical(_) => {
                 (Distance::Agreement { columns: 1 }, Kernel::Window { threshold: 1.0 })
             }
             _ => (params.distance, params.kernel),
@@ -90,7 +72,7 @@ impl Vote {
         )?;
         drop(rows);
 
-        let by_labels = params.method == Method::LabelVote;
+        let by_labels = params.kind == VoteKind::Labels;
         // A standard error, or a custom formula, needs the rows themselves.
         let may_merge = by_labels
             && params.strategy != Strategy::Adaptive
@@ -98,12 +80,12 @@ impl Vote {
             && custom.loss.is_none();
         let objective =
             match may_merge.then(|| merge_duplicates(&smoother, folds)).transpose()?.flatten() {
-                Some((smoother, folds)) => Objective::new(smoother, Arc::new(folds), params.loss)?,
-                None => Objective::new(smoother.clone(), folds.clone(), params.loss)?,
+                Some((smoother, folds)) => Objective::new(smoother, Arc::new(folds), loss)?,
+                None => Objective::new(smoother.clone(), folds.clone(), loss)?,
             };
         let objective = objective.on(plugins.cluster.as_deref().map(|cluster| cluster as _))?;
         let (mut tuned, at);
-        if let Method::Classical(classical) = &params.method {
+        if let VoteKind::Classical(classical) = &params.kind {
             let (multiplier, adaptive) =
                 (spaces.predictions.multiplier(), params.strategy == Strategy::Adaptive);
             tuned = classical.tune(
@@ -148,9 +130,10 @@ impl Vote {
         let Overrides { alpha, beta, epsilon, min_agree, .. } = overrides;
         let classical = matches!(self.smoother.distance, Distance::Agreement { .. });
         if !classical && (epsilon.is_some() || min_agree.is_some()) {
-            return Err(Error::Unsupported(
-                "only classical COBRA has epsilon and min_agree".into(),
-            ));
+            return Err(Error::WrongMethod {
+                method: "a kernel vote",
+                request: "epsilon or min_agree",
+            });
         }
         epsilon
             .iter()

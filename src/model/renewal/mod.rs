@@ -15,6 +15,7 @@ mod refit;
 use std::sync::Arc;
 
 use super::output::Output;
+use super::params::FOLDS;
 use super::train::{FoldPlan, Task, groups_with_copies, train};
 use super::training::{OutOfFold, Training, TrainingRows};
 use crate::runtime::error::Result;
@@ -26,8 +27,6 @@ const VOTE_PARTS: usize = 20;
 const LATE_GROWTH: usize = 4;
 /// A window slides by one part in this many, so that memory varies by no more.
 const WINDOW_PARTS: usize = 8;
-/// The folds of a window.
-const FOLDS: usize = 5;
 /// A window keeps at least this many rows of positive weight, however old, and a refit needs them.
 const LEAST_ROWS: usize = 4 * FOLDS;
 

@@ -89,6 +89,6 @@ pub(in crate::stack) fn squared_distances(
 /// Replaces the lower triangle of `matrix` by its Cholesky factor, and `sides` by the solution.
 pub(super) fn solve(matrix: MatMut<f64>, sides: MatMut<f64>) -> Result<()> {
     cholesky::solve(matrix, sides)?.then_some(()).ok_or_else(|| {
-        Error::Unsupported("the Gaussian process's covariance is not positive definite".into())
+        Error::Numerical("the Gaussian process's covariance is not positive definite")
     })
 }
