@@ -134,6 +134,33 @@ fn many_columns_classes_candidates_or_queries() {
 }
 
 #[test]
+fn learning_that_runs_out_of_memory_leaves_the_model_as_it_was() {
+    let (control, rows) = (&Control::serial(), table(MANY, 2));
+    let rows = Features::new(rows.view(), rows.view());
+    let fit = Params::from(grid(2, 2)).fit_with(
+        rows,
+        values(MANY),
+        FitOptions::default().control(control),
+    );
+    let model = fit.unwrap().0;
+    let before = model.to_bytes_with(control).unwrap();
+    // A few rows are appended in place, and many bring on a renewal.
+    for count in [3, MANY] {
+        let (new, targets) = (table(count, 2), [values(count)]);
+        survives(|| {
+            let (mut model, rows) = (model.clone(), Features::new(new.view(), new.view()));
+            let outcome =
+                model.partial_fit_with(rows, &targets, LearnOptions::default().control(control));
+            assert_eq!(
+                freely(|| model.to_bytes_with(control).unwrap() == before),
+                outcome.is_err()
+            );
+            outcome
+        });
+    }
+}
+
+#[test]
 fn the_parts_on_their_own() {
     let control = &Control::serial();
     let (rows, codes) = (table(MANY, 2), (0..MANY).map(|row| row / 2).collect::<Vec<_>>());

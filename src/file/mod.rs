@@ -60,8 +60,10 @@ impl Model {
         if self.needs_custom_formulas() {
             return Err(Error::CannotStoreCustom);
         }
-        self.parts().iter().try_for_each(|output| output.calibrate(control))?;
-        self.encode()
+        for output in self.parts().iter().filter(|output| output.stores_calibrator()) {
+            output.calibrate(control)?;
+        }
+        self.encode(control)
     }
 
     /// Reads the contents of a model file. Time and memory are proportional to their length.
@@ -69,8 +71,11 @@ impl Model {
         Self::decode(bytes, &CustomFormulas::default())
     }
 
-    /// The file's bytes for the model as it stands, without the caller's own formulas.
-    pub(crate) fn encode(&self) -> Result<Vec<u8>> {
+    /// The file's bytes for the model as it stands, without custom formulas.
+    pub(crate) fn encode(&self, control: &Control) -> Result<Vec<u8>> {
+        for output in self.parts().iter().filter(|output| output.predicts_from_residuals()) {
+            output.calibrate(control)?;
+        }
         let mut bytes = sections::write(self, HEADER)?;
         let (header, body) = bytes.split_at_mut(HEADER);
         let (length, checksum) = (body.len() as u64, crc32fast::hash(body));

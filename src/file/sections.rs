@@ -21,7 +21,8 @@ use crate::model::recent::Recent;
 use crate::model::training::Training;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::TryVec;
-use crate::runtime::stored;
+use crate::runtime::stored::{self, Lazy};
+use crate::uncertainty::Residuals;
 use crate::{Model, Names};
 
 /// A section that cannot be rebuilt, so every version up to `NEWEST` is read.
@@ -45,18 +46,30 @@ struct Sections<'a> {
     predictor: Permanent<Cow<'a, Predictor>, 1>,
     training: Permanent<Arc<Training>, 1>,
     calibrator: Rebuildable<Arc<Calibrator>, 3>,
+    /// The part of the calibrator that a quantile vote predicts with, and that so must not change.
+    residuals: Permanent<Cow<'a, Lazy<Residuals>>, 1>,
     online: Rebuildable<Arc<Online>, 3>,
     recent: Permanent<Cow<'a, Recent>, 1>,
 }
 
 /// The payload, after `header` bytes of zeros.
 pub(super) fn write(model: &Model, header: usize) -> Result<Vec<u8>> {
-    let outputs = model.parts().iter().map(|output| Sections {
-        predictor: Section::Read(Cow::Borrowed(&output.predictor)),
-        training: Section::Read(output.training.clone()),
-        calibrator: Section::Read(output.calibrator.clone()),
-        online: output.online.clone().map_or(Section::Absent, Section::Read),
-        recent: Section::Read(Cow::Borrowed(&output.recent)),
+    let outputs = model.parts().iter().map(|output| {
+        let (calibrator, residuals) = if output.predicts_from_residuals() {
+            (Section::Absent, Section::Read(Cow::Borrowed(&output.calibrator.residuals)))
+        } else if output.stores_calibrator() {
+            (Section::Read(output.calibrator.clone()), Section::Absent)
+        } else {
+            (Section::Absent, Section::Absent)
+        };
+        Sections {
+            predictor: Section::Read(Cow::Borrowed(&output.predictor)),
+            training: Section::Read(output.training.clone()),
+            calibrator,
+            residuals,
+            online: output.online.clone().map_or(Section::Absent, Section::Read),
+            recent: Section::Read(Cow::Borrowed(&output.recent)),
+        }
     });
     let names = Section::Read(Cow::Borrowed(model.names()));
     stored::encode(&Payload { outputs: outputs.try_vec()?, names }, header)
@@ -78,10 +91,15 @@ impl TryFrom<Sections<'_>> for Loaded {
 
     fn try_from(sections: Sections) -> std::result::Result<Self, Self::Error> {
         let join = || {
+            let mut calibrator = sections.calibrator.optional().unwrap_or_default();
+            if !matches!(sections.residuals, Section::Absent) {
+                let residuals = sections.residuals.required("residuals")?.into_owned();
+                Arc::get_mut(&mut calibrator).expect("it has just been read").residuals = residuals;
+            }
             Ok(Output {
                 predictor: sections.predictor.required("predictor")?.into_owned(),
                 training: sections.training.required("training")?,
-                calibrator: sections.calibrator.optional().unwrap_or_default(),
+                calibrator,
                 online: sections.online.optional(),
                 recent: sections.recent.required("recent")?.into_owned(),
             })

@@ -93,7 +93,7 @@ pub(super) fn read(body: &[u8]) -> Result<Model> {
     let kernel = Kernel::from_name(payload.kernel.0, payload.kernel.1)?;
     spaces.check(voters.view())?;
 
-    let normalised = spaces.part(voters.view());
+    let normalised = spaces.split(voters.view());
     let inputs = spaces
         .inputs
         .as_ref()

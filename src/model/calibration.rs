@@ -20,7 +20,7 @@ use crate::uncertainty::{
 /// Each part is fitted on first use, since most models never need it. A renewal empties it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Calibrator {
-    residuals: Lazy<Residuals>,
+    pub(crate) residuals: Lazy<Residuals>,
     sets: Lazy<Sets>,
     novelty: Lazy<Novelty>,
     #[serde(skip)]

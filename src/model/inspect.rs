@@ -66,7 +66,7 @@ impl Model {
         let output = self.output(output)?;
         let points;
         let rows = match &output.predictor.combiner {
-            Combiner::Vote(vote) => vote.spaces.part(vote.smoother.voters.table.view()),
+            Combiner::Vote(vote) => vote.spaces.split(vote.smoother.voters.table.view()),
             Combiner::Stack(stack) => {
                 points = stack.place(output.training.data.rows.view())?;
                 points.view()

@@ -46,7 +46,7 @@ struct Pending {
 
 impl Model {
     /// Learns from rows that come after all earlier ones. Nothing is tuned again but a local
-    /// stack, which is fitted afresh now and then. On an error the model is as it was.
+    /// stack, which is refitted now and then. On an error the model is as it was.
     ///
     /// In [`TimeOrder`](crate::TimeOrder), pass the rows in the batches in which they were predicted: the intervals
     /// and the weights are then those for forecasts that far ahead. [`Model::replay`] learns a long
@@ -223,7 +223,7 @@ impl Model {
 }
 
 impl Output {
-    /// The part of a step that can fail: reserves room, and teaches the online state.
+    /// The part of a step that can fail: reserves room, and updates the online state.
     fn prepare(
         &mut self,
         given: Features,

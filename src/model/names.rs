@@ -1,4 +1,4 @@
-//! What a model remembers of the caller's labels. It only carries them; no answer depends on them.
+//! The caller's labels for classes, columns and rows. No answer depends on them.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,6 +6,7 @@ use crate::runtime::stored;
 
 /// The name of a class or a row.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject, pyo3::IntoPyObject))]
 #[non_exhaustive]
 pub enum Label {
     /// A boolean.
@@ -20,6 +21,7 @@ pub enum Label {
 
 /// The names in a model's training data. A list is empty where they are not known.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "python", derive(pyo3::FromPyObject, pyo3::IntoPyObject), pyo3(from_item_all))]
 #[non_exhaustive]
 pub struct Names {
     /// The label of each class.

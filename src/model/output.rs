@@ -109,10 +109,20 @@ impl Output {
         )
     }
 
-    /// Computes all that a model file holds and that is otherwise left until first use.
+    /// In time order the calibrator serves few queries, so a file leaves it to their first use.
+    pub(crate) fn stores_calibrator(&self) -> bool {
+        !self.predictor.is_ordered()
+    }
+
+    /// Whether its predictions, and not only its intervals, use the calibrator's residuals.
+    pub(crate) fn predicts_from_residuals(&self) -> bool {
+        self.predictor.settings.quantile.is_some() && !self.predictor.is_ordered()
+    }
+
+    /// Fits the calibrator, which is otherwise left until first use.
     pub(crate) fn calibrate(&self, control: &Control) -> Result<()> {
         match self.calibrator.fit_all(self.trained(), control) {
-            // A model that has no row to calibrate on still predicts.
+            // A model that has no row to calibrate on is stored without.
             Err(Error::NoValidationRows(_)) => Ok(()),
             outcome => outcome,
         }

@@ -15,6 +15,7 @@ use crate::{Distance, Error, Features, Kernel, Loss, Normalizer, Result, Scaling
 pub(super) type List<'py> = PyReadonlyArray1<'py, f64>;
 /// Any integers: NumPy's default ones are 32 bits wide on some platforms.
 pub(super) type Indices<'py> = PyArrayLike1<'py, i64, AllowTypeChange>;
+pub(super) type Flags<'py> = PyReadonlyArray1<'py, bool>;
 pub(super) type Matrix<'py> = PyReadonlyArray2<'py, f64>;
 pub(super) type NewList<'py, T = f64> = Bound<'py, PyArray1<T>>;
 pub(super) type NewMatrix<'py> = Bound<'py, PyArray2<f64>>;
@@ -177,6 +178,14 @@ pub(super) fn optional_floats(values: &Option<List>) -> Result<Option<Vec<f64>>>
 /// Negative indices become huge ones, which the crate refuses.
 pub(super) fn indices(values: &Indices) -> Result<Vec<usize>> {
     values.as_array().iter().map(|&index| index as usize).try_vec()
+}
+
+pub(super) fn optional_indices(values: &Option<Indices>) -> Result<Option<Vec<usize>>> {
+    values.as_ref().map(indices).transpose()
+}
+
+pub(super) fn optional_flags(values: &Option<Flags>) -> Result<Option<Vec<bool>>> {
+    values.as_ref().map(|flags| flags.as_array().iter().copied().try_vec()).transpose()
 }
 
 pub(super) fn new_indices(

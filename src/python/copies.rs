@@ -1,9 +1,9 @@
 //! Copies of rows and gross errors in targets, for Python.
 
-use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
-use super::table::{Weights, floats};
+use super::convert::*;
 use crate::data::outliers;
 use crate::data::weights::relative_weights;
 use crate::runtime::error::require_size;
@@ -13,12 +13,12 @@ use crate::{Result, Targets};
 /// `targets` has a column for each output, or class numbers if there are `classes`.
 #[pyfunction]
 pub(super) fn group_copies<'py>(
-    inputs: PyReadonlyArray2<'py, f64>,
-    targets: PyReadonlyArray2<f64>,
+    inputs: Matrix<'py>,
+    targets: Matrix,
     classes: Option<usize>,
-    weights: Weights,
-    groups: Option<PyReadonlyArray1<isize>>,
-) -> Result<Option<Bound<'py, PyArray1<isize>>>> {
+    weights: Option<List>,
+    groups: Option<Indices>,
+) -> Result<Option<NewList<'py, i64>>> {
     let mut outputs = Vec::new();
     for column in targets.as_array().columns() {
         let values = column.iter().copied();
@@ -29,24 +29,22 @@ pub(super) fn group_copies<'py>(
             None => Targets::Values(values.try_vec()?),
         })?;
     }
-    let groups = groups.map(|all| all.as_array().iter().map(|&group| group as usize).try_vec());
-    let (weights, groups) = (floats(weights)?, groups.transpose()?);
+    let (weights, groups) = (optional_floats(&weights)?, optional_indices(&groups)?);
     let merged =
         crate::group_copies(inputs.as_array(), &outputs, weights.as_deref(), groups.as_deref())?;
-    let merged = merged.map(|all| all.into_iter().map(|group| group as isize).try_vec());
-    Ok(merged.transpose()?.map(|all| all.into_pyarray(inputs.py())))
+    merged.map(|groups| new_indices(inputs.py(), groups)).transpose()
 }
 
 /// Whether each target is a gross error.
 #[pyfunction]
 pub(super) fn gross_errors<'py>(
-    inputs: PyReadonlyArray2<'py, f64>,
-    targets: PyReadonlyArray1<f64>,
-    weights: Weights,
-) -> Result<Bound<'py, PyArray1<bool>>> {
-    let (table, targets) = (inputs.as_array(), targets.as_array().iter().copied().try_vec()?);
+    inputs: Matrix<'py>,
+    targets: List,
+    weights: Option<List>,
+) -> Result<NewList<'py, bool>> {
+    let (table, targets) = (inputs.as_array(), floats(&targets)?);
     require_size("rows of inputs", targets.len(), table.nrows())?;
-    let weights = relative_weights(floats(weights)?.as_deref(), targets.len())?;
+    let weights = relative_weights(optional_floats(&weights)?.as_deref(), targets.len())?;
     let rows = (0..targets.len()).filter(|&row| weights[row] > 0.0).try_vec()?;
     let gross = outliers::gross_errors(table.columns().into_iter(), &targets, &rows)?;
     Ok(gross.into_pyarray(inputs.py()))

@@ -5,79 +5,11 @@ use pyo3::prelude::*;
 
 use super::convert::*;
 use super::table::PyColumn;
-use crate::{Coding, Label, Model, Names, Result};
-
-#[derive(FromPyObject, IntoPyObject)]
-enum PyLabel {
-    Bool(bool),
-    Integer(i64),
-    Text(String),
-    Float(f64),
-}
-
-fn from_python(labels: Vec<PyLabel>) -> Vec<Label> {
-    let convert = |label| match label {
-        PyLabel::Bool(flag) => Label::Bool(flag),
-        PyLabel::Integer(number) => Label::Integer(number),
-        PyLabel::Text(text) => Label::Text(text),
-        PyLabel::Float(number) => Label::Float(number),
-    };
-    labels.into_iter().map(convert).collect()
-}
-
-fn to_python(labels: &[Label]) -> Vec<PyLabel> {
-    let convert = |label: &Label| match label.clone() {
-        Label::Bool(flag) => PyLabel::Bool(flag),
-        Label::Integer(number) => PyLabel::Integer(number),
-        Label::Text(text) => PyLabel::Text(text),
-        Label::Float(number) => PyLabel::Float(number),
-    };
-    labels.iter().map(convert).collect()
-}
-
-/// [`Names`], as a dictionary.
-#[derive(FromPyObject, IntoPyObject)]
-#[pyo3(from_item_all)]
-pub(super) struct NameParts {
-    classes: Vec<PyLabel>,
-    inputs: Vec<String>,
-    models: Vec<String>,
-    predictions_are_classes: bool,
-    other_labels: Vec<PyLabel>,
-    predictions: Vec<String>,
-    as_predictions: bool,
-    rows: Vec<PyLabel>,
-}
-
-impl From<NameParts> for Names {
-    fn from(parts: NameParts) -> Self {
-        let NameParts {
-            classes,
-            inputs,
-            models,
-            predictions_are_classes,
-            other_labels,
-            predictions,
-            as_predictions,
-            rows,
-        } = parts;
-        let [classes, other_labels, rows] = [classes, other_labels, rows].map(from_python);
-        Self {
-            classes,
-            inputs,
-            models,
-            predictions_are_classes,
-            other_labels,
-            predictions,
-            as_predictions,
-            rows,
-        }
-    }
-}
+use crate::{Coding, Model, Names, Result};
 
 #[derive(IntoPyObject)]
 pub(super) struct Description {
-    names: NameParts,
+    names: Names,
     /// `None` for a model that reads no table of inputs.
     columns: Option<Vec<PyColumn>>,
     classes: Option<usize>,
@@ -89,18 +21,8 @@ pub(super) struct Description {
 }
 
 pub(super) fn description(model: &Model) -> Description {
-    let names = model.names();
     Description {
-        names: NameParts {
-            classes: to_python(&names.classes),
-            inputs: names.inputs.clone(),
-            models: names.models.clone(),
-            predictions_are_classes: names.predictions_are_classes,
-            other_labels: to_python(&names.other_labels),
-            predictions: names.predictions.clone(),
-            as_predictions: names.as_predictions,
-            rows: to_python(&names.rows),
-        },
+        names: model.names().clone(),
         columns: model
             .reads_inputs()
             .then(|| model.columns().iter().cloned().map(PyColumn).collect()),

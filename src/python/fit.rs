@@ -21,7 +21,7 @@ pub(super) struct Training<'py> {
     pub(super) predictions: Matrix<'py>,
     pub(super) targets: Vec<Outcomes<'py>>,
     pub(super) weights: Option<List<'py>>,
-    groups: Option<Indices<'py>>,
+    pub(super) groups: Option<Indices<'py>>,
     pub(super) folds: Bound<'py, PyFolds>,
     columns: Option<Vec<PyColumn>>,
     binary_probability: bool,
@@ -43,10 +43,6 @@ impl Training<'_> {
             if self.binary_probability { Coding::BinaryProbability } else { Coding::Numbers };
         self.labels.map_or(numbers, |count| Coding::Labels { count })
     }
-
-    pub(super) fn groups(&self) -> Result<Option<Vec<usize>>> {
-        self.groups.as_ref().map(indices).transpose()
-    }
 }
 
 #[derive(IntoPyObject)]
@@ -66,8 +62,11 @@ pub(super) fn fit<'py>(
     progress: Progress,
 ) -> PyResult<Fitted<'py>> {
     let (py, rows) = (plugins.py(), features(&training.inputs, &training.predictions));
-    let (targets, weights, groups) =
-        (all_targets(&training.targets)?, optional_floats(&training.weights)?, training.groups()?);
+    let (targets, weights, groups) = (
+        all_targets(&training.targets)?,
+        optional_floats(&training.weights)?,
+        optional_indices(&training.groups)?,
+    );
     let columns = training
         .columns
         .as_ref()

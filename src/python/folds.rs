@@ -1,11 +1,10 @@
 //! Folds for Python.
 
-use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
 use super::convert::*;
-use crate::runtime::memory::{Grow, TryVec, copied};
+use crate::runtime::memory::{Grow, copied};
 use crate::{Error, Fold, Folds};
 
 /// The held-out rows of each fold.
@@ -17,7 +16,7 @@ pub(super) fn deal_folds<'py>(
     seed: Option<u32>,
     classes: Option<Indices>,
 ) -> PyResult<Bound<'py, PyList>> {
-    let classes = classes.as_ref().map(indices).transpose()?;
+    let classes = optional_indices(&classes)?;
     let dealt = Folds::k_fold(rows, count, seed, classes.as_deref())?;
     let folds = PyList::empty(py);
     for fold in dealt.folds {
@@ -37,7 +36,7 @@ impl PyFolds {
         held_out: Indices,
         ends: Indices,
         voters: Bound<PyDict>,
-        scored: Option<PyReadonlyArray1<bool>>,
+        scored: Option<Flags>,
         groups: Option<Indices>,
     ) -> PyResult<Self> {
         let (held_out, ends) = (indices(&held_out)?, indices(&ends)?);
@@ -47,13 +46,13 @@ impl PyFolds {
             let rows = held_out.get(start..end).ok_or(Error::Empty("a fold"))?;
             let listed: Option<Indices> =
                 voters.get_item(fold)?.map(|rows| rows.extract()).transpose()?;
-            folds.try_push(Fold {
-                held_out: copied(rows)?,
-                voters: listed.as_ref().map(indices).transpose()?,
-            })?;
+            folds.try_push(Fold { held_out: copied(rows)?, voters: optional_indices(&listed)? })?;
             start = end;
         }
-        let scored = scored.map(|flags| flags.as_array().iter().copied().try_vec()).transpose()?;
-        Ok(Self(Folds { folds, scored, groups: groups.as_ref().map(indices).transpose()? }))
+        Ok(Self(Folds {
+            folds,
+            scored: optional_flags(&scored)?,
+            groups: optional_indices(&groups)?,
+        }))
     }
 }

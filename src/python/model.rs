@@ -10,11 +10,11 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
 use super::convert::*;
-use super::describe::{self, Description, NameParts, Parts};
+use super::describe::{self, Description, Parts};
 use super::plugins::custom;
 use super::run::{Progress, run};
 use super::stream::Shared;
-use crate::{Candidate, Error, Errors, Model, Overrides};
+use crate::{Candidate, Error, Errors, Model, Names, Overrides};
 
 /// The cost of a call that may first have to calibrate, or that visits every row.
 const LONG: f64 = f64::INFINITY;
@@ -60,13 +60,13 @@ impl PyModel {
         py.detach(|| crate::file::write(&path, &bytes)).map_err(|error| with_path(py, error, &path))
     }
 
-    /// The model as it stands, for a pickle, without users' own components.
+    /// The model as it stands, for a pickle, without custom components.
     fn encode<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
-        new_bytes(py, &self.0.get().encode()?)
+        new_bytes(py, &run(py, LONG, None, |control| self.0.get().encode(control))?)
     }
 
-    fn with_names(&self, names: NameParts) -> PyResult<Self> {
-        Ok(Self::of(self.0.get().with_names(names.into())?))
+    fn with_names(&self, names: Names) -> PyResult<Self> {
+        Ok(Self::of(self.0.get().with_names(names)?))
     }
 
     #[pyo3(signature = (inputs, predictions, overrides=None, progress=None))]

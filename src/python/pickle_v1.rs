@@ -61,7 +61,7 @@ pub(super) fn model_of_pickle_v1(
         custom_output: custom.normalizer.as_ref().map(|_| 0),
         custom_predictions: custom.normalizer.is_some() && !targets.are_classes(),
     };
-    let voters = spaces.arrange(features(&pickled.inputs, &pickled.predictions).try_to_owned()?)?;
+    let voters = spaces.join(features(&pickled.inputs, &pickled.predictions).try_to_owned()?)?;
     let inputs = match &pickled.encoder {
         Some(encoder) => Inputs::Encoded(encoder.get().0.clone().into()),
         None if training.predictions_as_inputs => Inputs::Predictions,
@@ -100,7 +100,7 @@ pub(super) fn model_of_pickle_v1(
         rows,
         targets,
         weights,
-        groups: training.groups()?,
+        groups: optional_indices(&training.groups)?,
         folds: training.folds.get().0.try_clone()?,
         loss: pickled.loss.as_ref().map_or(Ok(Loss::default()), Named::loss)?,
         spaces,

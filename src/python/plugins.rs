@@ -19,12 +19,12 @@ use crate::{Result, Targets};
 struct Callback {
     object: Py<PyAny>,
     /// Users' code need not be thread-safe.
-    turn: Mutex<()>,
+    lock: Mutex<()>,
 }
 
 impl Callback {
     fn new(object: Py<PyAny>) -> Self {
-        Self { object, turn: Mutex::new(()) }
+        Self { object, lock: Mutex::new(()) }
     }
 
     fn of(plugins: &Bound<PyAny>, role: &str) -> PyResult<Option<Self>> {
@@ -33,7 +33,7 @@ impl Callback {
     }
 
     fn call<T>(&self, work: impl FnOnce(&Bound<PyAny>) -> PyResult<T>) -> Result<T> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
         Python::attach(|py| work(self.object.bind(py))).map_err(raised)
     }
 }
@@ -67,10 +67,10 @@ pub(super) fn plugins(
 
 impl CustomDistance for Callback {
     fn matrix(&self, queries: ArrayView2<f64>, voters: ArrayView2<f64>) -> Result<Array2<f64>> {
-        self.call(|custom| {
+        self.call(|object| {
             matrix(
-                custom
-                    .call1((new_matrix(custom.py(), queries)?, new_matrix(custom.py(), voters)?))?,
+                object
+                    .call1((new_matrix(object.py(), queries)?, new_matrix(object.py(), voters)?))?,
             )
         })
     }
@@ -78,7 +78,7 @@ impl CustomDistance for Callback {
 
 impl CustomKernel for Callback {
     fn weights(&self, distances: Array2<f64>) -> Result<Array2<f64>> {
-        self.call(|custom| matrix(custom.call1((distances.into_pyarray(custom.py()),))?))
+        self.call(|object| matrix(object.call1((distances.into_pyarray(object.py()),))?))
     }
 }
 
@@ -89,10 +89,10 @@ impl CustomAggregator for Callback {
         weights: Array2<f64>,
         decide: bool,
     ) -> Result<Array2<f64>> {
-        self.call(|custom| {
-            matrix(custom.call1((
-                new_targets(custom.py(), targets)?,
-                weights.into_pyarray(custom.py()),
+        self.call(|object| {
+            matrix(object.call1((
+                new_targets(object.py(), targets)?,
+                weights.into_pyarray(object.py()),
                 decide,
             ))?)
         })
@@ -101,8 +101,8 @@ impl CustomAggregator for Callback {
 
 impl CustomNormalizer for Callback {
     fn fit(&self, TableId { output, inputs }: TableId, rows: ArrayView2<f64>) -> Result<()> {
-        self.call(|custom| {
-            custom.call_method1("fit", (output, inputs, new_matrix(custom.py(), rows)?)).map(drop)
+        self.call(|object| {
+            object.call_method1("fit", (output, inputs, new_matrix(object.py(), rows)?)).map(drop)
         })
     }
 
@@ -111,10 +111,10 @@ impl CustomNormalizer for Callback {
         TableId { output, inputs }: TableId,
         rows: ArrayView2<f64>,
     ) -> Result<Array2<f64>> {
-        self.call(|custom| {
+        self.call(|object| {
             matrix(
-                custom
-                    .call_method1("transform", (output, inputs, new_matrix(custom.py(), rows)?))?,
+                object
+                    .call_method1("transform", (output, inputs, new_matrix(object.py(), rows)?))?,
             )
         })
     }
@@ -130,12 +130,12 @@ impl CustomLoss for Callback {
         // Each candidate's rows then lie together.
         let by_candidate = predicted.permuted_axes([1, 0, 2]);
         let values = by_candidate.iter().copied().try_vec()?;
-        self.call(|custom| {
-            let predicted = values.into_pyarray(custom.py()).reshape(by_candidate.raw_dim())?;
-            let scores = custom.call1((
-                new_targets(custom.py(), truth)?,
+        self.call(|object| {
+            let predicted = values.into_pyarray(object.py()).reshape(by_candidate.raw_dim())?;
+            let scores = object.call1((
+                new_targets(object.py(), truth)?,
                 predicted,
-                new_list(custom.py(), weights)?,
+                new_list(object.py(), weights)?,
             ))?;
             Ok(floats(&scores.extract()?)?)
         })
@@ -152,7 +152,7 @@ struct Point {
 impl CustomOptimizer for Callback {
     fn minimise(&self, score_function: &ScoreFunction) -> Result<SearchPath> {
         let points: Vec<Point> = self
-            .call(|custom| custom.call1((PyScoreFunction(score_function.clone()),))?.extract())?;
+            .call(|object| object.call1((PyScoreFunction(score_function.clone()),))?.extract())?;
         let mut points = points.into_iter();
         let best = points.next().ok_or(crate::Error::Empty("the optimizer's result"))?;
         let path = points.filter_map(|point| Some((point.x, point.score?))).try_vec()?;
@@ -163,8 +163,8 @@ impl CustomOptimizer for Callback {
 impl Cluster for Callback {
     fn share(&self, objective: &Objective) -> Result<Arc<dyn Workers>> {
         let contents = objective.to_bytes()?;
-        self.call(|custom| {
-            Ok(Arc::new(Self::new(custom.call1((new_bytes(custom.py(), &contents)?,))?.unbind()))
+        self.call(|object| {
+            Ok(Arc::new(Self::new(object.call1((new_bytes(object.py(), &contents)?,))?.unbind()))
                 as _)
         })
     }

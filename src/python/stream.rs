@@ -2,35 +2,34 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use numpy::{IntoPyArray, PyArray2, PyArray3, PyReadonlyArray1};
+use numpy::{IntoPyArray, PyArray2, PyArray3};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 
 use super::convert::*;
 use super::model::PyModel;
 use super::run::{Progress, run};
-use crate::runtime::memory::TryVec;
-use crate::{Control, LearnOptions, Model, Result};
+use crate::{Features, LearnOptions, Model, Result, Targets};
 
 /// Roughly the nanoseconds for which one row of a batch can use other threads.
 const ROW: f64 = 3000.0;
 
-/// A model that threads may query while another teaches it. A query sees it before a batch or after.
+/// A model that threads may query while another updates it. A query sees it before a batch or after.
 pub(super) struct Shared {
     current: Mutex<Arc<Model>>,
-    /// Held by the thread that teaches.
-    turn: Mutex<()>,
+    /// Held by the thread that updates.
+    writer: Mutex<()>,
 }
 
 impl Shared {
     pub(super) fn new(model: Model) -> Self {
-        Self { current: Mutex::new(Arc::new(model)), turn: Mutex::default() }
+        Self { current: Mutex::new(Arc::new(model)), writer: Mutex::default() }
     }
 
     pub(super) fn get(&self) -> Arc<Model> {
         match self.current.try_lock() {
             Ok(current) => current.clone(),
-            // The thread that holds the lock may need the GIL, for a user's own component.
+            // The thread that holds the lock may need the GIL, for a custom component.
             Err(_) => Python::attach(|py| {
                 self.current.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner).clone()
             }),
@@ -39,7 +38,7 @@ impl Shared {
 
     /// Call it without the GIL. Queries wait only for work that is done `in_place`.
     fn update<T>(&self, in_place: bool, work: impl FnOnce(&mut Model) -> Result<T>) -> Result<T> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
         let current = || self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if in_place {
             return work(Arc::make_mut(&mut current()));
@@ -59,34 +58,33 @@ pub(super) struct Arrivals<'py> {
     targets: Vec<Outcomes<'py>>,
     weights: Option<List<'py>>,
     groups: Option<Indices<'py>>,
-    in_sample: Option<PyReadonlyArray1<'py, bool>>,
+    in_sample: Option<Flags<'py>>,
 }
 
-/// The optional parts of [`Arrivals`], as the crate takes them.
-struct Optional {
-    weights: Option<Vec<f64>>,
-    groups: Option<Vec<usize>>,
-    in_sample: Option<Vec<bool>>,
-}
-
-impl Optional {
-    fn of(arrivals: &Arrivals) -> PyResult<Self> {
-        let flags =
-            arrivals.in_sample.as_ref().map(|custom| custom.as_array().iter().copied().try_vec());
-        Ok(Self {
-            weights: optional_floats(&arrivals.weights)?,
-            groups: arrivals.groups.as_ref().map(indices).transpose()?,
-            in_sample: flags.transpose()?,
+impl Arrivals<'_> {
+    /// Calls `learn` on the model without the GIL. If it is not done `in_place`, it gets a copy.
+    fn run<T: Send>(
+        &self,
+        model: &Shared,
+        in_place: bool,
+        progress: Progress,
+        learn: impl FnOnce(&mut Model, Features, &[Targets], LearnOptions) -> Result<T> + Send,
+    ) -> PyResult<T> {
+        let (rows, targets) =
+            (features(&self.inputs, &self.predictions), all_targets(&self.targets)?);
+        let (weights, groups) = (optional_floats(&self.weights)?, optional_indices(&self.groups)?);
+        let in_sample = optional_flags(&self.in_sample)?;
+        let cost = if in_place { ROW * rows.len() as f64 } else { f64::INFINITY };
+        run(self.predictions.py(), cost, progress, |control| {
+            let (weights, groups) = (weights.as_deref(), groups.as_deref());
+            let options = LearnOptions {
+                weights,
+                groups,
+                in_sample: in_sample.as_deref(),
+                control: Some(control),
+            };
+            model.update(in_place, |model| learn(model, rows, &targets, options))
         })
-    }
-
-    fn with<'a>(&'a self, control: &'a Control) -> LearnOptions<'a> {
-        LearnOptions {
-            weights: self.weights.as_deref(),
-            groups: self.groups.as_deref(),
-            in_sample: self.in_sample.as_deref(),
-            control: Some(control),
-        }
     }
 }
 
@@ -100,14 +98,9 @@ pub(super) struct Replayed<'py> {
 }
 
 #[pyfunction]
-pub(super) fn partial_fit(py: Python, model: &PyModel, arrivals: Arrivals) -> PyResult<()> {
-    let rows = features(&arrivals.inputs, &arrivals.predictions);
-    let (targets, optional) = (all_targets(&arrivals.targets)?, Optional::of(&arrivals)?);
-    let in_place = model.0.get().learns_in_place(rows.len());
-    run(py, if in_place { ROW * rows.len() as f64 } else { f64::INFINITY }, None, |control| {
-        let options = optional.with(control);
-        model.0.update(in_place, |model| model.partial_fit_with(rows, &targets, options))
-    })
+pub(super) fn partial_fit(model: &PyModel, arrivals: Arrivals) -> PyResult<()> {
+    let in_place = model.0.get().learns_in_place(arrivals.predictions.as_array().nrows());
+    arrivals.run(&model.0, in_place, None, Model::partial_fit_with)
 }
 
 #[pyfunction]
@@ -119,11 +112,8 @@ pub(super) fn replay<'py>(
     coverage: f64,
     progress: Progress,
 ) -> PyResult<Replayed<'py>> {
-    let rows = features(&arrivals.inputs, &arrivals.predictions);
-    let (targets, optional) = (all_targets(&arrivals.targets)?, Optional::of(&arrivals)?);
-    let found = run(py, f64::INFINITY, progress, |control| {
-        let options = optional.with(control);
-        model.0.update(false, |model| model.replay(rows, &targets, batch, coverage, options))
+    let found = arrivals.run(&model.0, false, progress, |model, rows, targets, options| {
+        model.replay(rows, targets, batch, coverage, options)
     })?;
     Ok(Replayed {
         predictions: found.predictions.into_pyarray(py),

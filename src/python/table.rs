@@ -1,15 +1,13 @@
 //! Columns and the encoder, for Python.
 
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 
+use super::convert::*;
 use crate::data::columns::parse_number;
 use crate::runtime::memory::{Grow, TryVec};
 use crate::{Column, Encoder, Error, Kind, Levels, Normalizer, Result, Value};
-
-pub(super) type Floats<'py> = Bound<'py, PyArray1<f64>>;
-pub(super) type Weights<'py> = Option<PyReadonlyArray1<'py, f64>>;
 
 /// How one column of a table is read.
 ///
@@ -101,7 +99,7 @@ impl PyColumn {
     }
 
     /// The number that stands for each text: its level's, or the one that it spells.
-    fn numbers<'py>(&self, texts: &Bound<'py, PyList>) -> PyResult<Floats<'py>> {
+    fn numbers<'py>(&self, texts: &Bound<'py, PyList>) -> PyResult<NewList<'py>> {
         map_texts(texts, |text| self.0.number_of(Value::Text(text)))
     }
 
@@ -121,14 +119,14 @@ impl PyColumn {
 
 /// The number that each text spells: NaN for the mark of a gap, and infinity for other words.
 #[pyfunction]
-pub(super) fn parse_numbers<'py>(texts: &Bound<'py, PyList>) -> PyResult<Floats<'py>> {
+pub(super) fn parse_numbers<'py>(texts: &Bound<'py, PyList>) -> PyResult<NewList<'py>> {
     map_texts(texts, |text| Ok(parse_number(text).unwrap_or(f64::INFINITY)))
 }
 
 fn map_texts<'py>(
     texts: &Bound<'py, PyList>,
     read: impl Fn(&str) -> Result<f64>,
-) -> PyResult<Floats<'py>> {
+) -> PyResult<NewList<'py>> {
     let mut numbers = Vec::new();
     for text in texts {
         numbers.try_push(read(&text.cast::<PyString>()?.to_string_lossy())?)?;
@@ -148,13 +146,10 @@ impl PyEncoder {
     }
 
     #[staticmethod]
-    fn fit(
-        columns: Vec<PyColumn>,
-        inputs: PyReadonlyArray2<f64>,
-        weights: Weights,
-    ) -> Result<Self> {
+    fn fit(columns: Vec<PyColumn>, inputs: Matrix, weights: Option<List>) -> Result<Self> {
         let columns = columns.into_iter().map(|column| column.0).try_vec()?;
-        Encoder::fit(Some(&columns), inputs.as_array(), floats(weights)?.as_deref()).map(Self)
+        Encoder::fit(Some(&columns), inputs.as_array(), optional_floats(&weights)?.as_deref())
+            .map(Self)
     }
 
     #[staticmethod]
@@ -163,10 +158,7 @@ impl PyEncoder {
         Encoder::of_format_1(columns, &fills, &levels).map(Self)
     }
 
-    fn encode<'py>(
-        &self,
-        inputs: PyReadonlyArray2<'py, f64>,
-    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    fn encode<'py>(&self, inputs: Matrix<'py>) -> PyResult<NewMatrix<'py>> {
         let (numpy, inputs) = (inputs.py().import("numpy")?, inputs.as_array());
         self.0.encoded_size(inputs)?;
         // NumPy asks for huge pages, and page faults are most of a large table's time.
@@ -179,10 +171,10 @@ impl PyEncoder {
     /// The centres and spreads with which each of the table's columns has unit variance.
     fn standardization<'py>(
         &self,
-        encoded: PyReadonlyArray2<'py, f64>,
-        weights: Weights,
-    ) -> Result<[Floats<'py>; 2]> {
-        let weights = floats(weights)?;
+        encoded: Matrix<'py>,
+        weights: Option<List>,
+    ) -> Result<[NewList<'py>; 2]> {
+        let weights = optional_floats(&weights)?;
         let mut scaling = Normalizer::Standard.fit(encoded.as_array(), weights.as_deref())?;
         self.0.balance(&mut scaling);
         Ok([scaling.center, scaling.spread].map(|values| values.into_pyarray(encoded.py())))
@@ -215,8 +207,4 @@ impl PyEncoder {
     fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         (py.get_type::<Self>(), (self.to_bytes(py)?,)).into_pyobject(py)
     }
-}
-
-pub(super) fn floats(weights: Weights) -> Result<Option<Vec<f64>>> {
-    weights.map(|weights| weights.as_array().iter().copied().try_vec()).transpose()
 }

@@ -314,7 +314,7 @@ pub(crate) mod matrix {
     use super::*;
 
     #[derive(Serialize)]
-    struct Lent<'a> {
+    struct Borrowed<'a> {
         rows: usize,
         columns: usize,
         #[serde(with = "floats")]
@@ -335,7 +335,7 @@ pub(crate) mod matrix {
     ) -> Result<S::Ok, S::Error> {
         let values = matrix.as_standard_layout();
         let values = values.as_slice().expect("the layout is standard");
-        Lent { rows: matrix.nrows(), columns: matrix.ncols(), values }.serialize(serializer)
+        Borrowed { rows: matrix.nrows(), columns: matrix.ncols(), values }.serialize(serializer)
     }
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
@@ -353,7 +353,7 @@ macro_rules! optional {
             use super::*;
 
             #[derive(Serialize)]
-            struct Lent<'a>(#[serde(with = $inner)] &'a $value);
+            struct Borrowed<'a>(#[serde(with = $inner)] &'a $value);
 
             #[derive(Deserialize)]
             struct Owned(#[serde(with = $inner)] $value);
@@ -362,7 +362,7 @@ macro_rules! optional {
                 value: &Option<$value>,
                 serializer: S,
             ) -> Result<S::Ok, S::Error> {
-                value.as_ref().map(Lent).serialize(serializer)
+                value.as_ref().map(Borrowed).serialize(serializer)
             }
 
             pub(crate) fn deserialize<'de, D: Deserializer<'de>>(

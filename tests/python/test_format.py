@@ -127,6 +127,25 @@ def test_an_absent_field_takes_its_default_or_is_named_in_the_error(tmp_path):
         opened(payload)
 
 
+def test_a_quantile_vote_predicts_from_a_permanent_section_in_file_and_pickle(tmp_path):
+    settings = {"loss": "quantile", "loss_params": {"tau": 0.8}}
+    model, payload = saved(MIX, tmp_path, **settings)
+    sections, expected = payload["outputs"][0], model.predict(*QUERIES)
+    unused = quick(MIX, **settings).fit(X, Y, pred_features=P, sample_weight=1 + np.arange(90) % 3)
+    pickled = msgpack.unpackb(unused.__getstate__()["fitted"]["model"][HEADER.size :])
+    assert pickled["outputs"][0]["residuals"] == sections["residuals"]
+
+    # Residuals that were fitted again would now differ.
+    out_of_fold = sections["training"][1]["out_of_fold"]["predicted"]
+    out_of_fold["values"] = (floats(out_of_fold["values"]) + 1).tobytes()
+    assert_array_equal(opened(payload).predict(*QUERIES), expected)
+    sections["residuals"] = None
+    assert (opened(payload).predict(*QUERIES) < expected - 0.5).all()
+    sections["residuals"] = [99, "unheard of"]
+    with pytest.raises(ValueError, match="residuals section has version 99"):
+        opened(payload)
+
+
 @pytest.mark.parametrize("name", ["predictor", "training", "recent", "names"])
 def test_a_permanent_section_must_be_there_and_no_newer(name, tmp_path):
     _, payload = saved(MIX, tmp_path)
@@ -148,7 +167,7 @@ def test_a_file_with_other_limits_is_refused(tmp_path):
 
 def holders(payload, name):
     """The records of the predictor that have this field."""
-    return [own for own in records(payload["outputs"][0]["predictor"]) if name in own]
+    return [record for record in records(payload["outputs"][0]["predictor"]) if name in record]
 
 
 def test_a_stack_is_stored_without_padding(tmp_path):

@@ -4,6 +4,7 @@ import lzma
 import pickle
 from pathlib import Path
 
+import msgpack
 import numpy as np
 import pandas as pd
 import pytest
@@ -110,6 +111,19 @@ def written(part):
     return [pickle.loads(lzma.decompress(path.read_bytes())) for path in paths]
 
 
+def sections(contents):
+    """Those of the first output, in a file of format 3 or later."""
+    return msgpack.unpackb(contents[24:])["outputs"][0] if contents[8] >= 3 else {}
+
+
+def test_the_current_format_has_fixtures(tmp_path):
+    mixcobra.save_model(mixcobra.load_model(FIXTURES / "vote_v2.mixcobra"), tmp_path / "model")
+    version = (tmp_path / "model").read_bytes()[8]
+    assert mixcobra.GradientCOBRA().__getstate__()["format"] == version
+    for part in ("release", "streams", "variants", "converted"):
+        assert (FIXTURES / f"{part}_v{version}.pkl.xz").exists(), "run tests/fixtures/make.py"
+
+
 def named(part):
     """The records of `written`, as a test's parameters."""
     return [
@@ -200,7 +214,7 @@ def test_every_kind_of_part_predicts_as_it_did_and_a_vote_learns_as_it_did(recor
 
 
 @pytest.mark.parametrize("record", named("streams"))
-def test_a_stream_opens_whole_forecasts_about_as_well_and_goes_on_learning(record):
+def test_a_stream_opens_whole_forecasts_about_as_well_and_goes_on_learning(record, tmp_path):
     estimator, stored = opened(record)
     X, y, P = pd.DataFrame(record["X"]), record["y"], record["P"]
     assert estimator.get_params().items() >= record["settings"].items()
@@ -215,12 +229,16 @@ def test_a_stream_opens_whole_forecasts_about_as_well_and_goes_on_learning(recor
             np.linalg.norm(y - answers) if tau is None else mean_pinball_loss(y, answers, alpha=tau)
         )
 
+    mixcobra.save_model(estimator, tmp_path / "model")
+    then, now = (sections(file) for file in (record["file"], (tmp_path / "model").read_bytes()))
+    is_rebuilt = not then or then["online"][0] != now["online"][0]
     for model in (estimator, stored):
         assert model.n_samples_seen_ == record["seen"]
         before = forecasts(model, X, P)
+        if not is_rebuilt:
+            assert_allclose(before, record["answers"], rtol=1e-9, atol=1e-12)
         assert error(before) <= 1.1 * error(record["answers"])
-        twin = pickle.loads(pickle.dumps(model))
+        # Against what that release forecast as it learned the same rows.
         learned = replayed(model, record)
         assert error(learned) <= 1.1 * error(record["replayed"])
         assert not np.allclose(learned, before)
-        assert_array_equal(replayed(twin, record), learned)

@@ -58,7 +58,7 @@ pub static MODELS: LazyLock<Vec<Model>> = LazyLock::new(|| {
     cases.into_iter().map(fit).collect()
 });
 
-/// Teaches the model some rows, one of them with gaps.
+/// Learns some rows, one of them with gaps.
 fn learn(model: &mut Model, count: usize) -> Result<()> {
     let (inputs, columns) = model.widths();
     let [mut inputs, mut predictions] =
@@ -92,7 +92,7 @@ pub fn answers(model: &Model) -> Vec<Result<Vec<f64>>> {
             .chain(terms)
             .collect()
     };
-    let mut taught = model.clone();
+    let mut updated = model.clone();
     vec![
         model.evaluate(queries, control).map(|found| found.into_iter().collect()),
         match model.classes() {
@@ -108,8 +108,8 @@ pub fn answers(model: &Model) -> Vec<Result<Vec<f64>>> {
         model
             .stack_summary(0)
             .map(|summary| summary.map_or(Vec::new(), |summary| summary.column_weights)),
-        learn(&mut taught, 2)
-            .and_then(|()| taught.evaluate(queries, control))
+        learn(&mut updated, 2)
+            .and_then(|()| updated.evaluate(queries, control))
             .map(|found| found.into_iter().collect()),
     ]
 }

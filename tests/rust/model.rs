@@ -69,11 +69,13 @@ fn a_better_classifier_is_stretched_more() {
         .for_predictions(shares.view(), &Targets::Classes { codes, count: 2 }, None, 50.0, 2)
         .unwrap();
     let stretches: Vec<f64> = scaling.spread.iter().map(|spread| 1.0 / spread).collect();
+    // The blend solves (G + r I) w = (50, 25) + r (0.5, 0.5), for G = ((50, 25), (25, 25)) and its
+    // ridge r. By Cramer's rule w is proportional to (625 + 50 r + r^2 / 2, 37.5 r + r^2 / 2).
+    let ridge = 37.5e-6;
+    let [good, poor] = [625.0 + 50.0 * ridge, 37.5 * ridge].map(|w| w + ridge * ridge / 2.0);
+    let expected = [good, good, poor, poor].map(|w| 0.25 + 1.5 * w / (good + poor));
     assert!(
-        stretches
-            .iter()
-            .zip([1.75, 1.75, 0.25, 0.25])
-            .all(|(found, expected)| (found - expected).abs() < 1e-9),
+        stretches.iter().zip(expected).all(|(found, expected)| (found - expected).abs() < 1e-9),
         "{stretches:?}"
     );
 }

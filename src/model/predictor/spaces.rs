@@ -8,6 +8,7 @@ use super::{Inputs, VoteSetup};
 use crate::data::features::Table;
 use crate::data::predictions::turn_down_poor_models;
 use crate::formula::custom::{CustomNormalizer, TableId};
+use crate::model::options::Reference;
 use crate::model::params::VoteKind;
 use crate::runtime::error::{Error, Result, require_finite, require_size};
 use crate::runtime::memory::{TryVec, filled, into_matrix, zero_matrix, zeros};
@@ -21,7 +22,7 @@ pub(crate) struct Spaces {
     pub(crate) joined: bool,
     /// The output whose rows first pass through the custom normalizer, if they do.
     pub(crate) custom_output: Option<usize>,
-    /// Whether the predictions pass through it too. Probabilities do not.
+    /// Whether the predictions pass through it too, as one long column. Probabilities do not.
     pub(crate) custom_predictions: bool,
 }
 
@@ -36,81 +37,25 @@ impl Spaces {
         let VoteSetup { params, preprocessor, plugins, .. } = setup;
         let (format, custom) = (&preprocessor.format, plugins.custom.normalizer.as_deref());
         let (output, columns) = (preprocessor.output, rows.predictions.ncols());
-        let mut spaces = Self {
-            inputs: None,
-            predictions: Scaling {
-                center: zeros(columns)?,
-                spread: filled(1.0, columns)?,
-                factor: 1.0,
-            },
+        // A classifier's predictions are usually one probability for each class and model.
+        let has_all_classes =
+            format.columns == columns && columns.is_multiple_of(targets.outputs());
+        let models = if has_all_classes { columns / targets.outputs() } else { format.columns };
+        let inputs =
+            rows.inputs.map(|inputs| input_scaling(setup, inputs, weights, models)).transpose()?;
+        let predictions = match params.kind {
+            VoteKind::Labels => {
+                Scaling { center: zeros(columns)?, spread: filled(1.0, columns)?, factor: 1.0 }
+            }
+            _ => prediction_scaling(setup, rows.predictions, targets, weights, models)?,
+        };
+        Ok(Self {
+            inputs,
+            predictions,
             joined: params.one_parameter,
             custom_output: custom.map(|_| output),
             custom_predictions: custom.is_some() && !targets.are_classes(),
-        };
-        if params.kind == VoteKind::Labels {
-            return Ok(spaces);
-        }
-        let normalizer = if custom.is_some() { Normalizer::Identity } else { params.normalizer };
-        let reference = setup.reference.filter(|_| normalizer == Normalizer::MaxAbs);
-        // A classifier's predictions are usually one probability for each class and model.
-        let models = match columns.is_multiple_of(targets.outputs()) && format.columns == columns {
-            true => columns / targets.outputs(),
-            false => format.columns,
-        };
-        if let Some(inputs) = rows.inputs {
-            let (constant, table) = (params.input_constant, TableId { output, inputs: true });
-            let all_inputs = reference.and_then(|all| Some((all.inputs?, all.weights)));
-            spaces.inputs = Some(match (custom, &format.inputs, all_inputs) {
-                (Some(custom), ..) => {
-                    custom.fit(table, inputs)?;
-                    normalizer.for_inputs(
-                        transformed(custom, table, inputs)?.view(),
-                        Some(weights),
-                        constant,
-                        models,
-                    )?
-                }
-                (None, Inputs::Encoded(encoder), Some((all, weights))) => normalizer.for_inputs(
-                    encoder.encode(all.view())?.view(),
-                    weights,
-                    constant,
-                    models,
-                )?,
-                (None, Inputs::Encoded(encoder), None) if normalizer == Normalizer::Standard => {
-                    let mut scaling = normalizer.fit(inputs, Some(weights))?;
-                    let varying = encoder.balance(&mut scaling);
-                    Scaling {
-                        factor: normalizer.input_factor(constant, varying, models)?,
-                        ..scaling
-                    }
-                }
-                _ => normalizer.for_inputs(inputs, Some(weights), constant, models)?,
-            });
-        }
-        if let (Some(custom), Some(values)) = (custom, targets.values()) {
-            custom.fit(TableId { output, inputs: false }, aview1(values).insert_axis(Axis(1)))?;
-        }
-        let (all_targets, all_weights) = match reference {
-            Some(all) => (
-                all.targets.get(output).ok_or(Error::Empty("the reference's targets"))?,
-                all.weights,
-            ),
-            None => (targets, Some(weights)),
-        };
-        spaces.predictions = normalizer.for_predictions(
-            rows.predictions,
-            all_targets,
-            all_weights,
-            params.prediction_constant,
-            models,
-        )?;
-        // Classical COBRA's epsilon is in the units of y for every model, and max_abs is as published.
-        if let (VoteKind::Kernel, Some(values), false) =
-            (&params.kind, targets.values(), normalizer == Normalizer::MaxAbs)
-        {
-            turn_down_poor_models(&mut spaces.predictions, rows.predictions, values, weights);
-        }
-        Ok(spaces)
+        })
     }
 
     /// The rows as the voters are compared with them.
@@ -138,11 +83,11 @@ impl Spaces {
             (Some((scaling, inputs)), Some((output, custom))) => scaling
                 .apply(transformed(custom, TableId { output, inputs: true }, inputs)?.view())?,
         };
-        self.arrange(Table { inputs: Some(inputs), predictions })
+        self.join(Table { inputs: Some(inputs), predictions })
     }
 
     /// Joins normalised rows, if they are compared as one space.
-    pub(crate) fn arrange(&self, rows: Table) -> Result<Table> {
+    pub(crate) fn join(&self, rows: Table) -> Result<Table> {
         rows.view().check_rows()?;
         let Some(inputs) = rows.inputs.as_ref().filter(|_| self.joined) else { return Ok(rows) };
         let mut joined = zero_matrix(inputs.nrows(), inputs.ncols() + rows.predictions.ncols())?;
@@ -151,8 +96,8 @@ impl Spaces {
         Ok(Table { inputs: None, predictions: joined })
     }
 
-    /// The reverse of [`Spaces::arrange`].
-    pub(crate) fn part<'a>(&self, rows: Features<'a>) -> Features<'a> {
+    /// The reverse of [`Spaces::join`].
+    pub(crate) fn split<'a>(&self, rows: Features<'a>) -> Features<'a> {
         match &self.inputs {
             Some(scaling) if self.joined => {
                 let (inputs, predictions) =
@@ -177,6 +122,64 @@ impl Spaces {
             voters.predictions.ncols(),
         )
     }
+}
+
+fn input_scaling(
+    setup: &VoteSetup,
+    inputs: ArrayView2<f64>,
+    weights: &[f64],
+    models: usize,
+) -> Result<Scaling> {
+    let (normalizer, constant) = (setup.params.normalizer, setup.params.input_constant);
+    if let Some(custom) = setup.plugins.custom.normalizer.as_deref() {
+        let table = TableId { output: setup.preprocessor.output, inputs: true };
+        custom.fit(table, inputs)?;
+        let inputs = transformed(custom, table, inputs)?;
+        return Normalizer::Identity.for_inputs(inputs.view(), Some(weights), constant, models);
+    }
+    match (normalizer, &setup.preprocessor.format.inputs, setup.reference) {
+        (
+            Normalizer::MaxAbs,
+            Inputs::Encoded(encoder),
+            Some(Reference { inputs: Some(all), weights, .. }),
+        ) => normalizer.for_inputs(encoder.encode(all.view())?.view(), weights, constant, models),
+        // All the columns of a category count as one input.
+        (Normalizer::Standard, Inputs::Encoded(encoder), _) => {
+            let mut scaling = normalizer.fit(inputs, Some(weights))?;
+            let varying = encoder.balance(&mut scaling);
+            Ok(Scaling { factor: normalizer.input_factor(constant, varying, models)?, ..scaling })
+        }
+        _ => normalizer.for_inputs(inputs, Some(weights), constant, models),
+    }
+}
+
+fn prediction_scaling(
+    setup: &VoteSetup,
+    predictions: ArrayView2<f64>,
+    targets: &Targets,
+    weights: &[f64],
+    models: usize,
+) -> Result<Scaling> {
+    let (params, output, custom) =
+        (setup.params, setup.preprocessor.output, &setup.plugins.custom.normalizer);
+    if let (Some(custom), Some(values)) = (custom, targets.values()) {
+        custom.fit(TableId { output, inputs: false }, aview1(values).insert_axis(Axis(1)))?;
+    }
+    let normalizer = if custom.is_some() { Normalizer::Identity } else { params.normalizer };
+    let (constant, is_max_abs) = (params.prediction_constant, normalizer == Normalizer::MaxAbs);
+    if let Some(all) = setup.reference.filter(|_| is_max_abs) {
+        let targets = all.targets.get(output).ok_or(Error::Empty("the reference's targets"))?;
+        return normalizer.for_predictions(predictions, targets, all.weights, constant, models);
+    }
+    let mut scaling =
+        normalizer.for_predictions(predictions, targets, Some(weights), constant, models)?;
+    // Classical COBRA's epsilon is in the units of y for every model, and max_abs is as published.
+    if let Some(values) =
+        targets.values().filter(|_| params.kind == VoteKind::Kernel && !is_max_abs)
+    {
+        turn_down_poor_models(&mut scaling, predictions, values, weights);
+    }
+    Ok(scaling)
 }
 
 fn transformed(

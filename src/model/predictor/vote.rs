@@ -36,8 +36,9 @@ pub(crate) struct VoteSetup<'a, 'b> {
 pub(crate) struct Vote {
     pub(crate) spaces: Spaces,
     pub(crate) smoother: Smoother,
+    /// The tuned alpha and beta.
     pub(crate) at: Candidate,
-    /// Whether the rows are labels, so that many queries are alike.
+    /// Whether the rows are labels, so that many are equal, and each distinct one is computed once.
     pub(crate) by_labels: bool,
 }
 
@@ -62,7 +63,7 @@ impl Vote {
             }
             _ => (params.distance, params.kernel),
         };
-        let mut smoother = Smoother::new(
+        let smoother = Smoother::new(
             rows.view(),
             sample.targets.try_clone()?,
             Some(sample.weights),
@@ -84,39 +85,18 @@ impl Vote {
                 None => Objective::new(smoother.clone(), folds.clone(), loss)?,
             };
         let objective = objective.on(plugins.cluster.as_deref().map(|cluster| cluster as _))?;
-        let (mut tuned, at);
-        if let VoteKind::Classical(classical) = &params.kind {
-            let (multiplier, adaptive) =
-                (spaces.predictions.multiplier(), params.strategy == Strategy::Adaptive);
-            tuned = classical.tune(
-                &objective,
-                sample.rows.predictions,
-                multiplier,
-                adaptive,
-                control,
-            )?;
-            smoother = smoother
-                .with(Distance::Agreement { columns: tuned.best.beta as usize }, custom.clone())?;
-            at = Candidate { alpha: 0.0, beta: reciprocal(tuned.best.alpha, multiplier) };
-        } else {
-            tuned = params.strategy.tune(
-                &objective,
-                plugins.optimizer.as_deref().map(|custom| custom as _),
-                control,
-            )?;
-            if objective.has_inputs() && lacks_a_class(sample.targets) {
-                // The base models know nothing of that class, so only the inputs can tell it apart.
-                let alphas = match &params.strategy {
-                    Strategy::Grid { alphas, .. } => alphas.clone(),
-                    _ => Candidates::Default(300),
-                };
-                let inputs_alone = Strategy::Grid { alphas, betas: Candidates::Given(vec![0.0]) };
-                let least = inputs_alone.tune(&objective, None, control)?.best.alpha;
-                tuned.best.alpha = tuned.best.alpha.max(least);
-                tuned.score = objective.score(tuned.best, control)?;
-            }
-            at = tuned.best;
-        }
+        let VoteKind::Classical(classical) = &params.kind else {
+            let tuned = search(&params.strategy, &objective, plugins, sample.targets, control)?;
+            return Ok((Self { spaces, smoother, at: tuned.best, by_labels }, tuned));
+        };
+        let (multiplier, adaptive) =
+            (spaces.predictions.multiplier(), params.strategy == Strategy::Adaptive);
+        let tuned =
+            classical.tune(&objective, sample.rows.predictions, multiplier, adaptive, control)?;
+        let Candidate { alpha: epsilon, beta: min_agree } = tuned.best;
+        let smoother =
+            smoother.with(Distance::Agreement { columns: min_agree as usize }, custom.clone())?;
+        let at = Candidate { alpha: 0.0, beta: reciprocal(epsilon, multiplier) };
         Ok((Self { spaces, smoother, at, by_labels }, tuned))
     }
 
@@ -125,7 +105,7 @@ impl Vote {
         self.spaces.normalise(rows, self.smoother.custom.normalizer.as_deref())
     }
 
-    /// The tuned values, or what stands in for them.
+    /// The tuned values, or the overrides.
     pub(crate) fn candidate(&self, overrides: Overrides) -> Result<Candidate> {
         let Overrides { alpha, beta, epsilon, min_agree, .. } = overrides;
         let classical = matches!(self.smoother.distance, Distance::Agreement { .. });
@@ -178,6 +158,30 @@ impl Vote {
         require_size("voters", rows, voters.len())?;
         require_size("classes", classes.unwrap_or(0), voters.targets.classes().unwrap_or(0))
     }
+}
+
+/// Tunes alpha and beta. If a class has no row yet, the base models cannot know it, and only the
+/// inputs can tell it apart later. Alpha is then at least the best one at beta = 0.
+fn search(
+    strategy: &Strategy,
+    objective: &Objective,
+    plugins: &Plugins,
+    targets: &Targets,
+    control: &Control,
+) -> Result<Tuned> {
+    let optimizer = plugins.optimizer.as_deref().map(|optimizer| optimizer as _);
+    let mut tuned = strategy.tune(objective, optimizer, control)?;
+    if objective.has_inputs() && lacks_a_class(targets) {
+        let alphas = match strategy {
+            Strategy::Grid { alphas, .. } => alphas.clone(),
+            _ => Candidates::Default(300),
+        };
+        let inputs_alone = Strategy::Grid { alphas, betas: Candidates::Given(vec![0.0]) };
+        let least = inputs_alone.tune(objective, None, control)?.best.alpha;
+        tuned.best.alpha = tuned.best.alpha.max(least);
+        tuned.score = objective.score(tuned.best, control)?;
+    }
+    Ok(tuned)
 }
 
 /// Whether a declared class has no row yet.
