@@ -25,7 +25,7 @@ const BREAK_REGRET: f64 = 3.0;
 /// A ratio of losses that noise does not give.
 const FAR_WORSE: f64 = 30.0;
 /// `V` grows as if each regret were at least this share of the loss, so rounding sets no rate.
-const LEAST_STEP: f64 = 1e-3;
+const LEAST_STEP: f64 = 1e-6;
 
 /// How regrets are measured, and how they become weights.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -150,8 +150,8 @@ impl Aggregator {
     ///
     /// When a trusted candidate breaks, one round's regrets dwarf all others, and would fix the
     /// weights for good. Such a round is clipped to the largest regret so far (Cutkosky 2019), and
-    /// what is clipped off is charged to the candidates by their own losses.
-    pub(super) fn close_round(&mut self, half_life: f64) {
+    /// what is clipped off is charged to the first `charged` candidates, by their own losses.
+    pub(super) fn close_round(&mut self, half_life: f64, charged: usize) {
         let round = std::mem::take(&mut self.round);
         let discount = discount(half_life / round.rows);
         // A candidate far on the right side of the forecast has a large linearised regret, though
@@ -170,9 +170,11 @@ impl Aggregator {
             && (round.loss / least_loss).powf(round.rows) > FAR_WORSE;
         let share = if is_break { limit / largest } else { 1.0 };
         let least_step = LEAST_STEP * share * round.loss;
-        for record in &mut self.candidates {
+        for (place, record) in self.candidates.iter_mut().enumerate() {
             let counted = share * record.round_regret;
-            let charge = (1.0 - share) * largest.min(record.round_loss - least_loss);
+            let charge = f64::from(place < charged)
+                * (1.0 - share)
+                * largest.min(record.round_loss - least_loss);
             *record = Record {
                 regret: (discount * record.regret + counted - charge).max(0.0),
                 norm: (discount * record.norm).hypot(counted.abs().max(least_step)),
@@ -192,7 +194,7 @@ impl Aggregator {
         half_life: f64,
     ) {
         self.observe(mixture, truth, weight, loss);
-        self.close_round(half_life);
+        self.close_round(half_life, self.candidates.len());
     }
 
     /// Each candidate's `sqrt(V)`.

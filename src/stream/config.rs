@@ -61,13 +61,12 @@ impl Config {
         self.classes.unwrap_or(1)
     }
 
-    /// One for each Kalman filter.
-    pub(super) fn priors(&self) -> Vec<Prior> {
+    /// That of the Kalman filter which corrects a stack.
+    pub(super) fn prior(&self) -> Prior {
         match self.half_life {
-            _ if !self.stacked => Vec::new(),
-            HalfLife::None => vec![Prior::STATIC],
-            HalfLife::Rows(most) => vec![Prior::SLOW.within(most), Prior::FAST.within(most)],
-            HalfLife::Auto => vec![Prior::SLOW, Prior::FAST],
+            HalfLife::None => Prior::STATIC,
+            HalfLife::Rows(most) => Prior::DRIFTING.within(most),
+            HalfLife::Auto => Prior::DRIFTING,
         }
     }
 

@@ -4,9 +4,9 @@
 //! | --- | --- |
 //! | The blend | ML-Poly on the experts |
 //! | The leader | Regret matching on the experts, each with and without its recent bias |
-//! | Two for each filter | The blend plus the filter's estimate of its error, with and without the transient level |
+//! | Two corrected blends | The blend plus a Kalman filter's estimate of its error, with and without the transient level |
 //!
-//! Among classes a filter corrects the log probabilities, and no bias is learned.
+//! Among classes the filter corrects the log probabilities, and no bias is learned.
 
 use std::collections::VecDeque;
 
@@ -38,8 +38,7 @@ pub(super) struct Corrections {
     leader: Aggregator,
     #[serde(with = "stored::list")]
     errors: Vec<Errors>,
-    #[serde(with = "stored::list")]
-    filters: Vec<Kalman>,
+    filter: Kalman,
     /// The sizes of the blend's latest errors that were not 0.
     sizes: VecDeque<f64>,
 }
@@ -62,26 +61,29 @@ pub(super) struct Workings {
     pub(super) features: Vec<f64>,
     /// What each expert's deviation was multiplied by.
     deviation_factors: Vec<f64>,
-    /// The sum of each squared deviation over that expert's past squared errors. The filters divide
+    /// The sum of each squared deviation over that expert's past squared errors. The filter divides
     /// the row's weight by 1 plus this. It does not depend on the target, so it adds no bias.
     leverage: f64,
 }
 
 impl Corrections {
+    /// Its candidates, in the order of the table above.
+    pub(super) const COUNT: usize = 4;
+
     pub(super) fn new(config: &Config, map: &FeatureMap) -> Result<Self> {
         let layout = map.layout();
-        let filter = |prior| Kalman::new(prior, &layout, prior.features(&layout), config.outputs());
         Ok(Self {
             blend: Aggregator::new(Rule::MlPoly, config.experts),
             leader: Aggregator::new(Rule::RegretMatching, leaders(config)),
             errors: vec![Errors::default(); config.experts],
-            filters: config.priors().into_iter().map(filter).collect::<Result<_>>()?,
+            filter: Kalman::new(
+                config.prior(),
+                &layout,
+                layout.interactions.end,
+                config.outputs(),
+            )?,
             sizes: VecDeque::new(),
         })
-    }
-
-    pub(super) fn count(config: &Config) -> usize {
-        2 + 2 * config.priors().len()
     }
 
     /// Appends its candidates to `out`.
@@ -126,41 +128,37 @@ impl Corrections {
         };
         out.extend(&workings.blend.value);
         out.extend(&workings.leader.value);
-        for filter in &self.filters {
-            let first = out.len();
-            let shifts = (0..config.outputs())
-                .map(|output| filter.predict(level, &workings.features, output));
-            out.extend(shifts);
-            for output in 0..config.outputs() {
-                out.push(out[first + output] - filter.coefficients(output)[TRANSIENT]);
-            }
-            out[first..]
-                .chunks_exact_mut(config.outputs())
-                .for_each(|shifts| workings.shift(config, shifts));
+        let (first, outputs) = (out.len(), config.outputs());
+        out.extend(
+            (0..outputs).map(|output| self.filter.predict(level, &workings.features, output)),
+        );
+        for output in 0..outputs {
+            out.push(out[first + output] - self.filter.coefficients(output)[TRANSIENT]);
         }
+        out[first..].chunks_exact_mut(outputs).for_each(|shifts| workings.shift(config, shifts));
         workings
     }
 
     pub(super) fn learn(&mut self, context: Context, workings: &Workings, outcome: &Outcome) {
         let (Context { config, level, .. }, truth) = (context, &outcome.truth);
         let typical = self.typical_error(config, workings.blend.value[0] - truth[0]);
-        let (mut residuals, features) = (vec![0.0; truth.len()], &workings.features);
-        for filter in &mut self.filters {
-            for (output, residual) in residuals.iter_mut().enumerate() {
-                *residual = filter.predict(level, features, output);
-            }
-            workings.shift(config, &mut residuals);
-            // The mean of the nonzero eigenvalues of the log loss's Hessian, diag(p) - p p'.
-            let curvature = config.classes.map_or(1.0, |classes| {
-                let trace: f64 = residuals.iter().map(|share| share * (1.0 - share)).sum();
-                (trace / (classes.max(2) - 1) as f64).max(LEAST_CURVATURE)
-            });
-            for (residual, target) in residuals.iter_mut().zip(truth) {
-                *residual = newton_step(config.loss, *residual - target, typical) / curvature;
-            }
-            let precision = outcome.relative_weight * curvature * step_precision(config.loss);
-            filter.update(level, features, &residuals, precision / (1.0 + workings.leverage));
-        }
+        let predict = |output| self.filter.predict(level, &workings.features, output);
+        let mut corrected: Vec<f64> = (0..truth.len()).map(predict).collect();
+        workings.shift(config, &mut corrected);
+        // The mean of the nonzero eigenvalues of the log loss's Hessian, diag(p) - p p'.
+        let curvature = config.classes.map_or(1.0, |classes| {
+            let trace: f64 = corrected.iter().map(|share| share * (1.0 - share)).sum();
+            (trace / (classes.max(2) - 1) as f64).max(LEAST_CURVATURE)
+        });
+        let step = |(value, target)| newton_step(config.loss, value - target, typical) / curvature;
+        let steps: Vec<f64> = corrected.into_iter().zip(truth).map(step).collect();
+        let precision = outcome.relative_weight * curvature * step_precision(config.loss);
+        self.filter.update(
+            level,
+            &workings.features,
+            &steps,
+            precision / (1.0 + workings.leverage),
+        );
         if config.classes.is_none() {
             let rate = (1.0 - discount(BIAS_HALF_LIFE)) * outcome.relative_weight.min(1.0);
             let kept = discount(ERROR_HALF_LIFE);
@@ -196,20 +194,18 @@ impl Corrections {
     /// Takes a blend that knows a newly fitted stack, which needs none of the corrections so far.
     pub(super) fn restart(&mut self, blend: Aggregator) {
         self.blend = blend;
-        self.filters.iter_mut().for_each(Kalman::clear);
+        self.filter.clear();
     }
 
     /// The part of a regression's forecast that is the same for every row. `shares` are the weights
     /// of these candidates in it.
     pub(super) fn offset(&self, workings: &Workings, shares: &[f64]) -> f64 {
         let debiased = self.errors.iter().zip(&workings.leader.weights[self.errors.len()..]);
-        let mut offset =
-            shares[1] * debiased.map(|(errors, weight)| weight * errors.bias).sum::<f64>();
-        for (filter, pair) in self.filters.iter().zip(shares[2..].chunks_exact(2)) {
-            let coefficients = filter.coefficients(0);
-            offset += pair[0] * coefficients[TRANSIENT] + (pair[0] + pair[1]) * coefficients[LEVEL];
-        }
-        offset
+        let bias: f64 = debiased.map(|(errors, weight)| weight * errors.bias).sum();
+        let coefficients = self.filter.coefficients(0);
+        shares[1] * bias
+            + shares[2] * coefficients[TRANSIENT]
+            + (shares[2] + shares[3]) * coefficients[LEVEL]
     }
 
     /// Adds to each expert's weight what reaches it through these candidates, which have `shares`.
@@ -222,17 +218,14 @@ impl Corrections {
         shares: &[f64],
         weights: &mut [f64],
     ) {
-        let mut coefficients = vec![0.0; workings.features.len()];
-        for (filter, pair) in self.filters.iter().zip(shares[2..].chunks_exact(2)) {
-            let parts = coefficients.iter_mut().zip(filter.coefficients(0));
-            parts.for_each(|(sum, coefficient)| *sum += (pair[0] + pair[1]) * coefficient);
-        }
-        let mut through_blend = shares[0] + shares[2..].iter().sum::<f64>();
-        let slopes = context.map.slopes(inputs, &coefficients);
+        let corrected = shares[2] + shares[3];
+        let mut through_blend = shares[0] + corrected;
+        let slopes = context.map.slopes(inputs, self.filter.coefficients(0));
         for (expert, factor) in workings.deviation_factors.iter().enumerate() {
             if !workings.blend.candidates[expert].is_nan() {
-                weights[expert] += slopes[expert] * factor;
-                through_blend -= slopes[expert] * factor;
+                let slope = corrected * slopes[expert] * factor;
+                weights[expert] += slope;
+                through_blend -= slope;
             }
         }
         for (mixture, share) in [(&workings.blend, through_blend), (&workings.leader, shares[1])] {
@@ -251,11 +244,7 @@ impl Corrections {
             require_sums(&[errors.squares, errors.rows])?;
         }
         require_bounded(&self.sizes)?;
-        require_size("filters", config.priors().len(), self.filters.len())?;
-        let mut filters = self.filters.iter().zip(config.priors());
-        filters.try_for_each(|(filter, prior)| {
-            filter.check(prior.features(&map.layout()), config.outputs())
-        })
+        self.filter.check(map.layout().interactions.end, config.outputs())
     }
 }
 

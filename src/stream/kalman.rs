@@ -26,7 +26,6 @@ pub(super) struct Prior {
     pub(super) level: f64,
     pub(super) inputs: f64,
     pub(super) deviations: f64,
-    /// 0 leaves out the Fourier features and their interactions.
     pub(super) fourier: f64,
     pub(super) interactions: f64,
 }
@@ -34,7 +33,7 @@ pub(super) struct Prior {
 impl Prior {
     /// A smooth function that changes with the seasons. A factor of 3 in any one of these numbers
     /// moves the benchmark's errors by 1% or less.
-    pub(super) const SLOW: Self = Self {
+    pub(super) const DRIFTING: Self = Self {
         half_life: 2e4,
         transient_half_life: 30.0,
         transient: 0.3,
@@ -43,14 +42,6 @@ impl Prior {
         deviations: 1.0,
         fourier: 3.0,
         interactions: 0.4,
-    };
-    /// A plane that changes from day to day.
-    pub(super) const FAST: Self = Self {
-        half_life: 1e3,
-        transient_half_life: 10.0,
-        transient: 1.0,
-        fourier: 0.0,
-        ..Self::SLOW
     };
     /// A small function that never changes.
     pub(super) const STATIC: Self = Self {
@@ -63,11 +54,6 @@ impl Prior {
         fourier: 0.1,
         interactions: 0.05,
     };
-
-    /// How many of the first features it covers.
-    pub(super) fn features(self, layout: &Layout) -> usize {
-        if self.fourier > 0.0 { layout.interactions.end } else { layout.fourier.start }
-    }
 
     /// The same, with no half-life above `most`. Less can be learned in a shorter memory, so the
     /// variances shrink with its square root.

@@ -18,8 +18,8 @@ pub(super) const MARGIN: f64 = 0.1;
 pub(super) struct Learner {
     /// Its candidates are the experts and, for a stack, the corrections and `one_step`'s mean.
     pub(super) aggregator: Aggregator,
-    /// Weighs the same candidates by forecasts made one row ahead. It sees a change within a batch,
-    /// where the issued forecasts all predate it.
+    /// Follows the best of the same candidates, by forecasts made one row ahead. It sees a change
+    /// within a batch, where the issued forecasts all predate it.
     one_step: Option<Aggregator>,
     pub(super) corrections: Option<Corrections>,
     /// The least and the greatest target so far.
@@ -41,7 +41,9 @@ impl Learner {
     pub(super) fn new(config: &Config, map: &FeatureMap) -> Result<Self> {
         Ok(Self {
             aggregator: Aggregator::new(Rule::MlPoly, candidates(config)),
-            one_step: config.stacked.then(|| Aggregator::new(Rule::MlPoly, candidates(config) - 1)),
+            one_step: config
+                .stacked
+                .then(|| Aggregator::new(Rule::RegretMatching, candidates(config) - 1)),
             corrections: config.stacked.then(|| Corrections::new(config, map)).transpose()?,
             target_range: None,
         })
@@ -112,7 +114,9 @@ impl Learner {
 
     /// Moves the weights, once a whole batch has been learned.
     pub(super) fn close_round(&mut self, config: &Config) {
-        self.aggregator.close_round(config.half_life.rows_or(f64::INFINITY));
+        // `one_step` has dealt with a break by now, so the break is not held against it.
+        let charged = candidates(config) - usize::from(config.stacked);
+        self.aggregator.close_round(config.half_life.rows_or(f64::INFINITY), charged);
     }
 
     /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
@@ -195,5 +199,5 @@ impl Forecast {
 }
 
 fn candidates(config: &Config) -> usize {
-    config.experts + if config.stacked { Corrections::count(config) + 1 } else { 0 }
+    config.experts + if config.stacked { Corrections::COUNT + 1 } else { 0 }
 }

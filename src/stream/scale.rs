@@ -25,7 +25,7 @@ const MOST_SURPRISE: f64 = 6.0;
 /// Sizes say less than signed errors do, so that filter has fewer Fourier features.
 const FOURIER_FEATURES: usize = 48;
 const PRIOR: Prior =
-    Prior { transient: 0.0, level: 0.0, deviations: 0.25, fourier: 0.3, ..Prior::SLOW };
+    Prior { transient: 0.0, level: 0.0, deviations: 0.25, fourier: 0.3, ..Prior::DRIFTING };
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Scale {
