@@ -1,13 +1,13 @@
-//! What a fit minimises: a built-in loss, or the caller's own.
+//! What a fit minimises: a built-in loss, or a custom one.
 
 use ndarray::{ArrayView2, ArrayView3, Axis};
 
 use super::loss::Loss;
 use crate::data::targets::Targets;
 use crate::runtime::error::{Result, require_size};
-use crate::runtime::memory::TryVec;
+use crate::runtime::memory::zeros;
 
-/// A loss of the caller's own. It sees many rows at once, so it may be a ranking score too.
+/// A custom loss. It sees many rows at once, so it may be a ranking score too.
 pub trait CustomLoss: Send + Sync {
     /// One score for each candidate, where less is better. `predicted` is rows by candidates by
     /// outputs, and `weights` are positive.
@@ -42,7 +42,7 @@ impl Criterion<'_> {
             }
         };
         let total: f64 = weights.iter().sum();
-        let mut scores = std::iter::repeat_n(0.0, predicted.dim().1).try_vec()?;
+        let mut scores = zeros(predicted.dim().1)?;
         for (score, predicted) in scores.iter_mut().zip(predicted.axis_iter(Axis(1))) {
             let losses = loss.of_rows(truth, predicted)?;
             *score =

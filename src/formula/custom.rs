@@ -1,4 +1,4 @@
-//! Formulas of the caller's own, which stand in for the built-in ones. Each sees a block of rows.
+//! Custom formulas, which replace the built-in ones. Each sees a block of rows.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ pub trait CustomAggregator: Send + Sync {
     ) -> Result<Array2<f64>>;
 }
 
-/// Which of a model's tables an [`CustomNormalizer`] is asked about.
+/// Which of a model's tables a [`CustomNormalizer`] is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct TableId {
@@ -42,12 +42,12 @@ pub struct TableId {
     pub inputs: bool,
 }
 
-/// Replaces a [`Normalizer`](crate::Normalizer). It keeps what it learns of each subject.
+/// Replaces a [`Normalizer`](crate::Normalizer). It keeps what it learns of each table.
 pub trait CustomNormalizer: Send + Sync {
     /// Learns from `rows`.
-    fn fit(&self, subject: TableId, rows: ArrayView2<f64>) -> Result<()>;
+    fn fit(&self, table: TableId, rows: ArrayView2<f64>) -> Result<()>;
     /// The normalised `rows`.
-    fn transform(&self, subject: TableId, rows: ArrayView2<f64>) -> Result<Array2<f64>>;
+    fn transform(&self, table: TableId, rows: ArrayView2<f64>) -> Result<Array2<f64>>;
 }
 
 /// The formulas that the caller brings. A model file cannot hold them.
@@ -68,7 +68,7 @@ impl CustomFormulas {
         self.distance.is_some() || self.votes() || self.normalizer.is_some()
     }
 
-    /// Whether the votes cannot be summed by the crate alone.
+    /// Whether the kernel or the aggregator is custom, so that the fast sums do not apply.
     pub(crate) fn votes(&self) -> bool {
         self.kernel.is_some() || self.aggregator.is_some()
     }

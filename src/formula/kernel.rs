@@ -5,6 +5,9 @@ use std::f64::consts::LN_2;
 use crate::runtime::error::{Error, Result, require_all, require_positive};
 use crate::runtime::simd::*;
 
+/// A total kernel weight below this may have lost digits to underflow.
+pub(crate) const LEAST_SUM: f64 = 1e-150;
+
 /// The weight of a row at the mixed distance `D = alpha * D_X + beta * D_R`.
 ///
 /// Kernels act on the distance as given: [`Kernel::Radial`] is a Laplace kernel with
@@ -57,6 +60,17 @@ pub(crate) struct Support {
     pub(crate) degree: usize,
 }
 
+impl Support {
+    #[inline(always)]
+    fn weight<S: Simd>(self, simd: S, distance: Vector<S>) -> Vector<S> {
+        let mut weight = splat(simd, 1.0);
+        for _ in 0..self.degree {
+            weight *= splat(simd, self.radius) - distance;
+        }
+        distance.simd_lt(self.radius).select(weight, splat(simd, 0.0))
+    }
+}
+
 impl Kernel {
     /// Replaces each distance, which must be 0 or more, by its weight.
     pub fn apply(self, distances: &mut [f64]) -> Result<()> {
@@ -93,42 +107,29 @@ impl Kernel {
 
     #[inline(always)]
     fn replace_each<S: Simd>(self, simd: S, distances: &mut [f64], reference: f64) {
-        let anchor = self.decay(simd, splat(simd, reference));
+        let reference_decay = self.decay(simd, splat(simd, reference));
         for at in offsets(distances.len()) {
-            let weight = self.relative(simd, load_or(simd, distances, at, reference), anchor);
+            let distance = load_or(simd, distances, at, reference);
+            let weight = match self.support() {
+                Some(support) => support.weight(simd, distance),
+                None => self.weight_from_decay(simd, self.decay(simd, distance), reference_decay),
+            };
             store(weight, distances, at);
         }
     }
 
-    /// The weight at `distance`, over that at a reference whose [`Kernel::decay`] is `anchor`.
+    /// The weight at a [`Kernel::decay`], relative to that at a `reference` decay. Cauchy's weights
+    /// cannot underflow, and are left unscaled.
     #[inline(always)]
-    pub(crate) fn relative<S: Simd>(
-        self,
-        simd: S,
-        distance: Vector<S>,
-        anchor: Vector<S>,
-    ) -> Vector<S> {
-        if let Some(Support { radius, degree }) = self.support() {
-            let mut weight = splat(simd, 1.0);
-            for _ in 0..degree {
-                weight *= splat(simd, radius) - distance;
-            }
-            return distance.simd_lt(radius).select(weight, splat(simd, 0.0));
-        }
-        self.after_decay(simd, self.decay(simd, distance), anchor)
-    }
-
-    /// The second half of [`Kernel::relative`], for the kernels without a [`Support`].
-    #[inline(always)]
-    pub(crate) fn after_decay<S: Simd>(
+    pub(crate) fn weight_from_decay<S: Simd>(
         self,
         simd: S,
         decay: Vector<S>,
-        anchor: Vector<S>,
+        reference: Vector<S>,
     ) -> Vector<S> {
         match self {
             Self::Cauchy => splat(simd, 1.0) / (decay + 1.0),
-            _ => exp(simd, anchor - decay),
+            _ => exp(simd, reference - decay),
         }
     }
 
@@ -138,7 +139,7 @@ impl Kernel {
         self.finish_decay(simd, distance, self.begin_decay(simd, distance))
     }
 
-    /// The first logarithm or exponential in [`Kernel::decay`], for loops that take them in turn.
+    /// The first logarithm or exponential in [`Kernel::decay`], for loops that take them in two passes.
     #[inline(always)]
     pub(crate) fn begin_decay<S: Simd>(self, simd: S, distance: Vector<S>) -> Vector<S> {
         match self {
@@ -153,15 +154,16 @@ impl Kernel {
         self,
         simd: S,
         distance: Vector<S>,
-        begun: Vector<S>,
+        partial: Vector<S>,
     ) -> Vector<S> {
         match self {
-            Self::Exponential { exponent } => finish_pow(simd, begun, exponent),
+            Self::Exponential { exponent } => finish_pow(simd, partial, exponent),
             Self::ReverseCosh { exponent } => {
-                let ln_cosh = distance + ln(simd, begun.mul_add(0.5, 0.5));
+                // ln cosh D = D + ln((1 + exp(-2 D)) / 2)
+                let ln_cosh = distance + ln(simd, partial.mul_add(0.5, 0.5));
                 (ln_cosh * exponent).min(f64::MAX)
             }
-            _ => begun,
+            _ => partial,
         }
     }
 
@@ -176,22 +178,23 @@ impl Kernel {
                     .select(slope.max(f64::MIN), splat(simd, -f64::from(exponent == 1.0)))
             }
             Self::ReverseCosh { exponent } => {
-                let echo = exp(simd, distance * -2.0);
-                (echo - 1.0) / (echo + 1.0) * exponent
+                // -p tanh D
+                let ratio = exp(simd, distance * -2.0);
+                (ratio - 1.0) / (ratio + 1.0) * exponent
             }
             Self::Cauchy => splat(simd, -1.0) / (distance + 1.0),
             _ => splat(simd, -1.0),
         }
     }
 
-    /// How far beyond `reference` the weight has fallen by at least `exp(-fall)`.
-    pub(crate) fn reach(self, reference: f64, fall: f64) -> f64 {
+    /// How far beyond `reference` the weight has fallen by at least `exp(-log_ratio)`.
+    pub(crate) fn reach(self, reference: f64, log_ratio: f64) -> f64 {
         match self {
-            Self::Radial => fall,
-            Self::ReverseCosh { exponent } => fall / exponent + LN_2,
+            Self::Radial => log_ratio,
+            Self::ReverseCosh { exponent } => log_ratio / exponent + LN_2,
             Self::Exponential { exponent } => match reference.powf(exponent) {
-                decay if decay < 1.0 => (decay + fall).powf(1.0 / exponent) - reference,
-                decay => reference * ((fall / decay).ln_1p() / exponent).exp_m1(),
+                decay if decay < 1.0 => (decay + log_ratio).powf(1.0 / exponent) - reference,
+                decay => reference * ((log_ratio / decay).ln_1p() / exponent).exp_m1(),
             },
             _ => f64::INFINITY,
         }
@@ -209,8 +212,13 @@ impl Kernel {
         Some(Support { radius, degree })
     }
 
-    /// Whether the weight is a product of one factor for each space.
-    pub(crate) fn separates(self) -> bool {
+    /// Whether the weight falls more slowly than any exponential.
+    pub(crate) fn has_heavy_tail(self) -> bool {
+        self == Self::Cauchy || matches!(self, Self::Exponential { exponent } if exponent < 1.0)
+    }
+
+    /// Whether `K(D) = exp(-D)`, which is a product of one factor for each space.
+    pub(crate) fn is_radial(self) -> bool {
         matches!(self, Self::Radial | Self::Exponential { exponent: 1.0 })
     }
 
@@ -224,37 +232,21 @@ impl Kernel {
         }
     }
 
-    /// The name and parameter that stand for this kernel in Python and in model files.
-    pub(crate) fn to_name(self) -> (&'static str, f64) {
-        match self {
-            Self::Radial => ("radial", 0.0),
-            Self::Exponential { exponent } => ("exponential", exponent),
-            Self::ReverseCosh { exponent } => ("reverse_cosh", exponent),
-            Self::Cauchy => ("cauchy", 0.0),
-            Self::Triangular => ("triangular", 0.0),
-            Self::Biweight => ("biweight", 0.0),
-            Self::Triweight => ("triweight", 0.0),
-            Self::Window { threshold } => ("window", threshold),
-        }
-    }
-
+    /// The kernel that has this name in Python and in the oldest model files.
     pub(crate) fn from_name(name: &str, parameter: f64) -> Result<Self> {
-        [
-            Self::Radial,
-            Self::Exponential { exponent: parameter },
-            Self::ReverseCosh { exponent: parameter },
-            Self::Cauchy,
-            Self::Triangular,
-            Self::Biweight,
-            Self::Triweight,
-            Self::Window { threshold: parameter },
-        ]
-        .into_iter()
-        .find(|kernel| kernel.to_name().0 == name)
-        .ok_or_else(|| Error::UnknownName {
-            setting: "the kernel",
-            expected: "a built-in one",
-            name: name.into(),
+        Ok(match name {
+            "radial" => Self::Radial,
+            "exponential" => Self::Exponential { exponent: parameter },
+            "reverse_cosh" => Self::ReverseCosh { exponent: parameter },
+            "cauchy" => Self::Cauchy,
+            "triangular" => Self::Triangular,
+            "biweight" => Self::Biweight,
+            "triweight" => Self::Triweight,
+            "window" => Self::Window { threshold: parameter },
+            _ => {
+                let (setting, expected) = ("the kernel", "a built-in one");
+                return Err(Error::UnknownName { setting, expected, name: name.into() });
+            }
         })
     }
 }

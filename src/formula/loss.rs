@@ -3,7 +3,9 @@
 use ndarray::ArrayView2;
 
 use crate::data::targets::Targets;
-use crate::runtime::error::{Error, Result, require, require_positive, require_size};
+use crate::runtime::error::{
+    Error, Result, require, require_finite, require_positive, require_size,
+};
 use crate::runtime::memory::{TryVec, zeros};
 use crate::runtime::simd::*;
 
@@ -57,18 +59,21 @@ impl Loss {
         self.check_for(truth.are_classes())?;
         require_size("rows of predictions", truth.len(), predicted.nrows())?;
         require_size("columns of predictions", truth.outputs(), predicted.ncols())?;
-        crate::runtime::error::require_finite(predicted, "predictions")?;
+        require_finite(predicted, "predictions")?;
         Ok(match truth {
             Targets::Values(values) => {
-                let mut losses =
-                    predicted.iter().zip(values).map(|(guess, value)| guess - value).try_vec()?;
+                let mut losses = predicted
+                    .iter()
+                    .zip(values)
+                    .map(|(prediction, value)| prediction - value)
+                    .try_vec()?;
                 self.apply(&mut losses);
                 losses
             }
             Targets::Classes { codes, count } => {
                 let mut losses = zeros(codes.len())?;
-                dispatch!(Level::new(), simd => for (loss, (row, &own)) in losses.iter_mut().zip(predicted.outer_iter().zip(codes)) {
-                    *loss = self.of_votes(simd, own, *count, #[inline(always)] |class| splat(simd, row[class]))[0];
+                dispatch!(Level::new(), simd => for (loss, (row, &true_class)) in losses.iter_mut().zip(predicted.outer_iter().zip(codes)) {
+                    *loss = self.of_votes(simd, true_class, *count, #[inline(always)] |class| splat(simd, row[class]))[0];
                 });
                 losses
             }
@@ -82,7 +87,8 @@ impl Loss {
         });
     }
 
-    /// The loss of a residual; of the true class's probability; or of its lead.
+    /// The loss of a residual. For `Log`, `x` is the true class's probability, and for `Hinge` and
+    /// `ZeroOne` its lead over the best other class.
     #[inline(always)]
     pub(crate) fn of<S: Simd>(self, simd: S, x: Vector<S>) -> Vector<S> {
         match self {
@@ -99,41 +105,46 @@ impl Loss {
         }
     }
 
-    /// The loss of a row of class `own`, from each class's unnormalised votes.
+    /// The loss of a row of class `true_class`, from each class's unnormalised votes.
     #[inline(always)]
     pub(crate) fn of_votes<S: Simd>(
         self,
         simd: S,
-        own: usize,
+        true_class: usize,
         count: usize,
         votes: impl Fn(usize) -> Vector<S>,
     ) -> Vector<S> {
         let zero = splat(simd, 0.0);
-        let mut against = zero;
+        let mut others = zero;
         for class in 0..count {
-            if class != own {
-                against += votes(class);
+            if class != true_class {
+                others += votes(class);
             }
         }
-        let unit = splat(simd, 1.0) / (against + votes(own));
+        let inverse_total = splat(simd, 1.0) / (others + votes(true_class));
         match self {
-            Self::Log => self.of(simd, votes(own) * unit),
+            Self::Log => self.of(simd, votes(true_class) * inverse_total),
             Self::Hinge | Self::ZeroOne => {
                 let tie = if self == Self::ZeroOne { TIE } else { 0.0 };
                 let mut rival = zero;
                 for class in 0..count {
-                    if class != own {
-                        rival = rival
-                            .max(votes(class).mul_add(unit, if class < own { tie } else { -tie }));
+                    if class != true_class {
+                        rival =
+                            rival.max(votes(class).mul_add(
+                                inverse_total,
+                                if class < true_class { tie } else { -tie },
+                            ));
                     }
                 }
-                self.of(simd, votes(own) * unit - rival)
+                self.of(simd, votes(true_class) * inverse_total - rival)
             }
             _ => {
                 let mut total = zero;
                 for class in 0..count {
-                    total +=
-                        self.of(simd, if class == own { -against } else { votes(class) } * unit);
+                    total += self.of(
+                        simd,
+                        if class == true_class { -others } else { votes(class) } * inverse_total,
+                    );
                 }
                 total * class_factor(count)
             }
@@ -153,22 +164,28 @@ impl Loss {
         }
     }
 
-    /// The derivative of [`Loss::of_votes`] as the class `shares` move at the given `rates`.
-    pub(crate) fn slope_of_shares(self, own: usize, shares: &[f64], rates: &[f64]) -> f64 {
+    /// The derivative of [`Loss::of_votes`] as the class `shares` change at the rates `slope(class)`.
+    pub(crate) fn slope_of_shares(
+        self,
+        true_class: usize,
+        shares: &[f64],
+        slope: impl Fn(usize) -> f64,
+    ) -> f64 {
         let classes = 0..shares.len();
         match self {
-            Self::Log => self.slope(shares[own]) * rates[own],
+            Self::Log => self.slope(shares[true_class]) * slope(true_class),
             Self::Hinge | Self::ZeroOne => {
                 let rival = classes
-                    .filter(|&class| class != own)
+                    .filter(|&class| class != true_class)
                     .max_by(|&a, &b| shares[a].total_cmp(&shares[b]));
                 rival.map_or(0.0, |rival| {
-                    self.slope(shares[own] - shares[rival]) * (rates[own] - rates[rival])
+                    self.slope(shares[true_class] - shares[rival])
+                        * (slope(true_class) - slope(rival))
                 })
             }
             _ => {
                 let slopes = classes.map(|class| {
-                    self.slope(shares[class] - f64::from(class == own)) * rates[class]
+                    self.slope(shares[class] - f64::from(class == true_class)) * slope(class)
                 });
                 slopes.sum::<f64>() * class_factor(shares.len())
             }
@@ -177,7 +194,7 @@ impl Loss {
 
     /// A length `s` such that moving every prediction by `e * s` changes a mean loss of `score` by
     /// at most a share `2 e` of itself.
-    pub(crate) fn sensitivity(self, score: f64) -> f64 {
+    pub(crate) fn typical_residual(self, score: f64) -> f64 {
         match self {
             Self::Squared => score.sqrt(),
             Self::Huber { delta } => (2.0 * score).sqrt().max(score / delta),

@@ -277,7 +277,7 @@ impl Output {
         let Pending { standardised, normalised, targets, forecasts } = pending;
         if let (Combiner::Vote(vote), Some(voters)) = (&mut self.predictor.combiner, normalised) {
             let largest = self.recent.largest_weight(&self.training.data);
-            vote.smoother.push(voters.view(), &targets, weights, largest);
+            vote.smoother.voters_mut().push(voters.view(), &targets, weights, largest);
         }
         self.recent.push(standardised.view(), &targets, weights, forecasts.view());
     }

@@ -36,13 +36,13 @@ pub struct Control {
     total: AtomicUsize,
 }
 
-/// A program that lends its own threads, and keeps the calling one for its signals and callbacks.
+/// A program that supplies a thread pool, and keeps the calling thread for signals and callbacks.
 pub(crate) trait Executor: std::fmt::Debug + Send + Sync {
     /// Runs `job` on a rayon pool, and [`Executor::poll`]s until it ends.
     fn run(&self, control: &Control, job: &mut (dyn FnMut() + Send)) -> Result<()>;
-    /// Hears the finished share of the current pass. An error ends the call.
+    /// Is told the finished share of the current pass. An error ends the call.
     fn poll(&self, share: f64) -> Result<()>;
-    /// Hears what the coming passes are for.
+    /// Is told what the coming passes are for.
     fn announce(&self, work: std::fmt::Arguments);
 }
 
@@ -183,6 +183,7 @@ impl Control {
             .try_vec()
     }
 
+    /// Halves `rows` down to blocks, and adds up their results pairwise.
     fn divide(
         &self,
         rows: Range<usize>,
@@ -223,10 +224,10 @@ pub(crate) struct ScratchPool<T>(Mutex<Vec<T>>);
 
 impl<T: Default> ScratchPool<T> {
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let shelf = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut spare = shelf().pop().unwrap_or_default();
-        let outcome = work(&mut spare);
-        shelf().push(spare);
+        let unused = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut scratch = unused().pop().unwrap_or_default();
+        let outcome = work(&mut scratch);
+        unused().push(scratch);
         outcome
     }
 }

@@ -1,4 +1,4 @@
-//! What every other module stands on: errors, limits, allocation, threads and vectors.
+//! What every other module depends on: errors, limits, allocation, threads and vectors.
 
 pub(crate) mod control;
 pub(crate) mod error;

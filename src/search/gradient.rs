@@ -1,7 +1,7 @@
 //! The exact gradient of the score.
 //!
-//! A channel's derivative in alpha is the sum of `mass K'(D) u`, and in beta that of `mass K'(D) v`.
-//! The quotient rule turns them into a prediction's derivatives, and the chain rule into the loss's.
+//! A kernel sum's derivative in alpha has `K'(D) u` in place of `K(D)`, and that in beta `K'(D) v`.
+//! The quotient rule gives the prediction's derivatives, and the chain rule those of the loss.
 
 use super::Validation;
 use crate::runtime::control::ScratchPool;
@@ -9,16 +9,15 @@ use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::*;
 use crate::voters::cursor::Cursor;
-use crate::voters::neighbours::{self, Candidate, Neighbours};
-use crate::{Control, Kernel, Loss};
+use crate::voters::neighbours::{Neighbours, predict};
+use crate::{Candidate, Control, Kernel, Loss};
 
 #[derive(Default)]
 struct Scratch {
-    closeness: Vec<f64>,
-    /// The channels, and their derivatives in alpha and in beta.
-    sums: [Vec<f64>; 3],
-    shares: Vec<f64>,
-    rates: Vec<f64>,
+    kernel_weights: Vec<f64>,
+    /// For each component, the kernel sum and its derivatives in alpha and in beta.
+    sums: Vec<[f64; 3]>,
+    prediction: Vec<f64>,
 }
 
 impl Validation<'_> {
@@ -36,132 +35,104 @@ impl Validation<'_> {
         loss.check_for(self.voters.targets.are_classes())?;
         at.check()?;
         if kernel.support().is_some() || loss == Loss::ZeroOne {
-            return Err(Error::WrongMethod {
-                method: "a compact kernel or the zero_one loss",
-                request: "gradient",
-            });
+            let method = "a compact kernel or the zero_one loss";
+            return Err(Error::WrongMethod { method, request: "gradient" });
         }
         control.begin(self.len());
         let pool = ScratchPool::<(Cursor, Scratch)>::default();
-        let totals = control.sum(0..self.len(), |block| {
-            let mut totals = vec![0.0; 3];
+        let totals = control.sum(0..self.len(), |rows| {
+            let mut totals = [0.0; 3];
             pool.with(|(cursor, scratch)| {
-                self.visit(block, cursor, control, |index, row, neighbours| {
-                    let terms = scratch.differentiate(
-                        control.level,
-                        kernel,
-                        loss,
-                        at,
-                        neighbours,
-                        self.voters.targets.class(row),
-                    )?;
-                    totals
-                        .iter_mut()
-                        .zip(terms)
-                        .for_each(|(total, term)| *total += self.share(index) * term);
+                self.visit(rows, cursor, control, |index, row, near| {
+                    scratch.sum(control.level, kernel, at, near)?;
+                    let terms =
+                        scratch.loss(control.level, loss, near, self.voters.targets.class(row))?;
+                    totals = [0, 1, 2].map(|i| totals[i] + self.scored[index].share * terms[i]);
                     Ok(())
                 })
             })?;
-            Ok(totals)
+            Ok(totals.to_vec())
         })?;
         Ok((totals[0], [totals[1], totals[2]]))
     }
 }
 
 impl Scratch {
-    /// One row's loss and its two derivatives.
-    fn differentiate(
-        &mut self,
-        level: Level,
-        kernel: Kernel,
-        loss: Loss,
-        at: Candidate,
-        neighbours: &Neighbours,
-        own: usize,
-    ) -> Result<[f64; 3]> {
-        self.sum(level, kernel, at, neighbours)?;
-        let Self { sums: [sums, changes @ ..], shares, rates, .. } = self;
-        let (regression, outputs) = (neighbours.is_regression(), neighbours.weight_channels());
-        let weight: f64 = sums[..outputs].iter().sum();
-        shares.try_resize(outputs)?;
-        rates.make_room(outputs)?;
-        neighbours::predict(regression, 0.0, |channel| sums[channel], shares);
-        let value = dispatch!(level, simd => match regression {
-            true => loss.of(simd, splat(simd, shares[0]))[0],
-            false => loss.of_votes(simd, own, outputs, #[inline(always)] |class| splat(simd, shares[class]))[0],
-        });
-        let [by_alpha, by_beta] = changes.each_ref().map(|changes| {
-            // The quotient rule.
-            let growth: f64 = changes[..outputs].iter().sum();
-            let numerators = changes[usize::from(regression)..].iter().zip(&*shares);
-            rates.clear();
-            rates.extend(numerators.map(|(change, share)| (change - share * growth) / weight));
-            if regression {
-                loss.slope(shares[0]) * rates[0]
-            } else {
-                loss.slope_of_shares(own, shares, rates)
-            }
-        });
-        Ok([value, by_alpha, by_beta])
-    }
-
     fn sum(
         &mut self,
         level: Level,
         kernel: Kernel,
         at: Candidate,
-        neighbours: &Neighbours,
+        near: &Neighbours,
     ) -> Result<()> {
-        neighbours.kernel_weights(level, kernel, at, &mut self.closeness)?;
-        for sums in &mut self.sums {
-            sums.clear();
-            sums.make_room(neighbours.channels())?;
-        }
-        for segment in 0..neighbours.ends.len() {
-            // Naming the usual kernel lets the compiler specialise the loop.
-            let totals = dispatch!(level, simd => match kernel {
-                Kernel::Radial => sum_segment(simd, Kernel::Radial, at, neighbours, segment, &self.closeness),
-                _ => sum_segment(simd, kernel, at, neighbours, segment, &self.closeness),
-            });
-            for (sums, totals) in self.sums.iter_mut().zip(totals) {
-                sums.extend_from_slice(&totals[..neighbours.channels_per_segment()]);
+        near.kernel_weights(level, kernel, at, &mut self.kernel_weights)?;
+        self.sums.try_resize(near.components())?;
+        let classes = self.sums.chunks_mut(near.components_per_class()).enumerate();
+        // Naming the usual kernel lets the compiler specialise the loop.
+        dispatch!(level, simd => for (class, sums) in classes {
+            let voters = near.of_class(class);
+            let (columns, weights) = (near.columns(voters.clone()), &self.kernel_weights[voters]);
+            match kernel {
+                Kernel::Radial => sum_class(simd, Kernel::Radial, at, columns, weights, sums),
+                _ => sum_class(simd, kernel, at, columns, weights, sums),
             }
-        }
+        });
         Ok(())
+    }
+
+    /// The loss of a row of `class`, and its two derivatives.
+    fn loss(
+        &mut self,
+        level: Level,
+        loss: Loss,
+        near: &Neighbours,
+        class: usize,
+    ) -> Result<[f64; 3]> {
+        let (Self { sums, prediction, .. }, regression) = (self, near.is_regression());
+        prediction.try_resize(near.classes())?;
+        predict(regression, 0.0, |component| sums[component][0], prediction);
+        let value = dispatch!(level, simd => match regression {
+            true => loss.of(simd, splat(simd, prediction[0]))[0],
+            false => loss.of_votes(simd, class, near.classes(), #[inline(always)] |class| splat(simd, prediction[class]))[0],
+        });
+        let total = |i: usize| sums[..near.classes()].iter().map(|sum| sum[i]).sum::<f64>();
+        let [by_alpha, by_beta] = [1, 2].map(|i| {
+            // (S / W)' = (S' - (S / W) W') / W
+            let (weight, weight_slope) = (total(0), total(i));
+            let slope = |output: usize| {
+                (sums[output + usize::from(regression)][i] - prediction[output] * weight_slope)
+                    / weight
+            };
+            match regression {
+                true => loss.slope(prediction[0]) * slope(0),
+                false => loss.slope_of_shares(class, prediction, slope),
+            }
+        });
+        Ok([value, by_alpha, by_beta])
     }
 }
 
-/// A segment's two channels, and their derivatives in alpha and in beta.
+/// One class's kernel sums with their derivatives, given each voter's kernel weight `k`.
 #[inline(always)]
-fn sum_segment<S: Simd>(
+fn sum_class<S: Simd>(
     simd: S,
     kernel: Kernel,
     Candidate { alpha, beta }: Candidate,
-    neighbours: &Neighbours,
-    segment: usize,
-    closeness: &[f64],
-) -> [[f64; 2]; 3] {
-    let voters = neighbours.segment(segment);
-    let (weights, values) = neighbours.mass_pair(voters.clone());
-    let (closeness, u, v) =
-        (&closeness[voters.clone()], &neighbours.u[voters.clone()], &neighbours.v[voters]);
-    let mut totals = [[splat(simd, 0.0); 2]; 3];
-    for at in offsets(closeness.len()) {
-        let (u, v, closeness) = (
-            load_or(simd, u, at, 0.0),
-            load_or(simd, v, at, 0.0),
-            load_or(simd, closeness, at, 0.0),
-        );
-        let slope = kernel.log_slope(simd, u * alpha + v * beta) * closeness;
-        let terms = [closeness, slope * u, slope * v];
-        let masses = [load_or(simd, weights, at, 0.0), load_or(simd, values, at, 0.0)];
-        for (total, term) in totals.iter_mut().zip(terms) {
-            *total = [term.mul_add(masses[0], total[0]), term.mul_add(masses[1], total[1])];
-        }
+    [u, v, w, wy]: [&[f64]; 4],
+    k: &[f64],
+    sums: &mut [[f64; 3]],
+) {
+    let mut totals = [[splat(simd, 0.0); 3]; 2];
+    for at in offsets(k.len()) {
+        let (u, v, k) =
+            (load_or(simd, u, at, 0.0), load_or(simd, v, at, 0.0), load_or(simd, k, at, 0.0));
+        let (w, wy) = (load_or(simd, w, at, 0.0), load_or(simd, wy, at, 0.0));
+        let slope = kernel.log_slope(simd, u * alpha + v * beta) * k;
+        let terms = [k, slope * u, slope * v];
+        totals[0] = each!(simd, |i| terms[i].mul_add(w, totals[0][i]); 3);
+        totals[1] = each!(simd, |i| terms[i].mul_add(wy, totals[1][i]); 3);
     }
-    let mut sums = [[0.0; 2]; 3];
-    for (sums, totals) in sums.iter_mut().zip(totals) {
-        *sums = [totals[0].reduce_sum(), totals[1].reduce_sum()];
+    for (sums, [value, by_alpha, by_beta]) in sums.iter_mut().zip(totals) {
+        *sums = [value.reduce_sum(), by_alpha.reduce_sum(), by_beta.reduce_sum()];
     }
-    sums
 }

@@ -1,14 +1,15 @@
-//! The sizes of the distances, seen from a few rows. They place the tuners' first candidates and
+//! The sizes of the distances, estimated from a few rows. They place the first candidates and
 //! steer the search's speed, but never a score's accuracy.
 
 use crate::runtime::error::Result;
+use crate::runtime::memory::Grow;
+use crate::runtime::simd::extent;
 use crate::{Control, Voters};
 
-/// Rows that are measured against all. Four share one pass over the voters, and they are the same
-/// for any part of the scored rows.
+/// Rows that are measured against all. Four share one pass over the voters.
 const PROBES: usize = 4;
 
-/// Positive distances in one space. All are 0 if there is none.
+/// A summary of the positive distances in one space; all 0 if there is none.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Distances {
     pub(super) least: f64,
@@ -25,19 +26,20 @@ pub(crate) fn typical_distances(voters: &Voters, control: &Control) -> Result<[f
 pub(super) fn probe(voters: &Voters, control: &Control) -> Result<[Distances; 2]> {
     let step = voters.eligible.len().div_ceil(PROBES);
     let rows: Vec<usize> = voters.eligible.iter().copied().step_by(step).collect();
-    let table = voters.distances(voters.table.view().select(&rows)?.view(), control)?;
-    Ok([table.inputs.unwrap_or_default(), table.predictions].map(|matrix| {
-        let mut distances = matrix.into_raw_vec_and_offset().0;
-        distances.retain(|&distance| distance > 0.0);
-        if distances.is_empty() {
-            return Distances::default();
+    let queries = voters.table.view().select(&rows)?;
+    let mut summaries = [Distances::default(); 2];
+    for (summary, lines) in
+        summaries.iter_mut().zip(voters.distances(queries.view(), control.level)?)
+    {
+        let mut distances = Vec::new();
+        distances.make_room(lines.len() * voters.len())?;
+        distances.extend(lines.iter().flatten().filter(|&&distance| distance > 0.0));
+        if !distances.is_empty() {
+            let ((least, greatest), middle) =
+                (extent(control.level, &distances), distances.len() / 2);
+            let median = *distances.select_nth_unstable_by(middle, f64::total_cmp).1;
+            *summary = Distances { least, median, greatest };
         }
-        let (least, greatest) = crate::runtime::simd::extent(control.level, &distances);
-        let middle = distances.len() / 2;
-        Distances {
-            least,
-            median: *distances.select_nth_unstable_by(middle, f64::total_cmp).1,
-            greatest,
-        }
-    }))
+    }
+    Ok(summaries)
 }

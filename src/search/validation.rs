@@ -14,18 +14,18 @@ use crate::voters::cursor::Cursor;
 use crate::voters::neighbours::Neighbours;
 use crate::{Control, Folds, Voters};
 
-/// This many scored rows with the same voters repay packing those, on each of a few threads.
-const MANY_ROWS: usize = 64;
+/// This many scored rows with the same voters repay a packed copy of those voters.
+const PACKING_ROWS: usize = 64;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Item {
+pub(crate) struct ScoredRow {
     fold: usize,
-    row: usize,
+    pub(super) row: usize,
     /// This row's part in the score.
-    share: f64,
+    pub(super) share: f64,
 }
 
-impl Item {
+impl ScoredRow {
     fn key(&self, folds: &Folds) -> (usize, Option<usize>) {
         (self.fold, folds.groups.as_ref().map(|groups| groups[self.row]))
     }
@@ -50,77 +50,80 @@ impl Item {
 pub struct Validation<'a> {
     pub(crate) voters: &'a Voters,
     folds: &'a Folds,
-    items: Cow<'a, [Item]>,
+    pub(super) scored: Cow<'a, [ScoredRow]>,
 }
 
 impl<'a> Validation<'a> {
     /// Scores every held-out row of positive weight.
     pub fn new(voters: &'a Voters, folds: &'a Folds) -> Result<Self> {
         folds.check(voters.len())?;
-        let counts = |row: &&usize| {
+        let is_scored = |row: &&usize| {
             voters.weights[**row] > 0.0 && folds.scored.as_ref().is_none_or(|scored| scored[**row])
         };
         // In folds of one row, a fold's mean would cancel the row's weight.
-        let singly = folds.folds.iter().all(|fold| fold.held_out.len() == 1);
-        let mut items = Vec::new();
-        items.make_room(folds.folds.iter().map(|fold| fold.held_out.len()).sum())?;
+        let leave_one_out = folds.folds.iter().all(|fold| fold.held_out.len() == 1);
+        let mut scored = Vec::new();
+        scored.make_room(folds.folds.iter().map(|fold| fold.held_out.len()).sum())?;
         for (fold, rows) in folds.folds.iter().enumerate() {
-            let rows = rows.held_out.iter().filter(counts);
-            let total =
-                if singly { 1.0 } else { rows.clone().map(|&row| voters.weights[row]).sum() };
-            items.extend(rows.map(|&row| Item { fold, row, share: voters.weights[row] / total }));
+            let rows = rows.held_out.iter().filter(is_scored);
+            let total = if leave_one_out {
+                1.0
+            } else {
+                rows.clone().map(|&row| voters.weights[row]).sum()
+            };
+            scored.extend(rows.map(|&row| ScoredRow {
+                fold,
+                row,
+                share: voters.weights[row] / total,
+            }));
         }
-        if items.is_empty() {
+        if scored.is_empty() {
             return Err(Error::NoValidationRows(
                 "no held-out row can be scored: each has zero weight, or a base model saw it or its group",
             ));
         }
-        Ok(Self { voters, folds, items: settle(items, folds).into() })
+        Ok(Self { voters, folds, scored: normalised(scored, folds).into() })
     }
 
     /// Scores at most `rows` of the rows, picked at random. A larger sample contains a smaller one.
     pub fn sample(&self, rows: usize) -> Result<Self> {
-        let mut items = copied(&self.items)?;
-        if rows < items.len() {
-            shuffle(&mut items, 0);
-            items.truncate(rows.max(1));
-            items = settle(items, self.folds);
+        let mut scored = copied(&self.scored)?;
+        if rows < scored.len() {
+            shuffle(&mut scored, 0);
+            scored.truncate(rows.max(1));
+            scored = normalised(scored, self.folds);
         }
-        Ok(Self { items: items.into(), ..*self })
+        Ok(Self { scored: scored.into(), ..*self })
     }
 
     /// Scores a range of the rows. The scores of ranges that cover them all add up to the whole.
     pub fn part(&self, rows: Range<usize>) -> Result<Self> {
-        let part = self.items.get(rows).filter(|items| !items.is_empty());
-        let items = copied(part.ok_or(Error::Empty("the range of scored rows"))?)?;
-        Ok(Self { items: items.into(), ..*self })
+        let part = self.scored.get(rows).filter(|scored| !scored.is_empty());
+        let scored = copied(part.ok_or(Error::Empty("the range of scored rows"))?)?;
+        Ok(Self { scored: scored.into(), ..*self })
     }
 
     /// The scored rows, fold by fold, each with its part in the score.
     pub fn rows(&self) -> impl ExactSizeIterator<Item = (usize, f64)> {
-        self.items.iter().map(|item| (item.row, item.share))
+        self.scored.iter().map(|scored| (scored.row, scored.share))
     }
 
     /// The fold of each of [`Validation::rows`].
     pub fn folds(&self) -> impl ExactSizeIterator<Item = usize> {
-        self.items.iter().map(|item| item.fold)
+        self.scored.iter().map(|scored| scored.fold)
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.items.len()
-    }
-
-    pub(crate) fn share(&self, index: usize) -> f64 {
-        self.items[index].share
+        self.scored.len()
     }
 
     pub(crate) fn total_share(&self) -> f64 {
-        self.items.iter().map(|item| item.share).sum()
+        self.scored.iter().map(|scored| scored.share).sum()
     }
 
     /// Scored rows with the same key have the same voters.
     pub(crate) fn key(&self, index: usize) -> (usize, Option<usize>) {
-        self.items[index].key(self.folds)
+        self.scored[index].key(self.folds)
     }
 
     /// The rows that vote for the scored row at `index`, class by class.
@@ -129,11 +132,11 @@ impl<'a> Validation<'a> {
         let fold = &self.folds.folds[fold];
         let eligible = self.voters.eligible.iter().copied();
         // How often the fold names each row: a resampled one may vote twice.
-        let mut named = zeros::<u32>(self.voters.len())?;
-        fold.voters.as_ref().unwrap_or(&fold.held_out).iter().for_each(|&row| named[row] += 1);
+        let mut counts = zeros::<u32>(self.voters.len())?;
+        fold.voters.as_ref().unwrap_or(&fold.held_out).iter().for_each(|&row| counts[row] += 1);
         match fold.voters {
-            Some(_) => rows.refill(eligible.flat_map(|row| repeat_n(row, named[row] as usize)))?,
-            None => rows.refill(eligible.filter(|&row| named[row] == 0))?,
+            Some(_) => rows.refill(eligible.flat_map(|row| repeat_n(row, counts[row] as usize)))?,
+            None => rows.refill(eligible.filter(|&row| counts[row] == 0))?,
         }
         if let Some(groups) = &self.folds.groups {
             rows.retain(|&row| Some(groups[row]) != group);
@@ -146,8 +149,8 @@ impl<'a> Validation<'a> {
         Ok(())
     }
 
-    /// Calls `work` with the index, the row and the neighbours of each scored row in `block`. The
-    /// neighbours's targets are measured from the row's own, so its weighted mean is the residual.
+    /// Calls `work` with the index, the row and the neighbours of each scored row in `block`. Their
+    /// targets are centred on the row's, so their weighted mean is the residual.
     pub(crate) fn visit(
         &self,
         block: Range<usize>,
@@ -155,7 +158,7 @@ impl<'a> Validation<'a> {
         control: &Control,
         mut work: impl FnMut(usize, usize, &Neighbours) -> Result<()>,
     ) -> Result<()> {
-        let rows = self.items[block.clone()].iter().map(|item| item.row).try_vec()?;
+        let rows = self.scored[block.clone()].iter().map(|scored| scored.row).try_vec()?;
         let queries = self.voters.table.view().select(&rows)?;
         let select_voters = |index: usize, cursor: &mut Cursor| -> Result<()> {
             if cursor.key != Some(self.key(index)) {
@@ -166,34 +169,41 @@ impl<'a> Validation<'a> {
             Ok(())
         };
         select_voters(block.start, cursor)?;
+        // Packing pays if the whole block, and many rows in all, share their voters.
         let key = self.key(block.start);
-        let first = self.items[..block.start].partition_point(|item| item.key(self.folds) < key);
-        let last = (first + MANY_ROWS).max(block.end) - 1;
+        let first =
+            self.scored[..block.start].partition_point(|scored| scored.key(self.folds) < key);
+        let last = (first + PACKING_ROWS).max(block.end) - 1;
         cursor.set_packed(self.voters, last < self.len() && self.key(last) == key)?;
-        cursor.visit(self.voters, queries.view(), control, |offset, cursor| {
-            let index = block.start + offset;
-            select_voters(index, cursor)?;
-            cursor.center(self.voters.targets.value(rows[offset]))?;
-            work(index, rows[offset], cursor.neighbours(offset)?)
+        let prepare = |offset: usize, cursor: &mut Cursor| {
+            select_voters(block.start + offset, cursor)?;
+            cursor.center(control.level, self.voters.targets.value(rows[offset]))
+        };
+        cursor.visit(self.voters, queries.view(), control, prepare, |offset, near| {
+            work(block.start + offset, rows[offset], near)
         })
     }
 }
 
 /// Puts rows that share their voters side by side, and makes the shares add up to 1.
-fn settle(mut items: Vec<Item>, folds: &Folds) -> Vec<Item> {
-    items.sort_unstable_by_key(|item| item.key(folds));
-    let total: f64 = items.iter().map(|item| item.share).sum();
-    items.iter_mut().for_each(|item| item.share /= total);
-    items
+fn normalised(mut scored: Vec<ScoredRow>, folds: &Folds) -> Vec<ScoredRow> {
+    scored.sort_unstable_by_key(|scored| scored.key(folds));
+    let total: f64 = scored.iter().map(|scored| scored.share).sum();
+    scored.iter_mut().for_each(|scored| scored.share /= total);
+    scored
 }
 
-/// An objective that owns its voters and folds cannot also borrow them, so it keeps the parts.
+/// An objective owns its voters and folds, so it cannot borrow them. It keeps the scored rows.
 impl<'a> Validation<'a> {
-    pub(crate) fn into_items(self) -> Vec<Item> {
-        self.items.into_owned()
+    pub(crate) fn into_scored(self) -> Vec<ScoredRow> {
+        self.scored.into_owned()
     }
 
-    pub(crate) fn from_items(voters: &'a Voters, folds: &'a Folds, items: &'a [Item]) -> Self {
-        Self { voters, folds, items: items.into() }
+    pub(crate) fn from_scored(
+        voters: &'a Voters,
+        folds: &'a Folds,
+        scored: &'a [ScoredRow],
+    ) -> Self {
+        Self { voters, folds, scored: scored.into() }
     }
 }

@@ -5,7 +5,7 @@
 
 use ndarray::{ArrayView2, Axis};
 
-use super::grid::{Surface, Tuned, choose, geometric_between, winner};
+use super::grid::{Surface, Tuned, best_candidate, choose, geometric_between};
 use super::objective::Objective;
 use super::strategy::Strategy;
 use crate::runtime::error::{Result, require_all, require_some};
@@ -13,12 +13,12 @@ use crate::runtime::limits::{MAX_CANDIDATES, MAX_PARAMETER, MAX_VALUE, require_w
 use crate::runtime::memory::{Grow, TryVec, copied, zero_matrix};
 use crate::{Candidate, Candidates, Control, Distance};
 
-/// Widens the window by a hair, so that a gap of exactly epsilon survives normalisation.
+/// Widens the window slightly, so that a gap of exactly epsilon survives normalisation.
 const INCLUSIVE: f64 = 1.0 - 1e-9;
 /// Each count costs a whole search, so with more models than this the counts are spread evenly.
 const MAX_COUNTS: usize = 20;
 
-/// The candidates of classical COBRA.
+/// The candidates of classical COBRA. In its [`Tuned`], alpha is epsilon and beta is `min_agree`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Classical {
     /// In the units of the target. The default ones are evenly spaced in the log, from the smallest
@@ -51,32 +51,29 @@ impl Classical {
         control: &Control,
     ) -> Result<Tuned> {
         let counts = self.counts(predictions.ncols())?;
-        let agreeing = |columns: usize| objective.measuring(Distance::Agreement { columns });
+        let objective_for =
+            |columns: usize| objective.with_distance(Distance::Agreement { columns });
         let reciprocals =
             |values: &[f64]| values.iter().map(|&value| reciprocal(value, multiplier)).try_vec();
         if adaptive {
             let searches = counts
                 .iter()
-                .map(|&count| Strategy::Adaptive.tune(&agreeing(count)?, None, control));
+                .map(|&count| Strategy::Adaptive.tune(&objective_for(count)?, None, control));
             let searches: Vec<Tuned> = searches.collect::<Result<_>>()?;
             let best = choose(searches.iter().map(|search| search.score))?;
-            let at = Candidate {
-                alpha: reciprocal(searches[best].best.beta, multiplier),
-                beta: counts[best] as f64,
-            };
-            let mut tuned = Tuned {
-                standard_error: searches[best].standard_error,
-                ..Tuned::new(at, searches[best].score, Vec::new())
-            };
+            let Tuned { best: at, score, standard_error, .. } = searches[best];
+            let at =
+                Candidate { alpha: reciprocal(at.beta, multiplier), beta: counts[best] as f64 };
+            let mut tuned = Tuned { standard_error, ..Tuned::new(at, score, Vec::new()) };
             for (search, &count) in searches.into_iter().zip(&counts) {
                 for Surface { betas, scores, sample, .. } in search.history {
-                    let scores = scores.reversed_axes();
-                    tuned.history.try_push(Surface {
-                        alphas: reciprocals(&betas)?,
-                        betas: vec![count as f64],
-                        scores,
+                    let (alphas, betas) = (reciprocals(&betas)?, vec![count as f64]);
+                    tuned.history.push(Surface {
+                        alphas,
+                        betas,
+                        scores: scores.reversed_axes(),
                         sample,
-                    })?;
+                    });
                 }
             }
             return Ok(tuned);
@@ -86,11 +83,11 @@ impl Classical {
         let (bandwidths, mut scores) =
             (reciprocals(&epsilons)?, zero_matrix(epsilons.len(), counts.len())?);
         for (mut column, &count) in scores.axis_iter_mut(Axis(1)).zip(&counts) {
-            column.assign(&agreeing(count)?.grid(&[0.0], &bandwidths, None, control)?.row(0));
+            column.assign(&objective_for(count)?.grid(&[0.0], &bandwidths, None, control)?.row(0));
         }
         let betas = counts.iter().map(|&count| count as f64).try_vec()?;
         let history = vec![Surface { alphas: epsilons, betas, scores, sample: None }];
-        let (best, score) = winner(&history)?;
+        let (best, score) = best_candidate(&history)?;
         Ok(Tuned::new(best, score, history))
     }
 

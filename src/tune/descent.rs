@@ -1,7 +1,7 @@
-//! Gradient descent that sizes its own steps, on any function of a few numbers.
+//! Gradient descent with an adaptive step size, on any function of a few numbers.
 //!
-//! A step is kept if it lowers the score. Either way, a parabola through the old score, its slope
-//! and the new score says how long the step should have been, and the rate follows that.
+//! A step is kept if it lowers the score. Either way, the minimum of the parabola through the old
+//! score, its slope and the new score sets the next rate, as in a line search by interpolation.
 
 use crate::runtime::error::{Result, require, require_positive, require_size};
 use crate::solve::adam::Adam;
@@ -20,9 +20,9 @@ pub enum StepRule {
     },
     /// Divides a running mean of the gradient by its running root mean square.
     Adam {
-        /// The memory of the mean.
+        /// The decay rate of the mean.
         beta1: f64,
-        /// The memory of the mean square.
+        /// The decay rate of the mean square.
         beta2: f64,
     },
 }
@@ -91,13 +91,7 @@ pub(crate) trait Differentiable {
     fn value(&mut self, point: &[f64]) -> Result<f64>;
     fn gradient(&mut self, point: &[f64]) -> Result<Vec<f64>>;
     /// The next point. `restart` says that earlier steps are to be forgotten.
-    fn step(
-        &mut self,
-        point: &[f64],
-        rate: f64,
-        gradient: &[f64],
-        restart: bool,
-    ) -> Result<Vec<f64>>;
+    fn step(&mut self, x: &[f64], rate: f64, grad: &[f64], restart: bool) -> Result<Vec<f64>>;
 }
 
 /// One scored point, with the gradient and the rate that led there.
@@ -122,7 +116,7 @@ impl StepRule {
         memory: &mut Vec<f64>,
     ) -> Vec<f64> {
         /// Keeps Adam's division finite where the gradient vanishes.
-        const LEAST_SIZE: f64 = 1e-8;
+        const EPSILON: f64 = 1e-8;
         memory.resize(3 * point.len(), 0.0);
         let parts = point.iter().zip(gradient).zip(memory.as_chunks_mut::<3>().0);
         parts
@@ -135,7 +129,7 @@ impl StepRule {
                 Self::Adam { beta1, beta2 } => {
                     *count += 1.0;
                     let (adam, mut moments) =
-                        (Adam::at(*count, [beta1, beta2], LEAST_SIZE), [*mean, *square]);
+                        (Adam::at(*count, [beta1, beta2], EPSILON), [*mean, *square]);
                     let direction = adam.direction(&mut moments, *slope, slope * slope);
                     [*mean, *square] = moments;
                     x - rate * direction
@@ -161,59 +155,52 @@ impl Speed {
 impl Descent {
     pub(crate) fn check(&self) -> Result<()> {
         /// A million starting points already cost more than a default grid.
-        const MOST_TRIES: usize = 1000;
+        const MAX_TRIES: usize = 1000;
         require_positive("learning_rate", self.learning_rate)?;
         require(self.tolerance >= 0.0, "tol", "0 or more", self.tolerance)?;
-        self.start_range
-            .iter()
-            .flatten()
-            .try_for_each(|&end| require(end >= 0.0, "init_range", "0 or more", end))?;
-        require(
-            (1..=MOST_TRIES).contains(&self.tries),
-            "n_tries",
-            "from 1 to 1000",
-            self.tries as f64,
-        )
+        for &end in self.start_range.iter().flatten() {
+            require(end >= 0.0, "init_range", "0 or more", end)?;
+        }
+        let tries = self.tries;
+        require((1..=MAX_TRIES).contains(&tries), "n_tries", "from 1 to 1000", tries as f64)
     }
 
     /// Every point that was scored, from `start` on. The first of the lowest is the result.
     pub(crate) fn run(
         &self,
-        slope: &mut impl Differentiable,
+        function: &mut impl Differentiable,
         start: Vec<f64>,
     ) -> Result<Vec<Step>> {
-        let (mut score, mut gradient) = (slope.value(&start)?, slope.gradient(&start)?);
-        let unit = gradient.iter().copied().fold(0.0, f64::hypot);
+        let (mut score, mut gradient) = (function.value(&start)?, function.gradient(&start)?);
+        let first_norm = gradient.iter().copied().fold(0.0, f64::hypot);
         let mut path = vec![Step { x: start.clone(), score, grad: gradient.clone(), lr: 0.0 }];
         let (mut point, mut rate, mut change) = (start, self.learning_rate, 0.0f64);
-        let (mut quiet_steps, enough, mut restart) = (0, point.len().pow(2), true);
-        for number in (1..=self.steps).take_while(|_| unit > 0.0 && unit.is_finite()) {
+        let (mut small_changes, patience, mut restart) = (0, point.len().pow(2), true);
+        for number in (1..=self.steps).take_while(|_| first_norm > 0.0 && first_norm.is_finite()) {
             let lr = rate * self.speed.factor(number as f64);
-            let direction: Vec<f64> = gradient.iter().map(|slope| slope / unit).collect();
-            let trial = slope.step(&point, lr, &direction, restart)?;
+            let direction: Vec<f64> = gradient.iter().map(|slope| slope / first_norm).collect();
+            let trial = function.step(&point, lr, &direction, restart)?;
             require_size("numbers in a step", point.len(), trial.len())?;
-            let predicted: f64 = gradient
-                .iter()
-                .zip(trial.iter().zip(&point))
-                .map(|(slope, (to, from))| slope * (to - from))
-                .sum();
-            // The last quiet step need not be scored if the slope already shows that it is quiet.
-            if quiet_steps + 1 >= enough && predicted.abs() <= self.tolerance.min(change) {
+            let step = trial.iter().zip(&point).map(|(to, from)| to - from);
+            let predicted: f64 = step.zip(&gradient).map(|(step, slope)| slope * step).sum();
+            // The last step need not be scored if the gradient already predicts a small change.
+            if small_changes + 1 >= patience && predicted.abs() <= self.tolerance.min(change) {
                 break;
             }
-            let trial_score = slope.value(&trial)?;
+            let trial_score = function.value(&trial)?;
             path.push(Step { x: trial.clone(), score: trial_score, grad: gradient.clone(), lr });
             let previous = std::mem::replace(&mut change, (trial_score - score).abs());
             rate = (rate * rate_factor(trial_score - score, predicted)).min(1e30);
             restart = trial_score.partial_cmp(&score) != Some(std::cmp::Ordering::Less);
             if !restart {
-                (gradient, score) = (slope.gradient(&trial)?, trial_score);
+                (gradient, score) = (function.gradient(&trial)?, trial_score);
                 point = trial;
             }
             // Small changes that still grow only show a small rate, and one small change may be a
             // step across a valley.
-            quiet_steps = if change <= self.tolerance.min(previous) { quiet_steps + 1 } else { 0 };
-            if quiet_steps >= enough || !gradient.iter().all(|slope| slope.is_finite()) {
+            small_changes =
+                if change <= self.tolerance.min(previous) { small_changes + 1 } else { 0 };
+            if small_changes >= patience || !gradient.iter().all(|slope| slope.is_finite()) {
                 break;
             }
         }

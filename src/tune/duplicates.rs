@@ -1,4 +1,4 @@
-//! Merges rows that no kernel can tell apart. A few models' labels take few distinct values.
+//! Merges duplicate rows, of which a few models' predicted labels have many.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -10,14 +10,14 @@ use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, filled, granted, zeros};
 use crate::{Fold, Folds};
 
-/// The rows of a table, sorted into kinds.
 pub(crate) struct DistinctRows {
-    /// The first row of each kind.
+    /// The first occurrence of each distinct row.
     pub(crate) firsts: Vec<usize>,
+    /// For each row, its index in `firsts`.
     pub(crate) of_row: Vec<usize>,
 }
 
-/// Rows are of one kind if both their numbers and their `tag` are equal.
+/// Rows are duplicates if both their numbers and their `tag` are equal.
 pub(crate) fn distinct_rows<T: Hash + Eq>(
     table: ArrayView2<f64>,
     tag: impl Fn(usize) -> T,
@@ -34,8 +34,8 @@ pub(crate) fn distinct_rows<T: Hash + Eq>(
     Ok(DistinctRows { firsts, of_row })
 }
 
-/// One row of summed weight for each fold, class and vector of predictions; `None` unless the
-/// folds partition the rows. A weight multiplies both votes and loss, so every score stays the same.
+/// One row of summed weight for each fold, class and vector of predictions; `None` unless the folds
+/// partition the rows. A weight multiplies both votes and loss, so every score stays the same.
 pub(crate) fn merge_duplicates(
     smoother: &Smoother,
     folds: &Folds,
@@ -48,8 +48,8 @@ pub(crate) fn merge_duplicates(
     }
     let listed: usize = folds.folds.iter().map(|fold| fold.held_out.len()).sum();
     let partition = listed == voters.len() && !fold_of.contains(&usize::MAX);
-    let plain = folds.groups.is_none() && folds.folds.iter().all(|fold| fold.voters.is_none());
-    if !partition || !plain || !voters.targets.are_classes() || voters.table.inputs.is_some() {
+    let is_k_fold = folds.groups.is_none() && folds.folds.iter().all(|fold| fold.voters.is_none());
+    if !partition || !is_k_fold || !voters.targets.are_classes() || voters.table.inputs.is_some() {
         return Ok(None);
     }
     let is_scored = |row: usize| folds.scored.as_ref().is_none_or(|scored| scored[row]);
@@ -61,10 +61,10 @@ pub(crate) fn merge_duplicates(
         return Ok(None);
     }
     let mut weights = zeros(firsts.len())?;
-    of_row.iter().zip(&voters.weights).for_each(|(&kind, weight)| weights[kind] += weight);
-    let mut small = filled(Fold { held_out: Vec::new(), voters: None }, folds.folds.len())?;
-    for (kind, &row) in firsts.iter().enumerate() {
-        small[fold_of[row]].held_out.try_push(kind)?;
+    of_row.iter().zip(&voters.weights).for_each(|(&index, weight)| weights[index] += weight);
+    let mut merged_folds = filled(Fold { held_out: Vec::new(), voters: None }, folds.folds.len())?;
+    for (index, &row) in firsts.iter().enumerate() {
+        merged_folds[fold_of[row]].held_out.try_push(index)?;
     }
     let rows = voters.table.view().select(&firsts)?;
     let smoother = Smoother::new(
@@ -76,5 +76,5 @@ pub(crate) fn merge_duplicates(
         smoother.custom.clone(),
     )?;
     let scored = firsts.iter().map(|&row| is_scored(row)).try_vec()?;
-    Ok(Some((smoother, Folds { folds: small, scored: Some(scored), groups: None })))
+    Ok(Some((smoother, Folds { folds: merged_folds, scored: Some(scored), groups: None })))
 }

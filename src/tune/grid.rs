@@ -1,9 +1,9 @@
-//! Which grids are searched, and which candidate wins.
+//! Which grids are searched, and which candidate is chosen.
 
 use ndarray::Array2;
 
 use crate::Candidate;
-use crate::runtime::error::{Error, Result, require_some};
+use crate::runtime::error::{Error, Result, require_size, require_some};
 use crate::runtime::limits::{MAX_CANDIDATES, MAX_PARAMETER, require_parameters, require_within};
 use crate::runtime::memory::{TryVec, copied};
 
@@ -14,11 +14,11 @@ const FIRST_FEW: usize = 4;
 /// Points on an axis of each later grid.
 const LATER_POINTS: usize = 32;
 /// Each later grid reaches this factor further.
-const STRIDE: f64 = 32.0;
-/// With that stride, twelve decades: more than any sound scaling is off by.
+const EXTENSION: f64 = 32.0;
+/// With that factor, twelve decades: more than any sound scaling is off by.
 const MAX_ROUNDS: usize = 8;
-/// A search stops going on once a grid gains less than this share of the score.
-const WORTHWHILE: f64 = 1e-5;
+/// A search ends once a grid gains less than this share of the score.
+const LEAST_GAIN: f64 = 1e-5;
 /// Pairs of a scored row and a voter in the last round of an adaptive search.
 const PAIR_BUDGET: usize = 1_000_000_000;
 /// Fewer scored rows than this could not rank close candidates.
@@ -53,7 +53,7 @@ pub struct Surface {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Tuned {
-    /// The winner. Among tied candidates it is the middle one, in the order of `history`.
+    /// The best candidate. Among tied candidates it is the middle one, in the order of `history`.
     pub best: Candidate,
     /// Its score.
     pub score: f64,
@@ -104,15 +104,11 @@ impl Candidates {
             Self::Given(values) => copied(values),
             Self::Default(points) => {
                 let step = (10.0 - 0.001) / (points.max(&2) - 1) as f64;
-                (0..*points)
-                    .map(|index| {
-                        if index > 0 && index + 1 == *points {
-                            10.0
-                        } else {
-                            index as f64 * step + 0.001
-                        }
-                    })
-                    .try_vec()
+                let mut values = (0..*points).map(|index| index as f64 * step + 0.001).try_vec()?;
+                if let [_, .., last] = &mut values[..] {
+                    *last = 10.0;
+                }
+                Ok(values)
             }
         }
     }
@@ -143,28 +139,30 @@ pub(crate) fn choose(scores: impl Iterator<Item = f64> + Clone) -> Result<usize>
 pub(crate) fn search_grid(axes: [&Candidates; 2], scorer: &mut Scorer) -> Result<Tuned> {
     check_grid(axes)?;
     let mut history = vec![surface([axes[0].values()?, axes[1].values()?], None, scorer)?];
-    let (mut best, mut score) = winner(&history)?;
+    let (mut best, mut score) = best_candidate(&history)?;
     for round in 0..MAX_ROUNDS {
         let latest = &history[round];
         let values = [(&latest.alphas, best.alpha), (&latest.betas, best.beta)];
-        let free = axes.map(|axis| matches!(axis, Candidates::Default(points) if *points > 1));
+        let is_default =
+            axes.map(|axis| matches!(axis, Candidates::Default(points) if *points > 1));
         let few = if round == 0 { FIRST_FEW } else { 1 };
-        let moves = [0, 1]
-            .map(|axis| next_range(values[axis].0, values[axis].1, few).filter(|_| free[axis]));
-        if moves == [None, None] {
+        let ranges = [0, 1].map(|axis| {
+            next_range(values[axis].0, values[axis].1, few).filter(|_| is_default[axis])
+        });
+        if ranges == [None, None] {
             break;
         }
-        let [alphas, betas] = [0, 1].map(|axis| match (moves[axis], values[axis]) {
+        let [alphas, betas] = [0, 1].map(|axis| match (ranges[axis], values[axis]) {
             (Some((low, high)), _) => Ok(geometric(low, high, LATER_POINTS)),
-            (None, (_, best)) if free[axis] => {
+            (None, (_, best)) if is_default[axis] => {
                 Ok(geometric(best / 4.0, best * 4.0, LATER_POINTS - 1))
             }
             (None, (values, _)) => copied(values),
         });
         history.push(surface([alphas?, betas?], None, scorer)?);
         let before = score;
-        (best, score) = winner(&history)?;
-        if before - score <= WORTHWHILE * before.abs() {
+        (best, score) = best_candidate(&history)?;
+        if before - score <= LEAST_GAIN * before.abs() {
             break;
         }
     }
@@ -175,9 +173,9 @@ pub(crate) fn search_grid(axes: [&Candidates; 2], scorer: &mut Scorer) -> Result
 fn next_range(values: &[f64], best: f64, few: usize) -> Option<(f64, f64)> {
     let rank = values.partition_point(|&value| value < best);
     if rank + 1 >= values.len() {
-        Some((best / 2.0, best * STRIDE))
+        Some((best / 2.0, best * EXTENSION))
     } else if rank < few {
-        let lower = if rank > 1 { values[rank - 1] } else { values[0] / STRIDE };
+        let lower = if rank > 1 { values[rank - 1] } else { values[0] / EXTENSION };
         Some((lower, values[rank + 1]))
     } else {
         None
@@ -202,34 +200,32 @@ pub(crate) fn search_adaptively(
     });
     let mut history = Vec::new();
     // Each round's share of the sample, and the factor that the next round reaches either way.
-    for (divisor, reach) in [(4, 6.0), (2, 2.0), (1, 1.0)] {
+    for (divisor, factor) in [(4, 6.0), (2, 2.0), (1, 1.0)] {
         for _ in 0..MAX_ROUNDS {
             history.push(surface(axes.clone(), sample(divisor), scorer)?);
             let latest = history.len() - 1;
-            let (best, score) = winner(&history[latest..])?;
+            let (best, score) = best_candidate(&history[latest..])?;
             let best = [best.alpha, best.beta];
             let gained = history.len() < 2
                 || history[latest - 1].sample != history[latest].sample
-                || winner(&history[latest - 1..latest])?.1 - score > WORTHWHILE * score.abs();
+                || best_candidate(&history[latest - 1..latest])?.1 - score
+                    > LEAST_GAIN * score.abs();
             let on_edge =
                 (0..2).any(|axis| axes[axis].len() > 1 && axes[axis].last() == Some(&best[axis]));
-            let again = on_edge && gained;
-            let reach = if again { STRIDE } else { reach };
-            axes = best.map(|best| {
-                if best > 0.0 {
-                    geometric(best / reach, best * reach, points - 1)
-                } else {
-                    vec![0.0]
-                }
+            let extend = on_edge && gained;
+            let factor = if extend { EXTENSION } else { factor };
+            axes = best.map(|best| match best > 0.0 {
+                true => geometric(best / factor, best * factor, points - 1),
+                false => vec![0.0],
             });
-            if !again {
+            if !extend {
                 break;
             }
         }
     }
     // Only scores on the same rows can be compared.
     let comparable = history.iter().position(|surface| surface.sample == sample(1)).unwrap_or(0);
-    let (best, score) = winner(&history[comparable..])?;
+    let (best, score) = best_candidate(&history[comparable..])?;
     Ok(Tuned::new(best, score, history))
 }
 
@@ -239,25 +235,23 @@ fn surface(
     scorer: &mut Scorer,
 ) -> Result<Surface> {
     let scores = scorer(&alphas, &betas, sample)?;
-    crate::runtime::error::require_size("scores", alphas.len() * betas.len(), scores.len())?;
+    require_size("scores", alphas.len() * betas.len(), scores.len())?;
     Ok(Surface { alphas, betas, scores, sample })
 }
 
-pub(super) fn winner(history: &[Surface]) -> Result<(Candidate, f64)> {
+pub(super) fn best_candidate(history: &[Surface]) -> Result<(Candidate, f64)> {
     let mut index = choose(history.iter().flat_map(|surface| surface.scores.iter().copied()))?;
-    let mut surfaces = history.iter();
-    let surface = loop {
-        let surface = surfaces.next().expect("the index counts these scores");
-        match index.checked_sub(surface.scores.len()) {
-            Some(rest) => index = rest,
-            None => break surface,
+    for Surface { alphas, betas, scores, .. } in history {
+        if index < scores.len() {
+            let (row, column) = (index / betas.len(), index % betas.len());
+            return Ok((
+                Candidate { alpha: alphas[row], beta: betas[column] },
+                scores[[row, column]],
+            ));
         }
-    };
-    let (row, column) = (index / surface.betas.len(), index % surface.betas.len());
-    Ok((
-        Candidate { alpha: surface.alphas[row], beta: surface.betas[column] },
-        surface.scores[[row, column]],
-    ))
+        index -= scores.len();
+    }
+    unreachable!("the index counts these scores")
 }
 
 /// Parameters that are evenly spaced in the log.

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use ndarray::{Array2, Array3, ArrayView3, Axis, s};
 use serde::{Deserialize, Serialize};
 
+use super::custom_vote::CustomVote;
 use super::smoother::Smoother;
 use crate::formula::criterion::Criterion;
 use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result, require, require_finite, require_size};
-use crate::runtime::memory::{TryVec, copied, into_matrix, zero_matrix, zeros};
+use crate::runtime::memory::{Grow, TryVec, copied, into_matrix, zeros};
 use crate::runtime::{limits, stored};
-use crate::search::Item;
+use crate::search::ScoredRow;
 use crate::{Candidate, Control, Distance, Folds, Loss, Targets, Validation};
 
-/// The most held-out predictions that are kept at once for a caller's own formulas: 32 MiB.
-const HELD_ENTRIES: usize = 1 << 22;
+/// The most held-out predictions that are kept at once for custom formulas: 32 MiB.
+const MAX_PREDICTIONS: usize = 1 << 22;
 
 /// Machines that share a search.
 pub trait Cluster {
@@ -37,7 +38,7 @@ pub trait Workers: Send + Sync {
 pub struct Objective {
     pub(crate) smoother: Smoother,
     folds: Arc<Folds>,
-    items: Arc<Vec<Item>>,
+    scored_rows: Arc<Vec<ScoredRow>>,
     loss: Loss,
     workers: Option<Arc<dyn Workers>>,
 }
@@ -47,7 +48,7 @@ struct Task {
     distance: Distance,
     sample: Option<usize>,
     block: Option<Range<usize>>,
-    want: Want,
+    quantity: Quantity,
     #[serde(with = "stored::floats")]
     alphas: Vec<f64>,
     #[serde(with = "stored::floats")]
@@ -55,7 +56,7 @@ struct Task {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-enum Want {
+enum Quantity {
     Scores,
     Gradient,
     Predictions,
@@ -107,16 +108,16 @@ impl ScoredRows {
 
 impl Objective {
     pub(crate) fn new(smoother: Smoother, folds: Arc<Folds>, loss: Loss) -> Result<Self> {
-        let items = Arc::new(Validation::new(&smoother.voters, &folds)?.into_items());
-        Ok(Self { smoother, folds, items, loss, workers: None })
+        let scored_rows = Arc::new(Validation::new(&smoother.voters, &folds)?.into_scored());
+        Ok(Self { smoother, folds, scored_rows, loss, workers: None })
     }
 
-    pub(crate) fn on(self, cluster: Option<&dyn Cluster>) -> Result<Self> {
+    pub(crate) fn on_cluster(self, cluster: Option<&dyn Cluster>) -> Result<Self> {
         Ok(Self { workers: cluster.map(|cluster| cluster.share(&self)).transpose()?, ..self })
     }
 
     /// The objective under another distance. Its workers keep the rows that they have.
-    pub(crate) fn measuring(&self, distance: Distance) -> Result<Self> {
+    pub(crate) fn with_distance(&self, distance: Distance) -> Result<Self> {
         if distance == self.smoother.distance {
             return Ok(self.clone());
         }
@@ -126,7 +127,7 @@ impl Objective {
         })
     }
 
-    /// All that a worker needs, but for the caller's own formulas.
+    /// All that a worker needs, but for the custom formulas.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         stored::encode(&(&self.smoother, &self.folds, self.loss), 0)
     }
@@ -140,7 +141,7 @@ impl Objective {
     /// Does one of the tasks that [`Workers::run`] was given.
     pub fn work(&self, task: &[u8], control: &Control) -> Result<Vec<f64>> {
         let task: Task = stored::decode(task)?;
-        self.measuring(task.distance)?.perform(&task, control)
+        self.with_distance(task.distance)?.compute_here(&task, control)
     }
 
     /// Whether there is an alpha to tune.
@@ -148,26 +149,20 @@ impl Objective {
         self.smoother.voters.table.inputs.is_some()
     }
 
-    /// Whether scores and gradients come from the crate alone.
-    pub(crate) fn is_native(&self) -> bool {
+    /// Whether the kernel, the aggregator and the loss are all built in.
+    pub(crate) fn is_built_in(&self) -> bool {
         !self.smoother.custom.votes() && self.smoother.custom.loss.is_none()
     }
 
     fn criterion(&self) -> Criterion<'_> {
-        self.smoother
-            .custom
-            .loss
-            .as_deref()
-            .map_or(Criterion::BuiltIn(self.loss), Criterion::Custom)
+        let custom = self.smoother.custom.loss.as_deref();
+        custom.map_or(Criterion::BuiltIn(self.loss), Criterion::Custom)
     }
 
     /// At most `sample` of the scored rows.
     fn validation(&self, sample: Option<usize>) -> Result<Validation<'_>> {
-        let whole = Validation::from_items(&self.smoother.voters, &self.folds, &self.items);
-        match sample {
-            Some(rows) => whole.sample(rows),
-            None => Ok(whole),
-        }
+        let all = Validation::from_scored(&self.smoother.voters, &self.folds, &self.scored_rows);
+        if let Some(rows) = sample { all.sample(rows) } else { Ok(all) }
     }
 
     pub(crate) fn scored(&self, sample: Option<usize>) -> Result<ScoredRows> {
@@ -188,31 +183,23 @@ impl Objective {
         control: &Control,
     ) -> Result<Array2<f64>> {
         control.announce(format_args!("Scoring {} candidates", alphas.len() * betas.len()));
-        if self.is_native() {
-            let scores = self.gather(Want::Scores, alphas, betas, sample, control)?;
+        if self.is_built_in() {
+            let scores = self.compute(Quantity::Scores, alphas, betas, sample, control)?;
             require_size("scores", alphas.len() * betas.len(), scores.len())?;
             return Ok(into_matrix(scores, alphas.len(), betas.len()));
         }
-        let scored = self.scored(sample)?;
-        let room = (HELD_ENTRIES / (scored.rows.len() * self.smoother.outputs())).max(1);
-        let height = (room / betas.len().max(1)).max(1);
-        let mut scores = zero_matrix(alphas.len(), betas.len())?;
-        for (alphas, mut band) in
-            alphas.chunks(height).zip(scores.axis_chunks_iter_mut(Axis(0), height))
-        {
-            for (betas, mut tile) in
-                betas.chunks(room).zip(band.axis_chunks_iter_mut(Axis(1), room))
-            {
+        let (scored, targets) = (self.scored(sample)?, &self.smoother.voters.targets);
+        // Whole lines of the grid are scored together, or else parts of one line.
+        let most = (MAX_PREDICTIONS / (scored.rows.len() * targets.outputs())).max(1);
+        let mut scores = Vec::new();
+        scores.make_room(alphas.len() * betas.len())?;
+        for alphas in alphas.chunks((most / betas.len().max(1)).max(1)) {
+            for betas in betas.chunks(most) {
                 let predicted = self.held_out(alphas, betas, sample, control)?;
-                let found = scored.scores(
-                    self.criterion(),
-                    &self.smoother.voters.targets,
-                    predicted.view(),
-                )?;
-                tile.iter_mut().zip(found).for_each(|(slot, score)| *slot = score);
+                scores.extend(scored.scores(self.criterion(), targets, predicted.view())?);
             }
         }
-        Ok(scores)
+        Ok(into_matrix(scores, alphas.len(), betas.len()))
     }
 
     pub(crate) fn score(&self, at: Candidate, control: &Control) -> Result<f64> {
@@ -221,14 +208,12 @@ impl Objective {
 
     /// The score and its exact derivatives in alpha and beta.
     pub(crate) fn gradient(&self, at: Candidate, control: &Control) -> Result<[f64; 3]> {
-        if !self.is_native() {
-            return Err(Error::WrongMethod {
-                method: "a custom formula",
-                request: "exact gradient",
-            });
+        if !self.is_built_in() {
+            let method = "a custom formula";
+            return Err(Error::WrongMethod { method, request: "exact gradient" });
         }
-        let found = self.gather(Want::Gradient, &[at.alpha], &[at.beta], None, control)?;
-        found.try_into().map_err(|_| Error::Empty("a worker's gradient"))
+        let values = self.compute(Quantity::Gradient, &[at.alpha], &[at.beta], None, control)?;
+        values.try_into().map_err(|_| Error::Empty("a worker's gradient"))
     }
 
     /// Predictions for the scored rows: rows by candidates by outputs.
@@ -239,20 +224,20 @@ impl Objective {
         sample: Option<usize>,
         control: &Control,
     ) -> Result<Array3<f64>> {
-        let rows = self.items.len().min(sample.unwrap_or(usize::MAX));
-        let values = self.gather(Want::Predictions, alphas, betas, sample, control)?;
+        let rows = self.scored_rows.len().min(sample.unwrap_or(usize::MAX));
+        let values = self.compute(Quantity::Predictions, alphas, betas, sample, control)?;
         Array3::from_shape_vec((rows, alphas.len() * betas.len(), self.smoother.outputs()), values)
             .map_err(|_| Error::Empty("a worker's predictions"))
     }
 
-    /// The standard error of the score at one candidate.
+    /// The standard error of the score at one candidate: `sqrt(sum (share (loss - mean))^2)`.
     pub(crate) fn standard_error(
         &self,
         at: Candidate,
         sample: Option<usize>,
         control: &Control,
     ) -> Result<f64> {
-        /// A caller's own loss may need many rows, so it is scored on this many parts of them.
+        /// A custom loss may need many rows, so it is scored on this many parts of them.
         const PARTS: usize = 10;
         let (scored, targets) = (self.scored(sample)?, &self.smoother.voters.targets);
         let predicted =
@@ -263,33 +248,25 @@ impl Objective {
             }
             custom => {
                 let size = scored.rows.len().div_ceil(PARTS);
-                let parts = scored
-                    .rows
-                    .chunks(size)
-                    .zip(scored.shares.chunks(size))
-                    .zip(predicted.axis_chunks_iter(Axis(0), size));
-                parts
-                    .map(|((rows, shares), predicted)| {
-                        Ok((
-                            custom.score(&targets.select(rows)?, predicted, shares)?,
-                            shares.iter().sum::<f64>(),
-                        ))
-                    })
-                    .collect::<Result<_>>()?
+                let score = |start: usize| {
+                    let part = start..(start + size).min(scored.rows.len());
+                    let (truth, shares) =
+                        (targets.select(&scored.rows[part.clone()])?, &scored.shares[part.clone()]);
+                    let loss = custom.score(&truth, predicted.slice(s![part, ..]), shares)?;
+                    Ok((loss, shares.iter().sum::<f64>()))
+                };
+                (0..scored.rows.len()).step_by(size).map(score).collect::<Result<_>>()?
             }
         };
-        let mean: f64 = losses.iter().zip(&shares).map(|(loss, share)| loss * share).sum();
-        Ok(losses
-            .iter()
-            .zip(&shares)
-            .map(|(loss, share)| share * (loss - mean))
-            .fold(0.0, f64::hypot))
+        let terms = losses.iter().zip(&shares);
+        let mean: f64 = terms.clone().map(|(loss, share)| loss * share).sum();
+        Ok(terms.map(|(loss, share)| share * (loss - mean)).fold(0.0, f64::hypot))
     }
 
-    /// Blocks' predictions are joined, and their scores or gradients added.
-    fn gather(
+    /// On a cluster, the blocks' predictions are joined, and their scores or gradients added.
+    fn compute(
         &self,
-        want: Want,
+        quantity: Quantity,
         alphas: &[f64],
         betas: &[f64],
         sample: Option<usize>,
@@ -297,14 +274,14 @@ impl Objective {
     ) -> Result<Vec<f64>> {
         let (alphas, betas) = (copied(alphas)?, copied(betas)?);
         let mut task =
-            Task { distance: self.smoother.distance, sample, block: None, want, alphas, betas };
-        let Some(workers) = &self.workers else { return self.perform(&task, control) };
+            Task { distance: self.smoother.distance, sample, block: None, quantity, alphas, betas };
+        let Some(workers) = &self.workers else { return self.compute_here(&task, control) };
         let tasks = workers.blocks(self.validation(sample)?.len())?.into_iter().map(|block| {
             task.block = Some(block);
             stored::encode(&task, 0)
         });
         let parts = workers.run(tasks.collect::<Result<_>>()?)?.into_iter();
-        if want == Want::Predictions {
+        if quantity == Quantity::Predictions {
             return parts.flatten().try_vec();
         }
         let total = parts.reduce(|mut total, part| {
@@ -314,7 +291,7 @@ impl Objective {
         Ok(total.unwrap_or_default())
     }
 
-    fn perform(&self, task: &Task, control: &Control) -> Result<Vec<f64>> {
+    fn compute_here(&self, task: &Task, control: &Control) -> Result<Vec<f64>> {
         let Task { alphas, betas, .. } = task;
         limits::require_parameters("alphas", alphas)?;
         limits::require_parameters("betas", betas)?;
@@ -322,25 +299,24 @@ impl Objective {
         if let Some(block) = task.block.clone() {
             validation = validation.part(block)?;
         }
-        let kernel = self.smoother.kernel;
-        Ok(match task.want {
-            // A search probes some distances first, which then stay off the calling thread too.
-            Want::Scores => {
-                control
-                    .install(|| validation.scores(kernel, self.loss, alphas, betas, control))?
-                    .into_raw_vec_and_offset()
-                    .0
+        let (Self { smoother, loss, .. }, kernel) = (self, self.smoother.kernel);
+        Ok(match task.quantity {
+            Quantity::Scores => {
+                // The distances that a search probes first are computed on the pool too.
+                let scores = || validation.scores(kernel, *loss, alphas, betas, control);
+                control.install(scores)?.into_raw_vec_and_offset().0
             }
-            Want::Predictions => {
-                self.smoother
-                    .held_out(&validation, alphas, betas, control)?
-                    .into_raw_vec_and_offset()
-                    .0
+            Quantity::Predictions => {
+                let predictions = match smoother.custom.votes() {
+                    true => CustomVote::held_out(smoother, &validation, [alphas, betas], control),
+                    false => validation.predictions(kernel, alphas, betas, control),
+                };
+                predictions?.into_raw_vec_and_offset().0
             }
-            Want::Gradient => {
+            Quantity::Gradient => {
                 let at = Candidate { alpha: alphas[0], beta: betas[0] };
                 let (score, [by_alpha, by_beta]) =
-                    validation.gradient(kernel, self.loss, at, control)?;
+                    validation.gradient(kernel, *loss, at, control)?;
                 vec![score, by_alpha, by_beta]
             }
         })

@@ -44,7 +44,7 @@ impl Strategy {
         }
     }
 
-    /// An own optimizer walks the score_function of a descent, or else the range of the given lists.
+    /// A custom optimizer gets the function that a descent would, or else the range of the given lists.
     pub(crate) fn tune(
         &self,
         objective: &Objective,
@@ -53,42 +53,37 @@ impl Strategy {
     ) -> Result<Tuned> {
         let mut scorer =
             |alphas: &[f64], betas: &[f64], sample| objective.grid(alphas, betas, sample, control);
-        let (score_function, walk);
+        let (function, path);
         match (self, custom) {
             (Self::Grid { alphas, betas }, None) => {
                 let no_alpha = Candidates::Given(vec![0.0]);
-                return search_grid(
-                    [if objective.has_inputs() { alphas } else { &no_alpha }, betas],
-                    &mut scorer,
-                );
+                let alphas = if objective.has_inputs() { alphas } else { &no_alpha };
+                return search_grid([alphas, betas], &mut scorer);
             }
             (Self::Adaptive, None) => {
                 let voters = &objective.smoother.voters;
-                let tuned = search_adaptively(
-                    typical_distances(voters, control)?,
-                    voters.len(),
-                    &mut scorer,
-                )?;
+                let typical = typical_distances(voters, control)?;
+                let tuned = search_adaptively(typical, voters.len(), &mut scorer)?;
                 let sample = tuned.history.last().and_then(|surface| surface.sample);
                 let error = objective.standard_error(tuned.best, sample, control)?;
                 return Ok(Tuned { standard_error: Some(error), ..tuned });
             }
             (Self::Descent(descent), _) => {
-                score_function = ScoreFunction::logarithmic(objective.clone(), descent, control)?;
-                walk = custom.map_or_else(
-                    || score_function.descend(descent, control),
-                    |custom| custom.minimise(&score_function),
-                )?;
+                function = ScoreFunction::logarithmic(objective.clone(), descent, control)?;
+                path = match custom {
+                    Some(custom) => custom.minimise(&function)?,
+                    None => function.descend(descent, control)?,
+                };
             }
             (_, Some(custom)) => {
                 let lists = match self {
                     Self::Grid { alphas, betas } => [alphas.given(), betas.given()],
                     _ => [None, None],
                 };
-                score_function = ScoreFunction::natural(objective.clone(), lists, control)?;
-                walk = custom.minimise(&score_function)?;
+                function = ScoreFunction::natural(objective.clone(), lists, control)?;
+                path = custom.minimise(&function)?;
             }
         }
-        score_function.record(walk, control)
+        function.to_tuned(path, control)
     }
 }

@@ -2,112 +2,123 @@
 //! gets its [`Neighbours`].
 
 use super::neighbours::Neighbours;
-use super::packed_fold::{self, PackedFold};
-use super::{Voters, capped};
+use super::{DistanceSource, FARTHEST, Lines, Voters, capped};
+use crate::runtime::control::MAX_BLOCK;
 use crate::runtime::error::Result;
 use crate::runtime::memory::Grow;
+use crate::runtime::simd::{Level, dispatch};
 use crate::{Control, Features};
+
+/// Each thread packs its own copy of the voters, so wider tables would take too much memory.
+const MAX_PACKED_COLUMNS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Cursor {
     /// The fold and group that the voters were selected for.
     pub(crate) key: Option<(usize, Option<usize>)>,
-    /// Whether every row votes, in order, so that nothing need be gathered.
-    in_order: bool,
-    targets: Vec<f64>,
-    /// For inputs and predictions, `[query of the batch][row]`.
-    distances: [Vec<f64>; 2],
-    /// The first query of the batch.
-    first: usize,
-    /// The length of a query's line in `distances`.
-    stride: usize,
-    /// Replaces `distances` while many queries share their voters.
-    packed: Option<PackedFold>,
     pub(crate) neighbours: Neighbours,
+    targets: Vec<f64>,
+    /// Whether every row votes, in order.
+    all_rows: bool,
+    /// A copy of the selected voters alone. Distances to it are used as they are.
+    packed: Option<DistanceSource>,
+    /// The distances of the current batch.
+    lines: Lines,
 }
 
 impl Cursor {
     /// Gathers the weights and targets of `neighbours.rows`, after those have changed.
     pub(crate) fn select(&mut self, voters: &Voters) -> Result<()> {
-        self.packed = None;
         let Neighbours { rows, u, weights, ends, .. } = &mut self.neighbours;
         weights.refill(rows.iter().map(|&row| voters.weights[row]))?;
         if let Some(values) = voters.targets.values() {
             self.targets.refill(rows.iter().map(|&row| values[row]))?;
         }
         u.try_resize(rows.len())?;
-        self.in_order = rows.iter().copied().eq(0..voters.len());
+        (self.all_rows, self.packed) = (rows.iter().copied().eq(0..voters.len()), None);
         let end = |class| rows.partition_point(|&row| voters.targets.class(row) <= class);
         ends.refill((0..voters.targets.outputs()).map(end))
     }
 
-    /// Lets all eligible rows vote, on a cursor that has no voters yet.
-    pub(super) fn select_all(&mut self, voters: &Voters) -> Result<()> {
-        if self.neighbours.rows.is_empty() {
-            self.neighbours.rows.refill(voters.eligible.iter().copied())?;
-            self.select(voters)?;
-            self.center(0.0)?;
-        }
-        Ok(())
-    }
-
-    /// Whether the next visit may use a [`PackedFold`]. It must then keep the selected voters, and
-    /// its queries must be rows of `voters`.
+    /// Whether the next visit may pack the selected voters. It must then select no others.
     pub(crate) fn set_packed(&mut self, voters: &Voters, packed: bool) -> Result<()> {
-        self.packed = match self.packed.take() {
-            _ if !packed => None,
-            None => PackedFold::pack(voters, &self.neighbours.rows)?,
-            kept => kept,
-        };
+        let table = voters.table.view();
+        if !packed || table.input_width() + table.predictions.ncols() > MAX_PACKED_COLUMNS {
+            self.packed = None;
+        } else if let (None, DistanceSource::BuiltIn(spaces)) = (&self.packed, &voters.source)
+            && spaces.iter().flatten().all(|all| all.diameter() <= FARTHEST / 2.0)
+        {
+            let rows = &self.neighbours.rows;
+            let [u, v] = spaces.each_ref().map(|all| all.as_ref().map(|all| all.select(rows)));
+            self.packed = Some(DistanceSource::BuiltIn([u.transpose()?, v.transpose()?]));
+        }
         Ok(())
     }
 
     /// Subtracts `center` from the targets.
-    pub(crate) fn center(&mut self, center: f64) -> Result<()> {
+    pub(crate) fn center(&mut self, level: Level, center: f64) -> Result<()> {
         let Neighbours { values, weights, .. } = &mut self.neighbours;
-        let targets = self.targets.iter().zip(&*weights);
-        values.refill(targets.map(|(target, weight)| (target - center) * weight))
+        values.try_resize(self.targets.len())?;
+        dispatch!(level, _ => for ((value, y), w) in values.iter_mut().zip(&self.targets).zip(&*weights) {
+            *value = (y - center) * w;
+        });
+        Ok(())
     }
 
-    /// The neighbours of the query being visited. Ask once for each query.
-    pub(crate) fn neighbours(&mut self, query: usize) -> Result<&Neighbours> {
-        if let Some(packed) = &mut self.packed {
-            packed.swap_distances(query - self.first, &mut self.neighbours);
-            return Ok(&self.neighbours);
-        }
-        let start = (query - self.first) * self.stride;
-        let Neighbours { rows, u, v, .. } = &mut self.neighbours;
-        for (distances, out) in self.distances.iter().zip([u, v]) {
-            let Some(distances) = distances.get(start..start + self.stride) else { continue };
-            match self.in_order {
-                true => out.refill(distances.iter().copied().map(capped))?,
-                false => out.refill(rows.iter().map(|&row| capped(distances[row])))?,
-            }
-        }
-        Ok(&self.neighbours)
-    }
-
-    /// Calls `work` with the index of each query, once its distances are known.
+    /// Calls `work` with the index of each query. `prepare` runs first, and may select its voters.
     pub(crate) fn visit(
         &mut self,
         voters: &Voters,
         queries: Features,
         control: &Control,
-        mut work: impl FnMut(usize, &mut Self) -> Result<()>,
+        mut prepare: impl FnMut(usize, &mut Self) -> Result<()>,
+        mut work: impl FnMut(usize, &Neighbours) -> Result<()>,
     ) -> Result<()> {
-        self.stride = voters.len();
-        let size = if self.packed.is_some() { packed_fold::BATCH } else { voters.batch() };
+        // Four queries share a pass over the voters. A batch holds about 4 MB of distances.
+        let size = match self.packed {
+            Some(_) => 4,
+            None => ((1 << 19) / voters.len() / 4 * 4).clamp(8, MAX_BLOCK),
+        };
         for first in (0..queries.len()).step_by(size) {
             let batch = first..(first + size).min(queries.len());
-            let queries = queries.slice(batch.clone());
-            match &mut self.packed {
-                Some(packed) => packed.measure(control.level, queries)?,
-                None => voters.measure(queries, control, &mut self.distances)?,
-            }
-            self.first = first;
+            let source = self.packed.as_ref().unwrap_or(&voters.source);
+            let rows = queries.slice(batch.clone());
+            source.measure(control.level, rows, voters.table.view(), &mut self.lines)?;
             for query in batch {
                 control.check()?;
-                work(query, self)?;
+                prepare(query, self)?;
+                self.gather(query - first)?;
+                work(query, &self.neighbours)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Like [`Cursor::visit`], with all eligible rows as voters.
+    pub(super) fn visit_all(
+        &mut self,
+        voters: &Voters,
+        queries: Features,
+        control: &Control,
+        work: impl FnMut(usize, &Neighbours) -> Result<()>,
+    ) -> Result<()> {
+        if self.neighbours.rows.is_empty() {
+            self.neighbours.rows.refill(voters.eligible.iter().copied())?;
+            self.select(voters)?;
+            self.center(control.level, 0.0)?;
+        }
+        self.visit(voters, queries, control, |_, _| Ok(()), work)
+    }
+
+    /// Moves the voters' distances from one query of the batch to `neighbours`.
+    fn gather(&mut self, query: usize) -> Result<()> {
+        let Neighbours { rows, u, v, .. } = &mut self.neighbours;
+        for (lines, out) in self.lines.iter_mut().zip([u, v]) {
+            match lines.get_mut(query) {
+                Some(line) if self.packed.is_some() => std::mem::swap(line, out),
+                Some(line) if self.all_rows => out.refill(line.iter().copied().map(capped))?,
+                Some(line) => out.refill(rows.iter().map(|&row| capped(line[row])))?,
+                None => {}
             }
         }
         Ok(())

@@ -1,84 +1,89 @@
-//! Prediction with the default kernel and distance, in one pass that stores no distance.
+//! Prediction with the radial kernel and Euclidean distances, in one pass that stores none.
 //!
 //! A block of queries meets one tile of voters at a time, while it is in cache. Each lane of a sum
-//! takes its voters in order, so a query's result does not depend on the batch. Weights are not
-//! rescaled here: a query whose weights all but vanish is answered from its neighbours instead.
+//! takes its voters in order, so a query's result does not depend on the batch.
 
 use std::ops::Range;
 
 use ndarray::Array2;
 
-use super::Voters;
 use super::cursor::Cursor;
-use super::neighbours::{self, Candidate, DirectScratch};
-use crate::data::features::Features;
+use super::neighbours::{self, Candidate, DirectScratch, Neighbours};
+use super::{DistanceSource, Voters, spaces};
 use crate::formula::distance::Packed;
+use crate::formula::kernel::LEAST_SUM;
 use crate::runtime::control::ScratchPool;
 use crate::runtime::error::Result;
 use crate::runtime::limits;
 use crate::runtime::memory::{Grow, into_matrix};
 use crate::runtime::simd::*;
-use crate::{Control, Kernel, Targets};
+use crate::{Control, Features, Kernel, Targets};
 
-/// Every voter is multiplied into every class here. With more classes a neighbours is quicker.
-pub(super) const MAX_OUTPUTS: usize = 16;
+/// Every voter is multiplied into every class here, so more classes are quicker summed directly.
+const MAX_OUTPUTS: usize = 16;
 /// Voters in a tile. With 16 columns they fit in the first-level cache.
 const TILE: usize = 256;
 /// Queries that share a pass. More would not fit in the registers.
 const GROUP: usize = 4;
-/// Beside a total weight above this, the weights that underflow are lost in rounding.
-const LEAST_WEIGHT: f64 = 1e-150;
 
 pub(super) struct Fused<'a> {
-    pub(super) voters: &'a Voters,
-    pub(super) inputs: Option<&'a Packed>,
-    pub(super) predictions: &'a Packed,
-    pub(super) kernel: Kernel,
-    pub(super) at: Candidate,
+    voters: &'a Voters,
+    inputs: Option<&'a Packed>,
+    predictions: &'a Packed,
+    at: Candidate,
+    components: usize,
 }
 
 #[derive(Default)]
 struct Scratch {
     /// The queries' inputs and predictions: `[group of queries][column][query in the group]`.
     columns: [Vec<f64>; 2],
-    /// `[channel][voter < TILE]`, padded with zeros.
-    masses: Buffer,
-    /// `[group of queries][channel][query in the group][lane]`
+    /// `[component][voter < TILE]`: what multiplies each kernel weight, padded with zeros.
+    factors: Buffer,
+    /// `[group of queries][component][query in the group][lane]`
     sums: Buffer,
-    cursor: Cursor,
-    tally: DirectScratch,
 }
 
-impl Fused<'_> {
-    pub(super) fn predict(&self, queries: Features, control: &Control) -> Result<Array2<f64>> {
-        let Self { voters, kernel, at, .. } = *self;
-        let (outputs, regression) = (voters.targets.outputs(), !voters.targets.are_classes());
+impl<'a> Fused<'a> {
+    /// `None` for the settings that this path does not serve.
+    pub(super) fn new(voters: &'a Voters, kernel: Kernel, at: Candidate) -> Option<Self> {
+        let DistanceSource::BuiltIn([inputs, Some(predictions)]) = &voters.source else {
+            return None;
+        };
+        let outputs = voters.targets.outputs();
+        let components = outputs + usize::from(!voters.targets.are_classes());
+        (kernel.is_radial() && predictions.is_euclidean() && outputs <= MAX_OUTPUTS)
+            .then_some(Self { voters, inputs: inputs.as_ref(), predictions, at, components })
+    }
+
+    /// Weights are not rescaled here, so a query whose weights underflow goes to `directly`.
+    pub(super) fn predict(
+        &self,
+        queries: Features,
+        control: &Control,
+        directly: impl Fn(&Neighbours, usize, &mut DirectScratch, &mut [f64]) -> Result<()> + Sync,
+    ) -> Result<Array2<f64>> {
+        let (voters, outputs) = (self.voters, self.voters.targets.outputs());
         let mut out = limits::matrix("the result", queries.len(), outputs)?;
         voters.check_queries(queries)?;
-        let pool = ScratchPool::<Scratch>::default();
+        let pool = ScratchPool::<(Scratch, Cursor, DirectScratch)>::default();
         control.fill(queries.len(), &mut out, |rows, out| {
-            pool.with(|scratch| {
-                self.sum(queries.slice(rows.clone()), control, scratch)?;
-                let Scratch { sums, cursor, tally, .. } = scratch;
-                let size = group_size(rows.len());
+            pool.with(|(scratch, cursor, direct)| {
+                // A last group is padded, which would make a lone query four times as slow.
+                let size = if rows.len() == 1 { 1 } else { GROUP };
+                self.sum(queries.slice(rows.clone()), size, control, scratch)?;
+                let sums = scratch.sums.as_chunks::<LANES>().0;
                 for (query, (row, out)) in rows.zip(out.chunks_mut(outputs)).enumerate() {
-                    let first = query / size * size * self.channels() + query % size;
-                    let sum = |channel: usize| {
-                        sums[(first + channel * size) * LANES..][..LANES].iter().sum::<f64>()
-                    };
-                    if (0..outputs).any(|channel| sum(channel) > LEAST_WEIGHT) {
-                        neighbours::predict(regression, 0.0, sum, out);
-                        continue;
+                    let first = query / size * size * self.components + query % size;
+                    let sum = |component: usize| sums[first + component * size].iter().sum::<f64>();
+                    if (0..outputs).any(|class| sum(class) > LEAST_SUM) {
+                        neighbours::predict(!voters.targets.are_classes(), 0.0, sum, out);
+                    } else {
+                        let query = queries.slice(row..row + 1);
+                        cursor.visit_all(voters, query, control, |_, near| {
+                            directly(near, row, direct, out)
+                        })?;
                     }
-                    cursor.select_all(voters)?;
-                    cursor.visit(
-                        voters,
-                        queries.slice(row..row + 1),
-                        control,
-                        |index, cursor| {
-                            cursor.neighbours(index)?.predict(control.level, kernel, at, tally, out)
-                        },
-                    )?;
                 }
                 Ok(())
             })
@@ -86,36 +91,34 @@ impl Fused<'_> {
         Ok(into_matrix(out, queries.len(), outputs))
     }
 
-    fn channels(&self) -> usize {
-        self.voters.targets.outputs() + usize::from(!self.voters.targets.are_classes())
-    }
-
-    /// Fills `scratch.sums` for a block of queries.
-    fn sum(&self, queries: Features, control: &Control, scratch: &mut Scratch) -> Result<()> {
-        let size = group_size(queries.len());
-        let (groups, channels) = (queries.len().div_ceil(size), self.channels());
-        let spaces = [queries.inputs, Some(queries.predictions)];
-        for (rows, columns) in spaces.into_iter().zip(&mut scratch.columns) {
+    /// Fills `scratch.sums` for a block of queries, in groups of `size`.
+    fn sum(
+        &self,
+        queries: Features,
+        size: usize,
+        control: &Control,
+        Scratch { columns, factors, sums }: &mut Scratch,
+    ) -> Result<()> {
+        let (groups, step) = (queries.len().div_ceil(size), size * self.components * LANES);
+        for (rows, columns) in spaces(queries).into_iter().zip(&mut *columns) {
             let Some(rows) = rows else { continue };
             columns.try_resize(groups * size * rows.ncols())?;
             for ((query, column), &value) in rows.indexed_iter() {
                 columns[(query / size * rows.ncols() + column) * size + query % size] = value;
             }
         }
-        let sums = scratch.sums.take(groups * size * channels * LANES)?;
-        let masses = scratch.masses.take(channels * TILE)?;
-        let steps = [queries.input_width() * size, queries.predictions.ncols() * size];
+        let (sums, factors) = (sums.take(groups * step)?, factors.take(self.components * TILE)?);
+        let widths = [queries.input_width() * size, queries.predictions.ncols() * size];
         sums.fill(0.0);
         for first in (0..self.voters.len()).step_by(TILE) {
             control.check()?;
             let tile = first..(first + TILE).min(self.voters.len());
-            self.weigh(control.level, tile.clone(), masses);
-            for (group, sums) in sums.chunks_exact_mut(size * channels * LANES).enumerate() {
-                let columns = [0, 1]
-                    .map(|space| &scratch.columns[space][group * steps[space]..][..steps[space]]);
+            self.fill_factors(control.level, tile.clone(), factors);
+            for (group, sums) in sums.chunks_exact_mut(step).enumerate() {
+                let columns = [0, 1].map(|i| &columns[i][group * widths[i]..][..widths[i]]);
                 dispatch!(control.level, simd => match size {
-                    1 => self.add::<_, 1>(simd, columns, tile.clone(), masses, sums),
-                    _ => self.add::<_, GROUP>(simd, columns, tile.clone(), masses, sums),
+                    1 => self.add::<_, 1>(simd, columns, tile.clone(), factors, sums),
+                    _ => self.add::<_, GROUP>(simd, columns, tile.clone(), factors, sums),
                 });
             }
         }
@@ -129,17 +132,17 @@ impl Fused<'_> {
         simd: S,
         [inputs, predictions]: [&[f64]; 2],
         tile: Range<usize>,
-        masses: &[f64],
+        factors: &[f64],
         sums: &mut [f64],
     ) {
         let (inputs, predictions) = (inputs.as_chunks::<N>().0, predictions.as_chunks::<N>().0);
-        let (masses, sums) =
-            (masses.as_chunks::<TILE>().0, sums.as_chunks_mut::<LANES>().0.as_chunks_mut::<N>().0);
+        let factors = factors.as_chunks::<TILE>().0;
+        let sums = sums.as_chunks_mut::<LANES>().0.as_chunks_mut::<N>().0;
         let Candidate { alpha, beta } = self.at;
         let mut exponents = [splat(simd, 0.0); N];
-        // The weights are one vector behind the distances, so that neither waits for the roots.
+        // The exponentials run one vector behind the distances, so they do not wait for the roots.
         for at in offsets(tile.len() + LANES) {
-            let behind = exponents;
+            let previous = exponents;
             if at < tile.len() {
                 let u = match self.inputs {
                     Some(packed) => packed.euclidean(simd, inputs, tile.start + at),
@@ -149,36 +152,30 @@ impl Fused<'_> {
                 exponents = each!(simd, |i| u[i].mul_add(-alpha, v[i] * -beta); N);
             }
             let Some(at) = at.checked_sub(LANES) else { continue };
-            let weights = exp_each(simd, behind);
-            for (sums, masses) in sums.iter_mut().zip(masses) {
-                let masses = load(simd, masses, at);
+            let weights = exp_each(simd, previous);
+            for (sums, factors) in sums.iter_mut().zip(factors) {
+                let factors = load(simd, factors, at);
                 for (sum, weight) in sums.iter_mut().zip(weights) {
-                    weight.mul_add(masses, load(simd, sum, 0)).store_slice(sum);
+                    weight.mul_add(factors, load(simd, sum, 0)).store_slice(sum);
                 }
             }
         }
     }
 
-    /// Writes each channel's mass of each voter of a tile.
-    fn weigh(&self, level: Level, tile: Range<usize>, masses: &mut [f64]) {
+    /// Writes `w` and `w y` for a tile; in classification, `w` times each class's indicator.
+    fn fill_factors(&self, level: Level, tile: Range<usize>, factors: &mut [f64]) {
         let weights = &self.voters.weights[tile.clone()];
-        let lines = masses.chunks_mut(TILE).enumerate();
-        dispatch!(level, _ => for (channel, masses) in lines {
-            masses[weights.len()..].fill(0.0);
-            let slots = masses.iter_mut().zip(weights);
+        dispatch!(level, _ => for (component, factors) in factors.chunks_mut(TILE).enumerate() {
+            factors[weights.len()..].fill(0.0);
+            let slots = factors.iter_mut().zip(weights);
             match &self.voters.targets {
-                Targets::Values(values) => for ((mass, weight), &value) in slots.zip(&values[tile.clone()]) {
-                    *mass = weight * if channel == 0 { 1.0 } else { value };
+                Targets::Values(values) => for ((factor, w), &y) in slots.zip(&values[tile.clone()]) {
+                    *factor = w * if component == 0 { 1.0 } else { y };
                 },
-                Targets::Classes { codes, .. } => for ((mass, &weight), &code) in slots.zip(&codes[tile.clone()]) {
-                    *mass = if code == channel { weight } else { 0.0 };
+                Targets::Classes { codes, .. } => for ((factor, &w), &class) in slots.zip(&codes[tile.clone()]) {
+                    *factor = if class == component { w } else { 0.0 };
                 },
             }
         });
     }
-}
-
-/// A last group is padded, but a lone query would be four times as slow for it.
-fn group_size(queries: usize) -> usize {
-    if queries == 1 { 1 } else { GROUP }
 }

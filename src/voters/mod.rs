@@ -1,43 +1,32 @@
-//! The *voters*: the rows whose targets are averaged. A cursor over queries gives each its
-//! [`Neighbours`], the list of its voters with their distances.
+//! The *voters*: the training rows whose targets are averaged, with their distances from queries.
 
 mod append;
 pub(crate) mod cursor;
 mod fused;
 pub(crate) mod neighbours;
-mod packed_fold;
 
-use ndarray::{Array2, ArrayView2};
+use std::sync::Arc;
+
+use ndarray::{Array2, ArrayView2, aview_mut1, aview1};
 
 use self::cursor::Cursor;
-use self::fused::Fused;
 use self::neighbours::{Candidate, DirectScratch, Neighbours};
 use crate::data::features::{Features, Table};
 use crate::data::weights::relative_weights;
+use crate::formula::custom::CustomDistance;
 use crate::formula::distance::Packed;
-use crate::runtime::control::{MAX_BLOCK, ScratchPool};
+use crate::runtime::control::ScratchPool;
 use crate::runtime::error::{Result, require_all, require_size};
 use crate::runtime::limits;
-use crate::runtime::memory::{Grow, TryVec, copied_matrix};
+use crate::runtime::memory::{Grow, TryVec, into_matrix};
+use crate::runtime::simd::{Level, dot};
 use crate::{Control, Distance, Kernel, Targets};
 
-/// Larger distances count as this one, so that a cube of it times a target stays finite.
+/// Greater distances count as this one, so that its cube times a target stays finite.
 const FARTHEST: f64 = 1e60;
 
-/// A caller's own distance: the matrix from some queries to the voters, in one space.
-pub(crate) type DistanceFn =
-    dyn Fn(ArrayView2<f64>, ArrayView2<f64>) -> Result<Array2<f64>> + Send + Sync;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Space {
-    Inputs,
-    Predictions,
-}
-
-pub(crate) enum DistanceSource {
-    BuiltIn { inputs: Option<Packed>, predictions: Packed },
-    Callback(Box<DistanceFn>),
-}
+/// Distances between inputs, if there are any, and between predictions: `[space][query][voter]`.
+type Lines = [Vec<Vec<f64>>; 2];
 
 /// The rows that vote, already normalised: the search and the prediction without the rest of a
 /// [`Model`](crate::Model).
@@ -60,9 +49,15 @@ pub struct Voters {
     pub(crate) targets: Targets,
     /// Relative to the largest.
     pub(crate) weights: Vec<f64>,
-    /// The rows of positive weight, class by class.
+    /// The rows of positive weight, sorted by class.
     pub(crate) eligible: Vec<usize>,
     source: DistanceSource,
+}
+
+pub(crate) enum DistanceSource {
+    /// The inputs, if there are any, and the predictions.
+    BuiltIn([Option<Packed>; 2]),
+    Custom(Arc<dyn CustomDistance>),
 }
 
 impl Voters {
@@ -73,11 +68,8 @@ impl Voters {
         weights: Option<&[f64]>,
         distance: Distance,
     ) -> Result<Self> {
-        let inputs = rows.inputs.map(|inputs| Packed::new(distance, inputs)).transpose()?;
-        let source = DistanceSource::BuiltIn {
-            inputs,
-            predictions: Packed::new(distance, rows.predictions)?,
-        };
+        let [u, v] = spaces(rows).map(|rows| rows.map(|rows| Packed::new(distance, rows)));
+        let source = DistanceSource::BuiltIn([u.transpose()?, v.transpose()?]);
         Self::with_source(rows, targets, weights, source)
     }
 
@@ -93,11 +85,7 @@ impl Voters {
         let weights = relative_weights(weights, rows.len())?;
         let mut eligible = (0..rows.len()).filter(|&row| weights[row] > 0.0).try_vec()?;
         eligible.sort_unstable_by_key(|&row| (targets.class(row), row));
-        let table = Table {
-            inputs: rows.inputs.map(copied_matrix).transpose()?,
-            predictions: copied_matrix(rows.predictions)?,
-        };
-        Ok(Self { table, targets, weights, eligible, source })
+        Ok(Self { table: rows.try_to_owned()?, targets, weights, eligible, source })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -116,23 +104,15 @@ impl Voters {
     ) -> Result<Array2<f64>> {
         kernel.check()?;
         at.check()?;
-        if let DistanceSource::BuiltIn { inputs, predictions } = &self.source
-            && kernel.separates()
-            && predictions.is_euclidean()
-            && self.targets.outputs() <= fused::MAX_OUTPUTS
-        {
-            let inputs = inputs.as_ref();
-            return Fused { voters: self, inputs, predictions, kernel, at }
-                .predict(queries, control);
+        let directly = |near: &Neighbours, _, scratch: &mut DirectScratch, out: &mut [f64]| {
+            let sums = near.sums(control.level, kernel, at, scratch)?;
+            neighbours::predict(near.is_regression(), 0.0, |component| sums[component], out);
+            Ok(())
+        };
+        match fused::Fused::new(self, kernel, at) {
+            Some(fused) => fused.predict(queries, control, directly),
+            None => self.map_queries(queries, self.targets.outputs(), control, directly),
         }
-        self.map_queries(
-            queries,
-            self.targets.outputs(),
-            control,
-            |neighbours, _, tally: &mut DirectScratch, out| {
-                neighbours.predict(control.level, kernel, at, tally, out)
-            },
-        )
     }
 
     /// Each voter's share of each query's weight: queries by voters, and zeros for a query that
@@ -147,7 +127,7 @@ impl Voters {
         self.mixed_shares(queries, kernel, &[(at, 1.0)], control)
     }
 
-    /// The weighted sum of the [`Voters::shares`] at several candidates, which share the distances.
+    /// The weighted sum of the [`Voters::shares`] at several candidates.
     pub(crate) fn mixed_shares(
         &self,
         queries: Features,
@@ -157,33 +137,24 @@ impl Voters {
     ) -> Result<Array2<f64>> {
         kernel.check()?;
         mixture.iter().try_for_each(|(at, _)| at.check())?;
-        self.map_queries(
-            queries,
-            self.len(),
-            control,
-            |neighbours, _, [closeness, sums]: &mut [Vec<f64>; 2], out| {
-                sums.clear();
-                sums.try_resize(neighbours.len())?;
-                for &(at, weight) in mixture {
-                    neighbours.kernel_weights(control.level, kernel, at, closeness)?;
-                    let total =
-                        crate::runtime::simd::dot(control.level, closeness, &neighbours.weights);
-                    if total > 0.0 {
-                        ndarray::aview_mut1(sums)
-                            .scaled_add(weight / total, &ndarray::aview1(closeness));
-                    }
+        self.map_queries(queries, self.len(), control, |near, _, scratch, out| {
+            let [kernel_weights, sums]: &mut [Vec<f64>; 2] = scratch;
+            sums.refill(std::iter::repeat_n(0.0, near.len()))?;
+            for &(at, weight) in mixture {
+                near.kernel_weights(control.level, kernel, at, kernel_weights)?;
+                let total = dot(control.level, kernel_weights, &near.weights);
+                if total > 0.0 {
+                    aview_mut1(sums).scaled_add(weight / total, &aview1(kernel_weights));
                 }
-                for ((&row, sum), weight) in
-                    self.eligible.iter().zip(&*sums).zip(&neighbours.weights)
-                {
-                    out[row] = sum * weight;
-                }
-                Ok(())
-            },
-        )
+            }
+            for ((&row, sum), weight) in near.rows.iter().zip(&*sums).zip(&near.weights) {
+                out[row] = sum * weight;
+            }
+            Ok(())
+        })
     }
 
-    /// Fills `width` columns for each query from its neighbours, on which all eligible rows vote.
+    /// Fills `width` columns for each query from its distances to all eligible rows.
     pub(crate) fn map_queries<T: Default + Send>(
         &self,
         queries: Features,
@@ -196,79 +167,70 @@ impl Voters {
         let pool = ScratchPool::<(Cursor, T)>::default();
         control.fill(queries.len(), &mut out, |rows, out| {
             pool.with(|(cursor, scratch)| {
-                cursor.select_all(self)?;
-                cursor.visit(self, queries.slice(rows.clone()), control, |index, cursor| {
-                    work(
-                        cursor.neighbours(index)?,
-                        rows.start + index,
-                        scratch,
-                        &mut out[index * width..][..width],
-                    )
+                cursor.visit_all(self, queries.slice(rows.clone()), control, |index, near| {
+                    work(near, rows.start + index, scratch, &mut out[index * width..][..width])
                 })
             })
         })?;
-        Ok(crate::runtime::memory::into_matrix(out, queries.len(), width))
+        Ok(into_matrix(out, queries.len(), width))
     }
 
     fn check_queries(&self, queries: Features) -> Result<()> {
-        let own = self.table.view();
-        require_size("columns of inputs", own.input_width(), queries.input_width())?;
-        require_size(
-            "columns of predictions",
-            own.predictions.ncols(),
-            queries.predictions.ncols(),
-        )?;
+        let (table, columns) = (self.table.view(), queries.predictions.ncols());
+        require_size("columns of inputs", table.input_width(), queries.input_width())?;
+        require_size("columns of predictions", table.predictions.ncols(), columns)?;
         queries.check()
     }
 
-    /// The matrices of distances from a few queries to every voter.
-    pub(crate) fn distances(&self, queries: Features, control: &Control) -> Result<Table> {
+    pub(crate) fn distances(&self, queries: Features, level: Level) -> Result<Lines> {
         self.check_queries(queries)?;
-        let mut distances = <[Vec<f64>; 2]>::default();
-        self.measure(queries, control, &mut distances)?;
-        distances.iter_mut().flatten().for_each(|distance| *distance = capped(*distance));
-        let [u, v] = distances;
-        let shaped =
-            |distances| crate::runtime::memory::into_matrix(distances, queries.len(), self.len());
-        Ok(Table { inputs: queries.inputs.map(|_| shaped(u)), predictions: shaped(v) })
+        let mut lines = Lines::default();
+        self.source.measure(level, queries, self.table.view(), &mut lines)?;
+        lines.iter_mut().flatten().flatten().for_each(|distance| *distance = capped(*distance));
+        Ok(lines)
     }
+}
 
-    /// How many queries have their distances computed together: about 4 MB of them in a space, and
-    /// at least two of the groups of four that share a pass over the voters.
-    fn batch(&self) -> usize {
-        ((1 << 19) / self.len() / 4 * 4).clamp(8, MAX_BLOCK)
-    }
-
+impl DistanceSource {
+    /// Fills the first line of each space for the first query, and so on.
     fn measure(
         &self,
+        level: Level,
         queries: Features,
-        control: &Control,
-        [u, v]: &mut [Vec<f64>; 2],
+        voters: Features,
+        out: &mut Lines,
     ) -> Result<()> {
-        for (space, rows, out) in
-            [(Space::Inputs, queries.inputs, u), (Space::Predictions, Some(queries.predictions), v)]
-        {
-            let Some(rows) = rows else { continue };
-            out.try_resize(rows.nrows().saturating_mul(self.len()))?;
-            match &self.source {
-                DistanceSource::BuiltIn { inputs: Some(packed), .. } if space == Space::Inputs => {
-                    packed.measure(control.level, rows, out)?
+        for (space, lines) in out.iter_mut().enumerate() {
+            let Some((queries, voters)) = spaces(queries)[space].zip(spaces(voters)[space]) else {
+                continue;
+            };
+            lines.try_resize(lines.len().max(queries.nrows()))?;
+            let lines = &mut lines[..queries.nrows()];
+            match self {
+                Self::BuiltIn(packed) => {
+                    let Some(packed) = &packed[space] else { continue };
+                    lines.iter_mut().try_for_each(|line| line.try_resize(packed.len()))?;
+                    let mut lines = lines.iter_mut().map(Vec::as_mut_slice).try_vec()?;
+                    packed.measure(level, queries, &mut lines)?;
                 }
-                DistanceSource::BuiltIn { predictions, .. } => {
-                    predictions.measure(control.level, rows, out)?
-                }
-                DistanceSource::Callback(distance) => {
-                    let inputs = self.table.inputs.as_ref().filter(|_| space == Space::Inputs);
-                    let matrix = distance(rows, inputs.unwrap_or(&self.table.predictions).view())?;
-                    require_size("rows of the distance matrix", rows.nrows(), matrix.nrows())?;
-                    require_size("columns of the distance matrix", self.len(), matrix.ncols())?;
+                Self::Custom(distance) => {
+                    let matrix = distance.matrix(queries, voters)?;
+                    require_size("rows of the distance matrix", queries.nrows(), matrix.nrows())?;
+                    require_size("columns of the distance matrix", voters.nrows(), matrix.ncols())?;
                     require_all(&matrix, "distances", "0 or more", |distance| distance >= 0.0)?;
-                    out.iter_mut().zip(&matrix).for_each(|(slot, distance)| *slot = *distance);
+                    for (line, distances) in lines.iter_mut().zip(matrix.outer_iter()) {
+                        line.refill(distances.iter().copied())?;
+                    }
                 }
             }
         }
         Ok(())
     }
+}
+
+/// The inputs, if there are any, and the predictions.
+fn spaces<'a>(rows: Features<'a>) -> [Option<ArrayView2<'a, f64>>; 2] {
+    [rows.inputs, Some(rows.predictions)]
 }
 
 #[inline(always)]

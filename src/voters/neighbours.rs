@@ -1,4 +1,4 @@
-//! One query's view of the rows that may vote for it, and direct sums over them.
+//! One query's distances to its voters, and kernel sums over them by direct summation.
 
 use std::ops::Range;
 
@@ -21,7 +21,7 @@ impl Candidate {
         crate::runtime::limits::require_parameters("alpha and beta", &[self.alpha, self.beta])
     }
 
-    /// Fills `out` with the mixed distances.
+    /// Fills `out` with the mixed distances `D = alpha u + beta v`.
     pub(crate) fn mix(self, level: Level, u: &[f64], v: &[f64], out: &mut [f64]) {
         // No fused multiply-add: every method must agree on who is inside a window.
         dispatch!(level, _ => for ((mixed, u), v) in out.iter_mut().zip(u).zip(v) {
@@ -30,26 +30,31 @@ impl Candidate {
     }
 }
 
-/// A query's voters, with their distances from it.
+/// A query's voters, sorted by class. A regression counts as one class.
 ///
-/// Every method sums `kernel weight x mass` into *channels*. A voter's *mass* is its sample weight,
-/// or that times its target, and a *segment* is a run of voters that add to the same channels.
-/// Regression has one segment of voters and two channels: weight, and weight times target.
-/// Classification has a segment and a channel for each class, so a voter adds to one sum only.
+/// A prediction needs a vector of kernel sums, whose *components* are `sum w K(D)` over each class
+/// and, in regression, also `sum w y K(D)`. Here `w` is the sample weight and `y` the target.
 #[derive(Default)]
 pub(crate) struct Neighbours {
-    /// Which row each voter is, class by class. A pruned neighbours leaves this empty.
+    /// The row of each voter. Empty after pruning.
     pub(crate) rows: Vec<usize>,
-    /// Input distances; zeros when there is no input space.
+    /// Distances between inputs; zeros when there are no inputs.
     pub(crate) u: Vec<f64>,
-    /// Prediction distances.
+    /// Distances between predictions.
     pub(crate) v: Vec<f64>,
-    /// Sample weights, all positive.
+    /// `w`, all positive.
     pub(crate) weights: Vec<f64>,
-    /// Sample weight times the centred target; empty among classes.
+    /// `w y`, with `y` centred; empty in classification.
     pub(crate) values: Vec<f64>,
-    /// Where each segment ends.
+    /// Where each class's voters end.
     pub(crate) ends: Vec<usize>,
+}
+
+/// Buffers that successive direct sums reuse.
+#[derive(Default)]
+pub(crate) struct DirectScratch {
+    kernel_weights: Vec<f64>,
+    sums: Vec<f64>,
 }
 
 impl Neighbours {
@@ -61,43 +66,33 @@ impl Neighbours {
         !self.values.is_empty()
     }
 
-    pub(crate) fn channels_per_segment(&self) -> usize {
-        1 + usize::from(self.is_regression())
-    }
-
-    pub(crate) fn channels(&self) -> usize {
-        self.ends.len() * self.channels_per_segment()
-    }
-
-    /// The leading channels that add up to the total weight.
-    pub(crate) fn weight_channels(&self) -> usize {
+    /// So many leading components add up to the total weight.
+    pub(crate) fn classes(&self) -> usize {
         self.ends.len()
     }
 
-    #[inline(always)]
-    pub(crate) fn segment(&self, index: usize) -> Range<usize> {
-        index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]
+    pub(crate) fn components_per_class(&self) -> usize {
+        1 + usize::from(self.is_regression())
     }
 
-    fn segments(&self) -> impl Iterator<Item = Range<usize>> {
-        (0..self.ends.len()).map(|index| self.segment(index))
+    pub(crate) fn components(&self) -> usize {
+        self.classes() * self.components_per_class()
     }
 
-    /// What some voters add to their segment's two channels. Among classes the second is a copy
-    /// of the first, to be ignored.
     #[inline(always)]
-    pub(crate) fn mass_pair(&self, voters: Range<usize>) -> (&[f64], &[f64]) {
+    pub(crate) fn of_class(&self, class: usize) -> Range<usize> {
+        class.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[class]
+    }
+
+    /// `[u, v, w, w y]` of some voters. In classification the last repeats `w`, and is ignored.
+    #[inline(always)]
+    pub(crate) fn columns(&self, voters: Range<usize>) -> [&[f64]; 4] {
         let weights = &self.weights[voters.clone()];
-        (weights, self.values.get(voters).unwrap_or(weights))
+        let values = self.values.get(voters.clone()).unwrap_or(weights);
+        [&self.u[voters.clone()], &self.v[voters], weights, values]
     }
 
-    pub(crate) fn mix(&self, level: Level, at: Candidate, out: &mut Vec<f64>) -> Result<()> {
-        out.try_resize(self.len())?;
-        at.mix(level, &self.u, &self.v, out);
-        Ok(())
-    }
-
-    /// Each voter's kernel weight, relative to the nearest voter's.
+    /// Each voter's `K(D)`, relative to the nearest voter's.
     pub(crate) fn kernel_weights(
         &self,
         level: Level,
@@ -105,78 +100,49 @@ impl Neighbours {
         at: Candidate,
         out: &mut Vec<f64>,
     ) -> Result<()> {
-        self.mix(level, at, out)?;
+        out.try_resize(self.len())?;
+        at.mix(level, &self.u, &self.v, out);
         let nearest = extent(level, out).0;
         kernel.apply_relative(level, out, nearest);
         Ok(())
     }
 
-    /// The channels, given each voter's kernel weight.
-    fn tally(&self, level: Level, closeness: &[f64], sums: &mut Vec<f64>) -> Result<()> {
-        let weights = self
-            .segments()
-            .map(|voters| dot(level, &closeness[voters.clone()], &self.weights[voters]));
-        sums.refill(
-            weights.chain(self.is_regression().then(|| dot(level, closeness, &self.values))),
-        )
+    /// The sums with `K = 1`. They serve a query that is outside every voter's reach.
+    pub(crate) fn unweighted_sums(&self, sums: &mut Vec<f64>) -> Result<()> {
+        let classes = (0..self.classes()).map(|class| &self.weights[self.of_class(class)]);
+        let values = self.is_regression().then_some(&self.values[..]);
+        sums.refill(classes.chain(values).map(|terms| terms.iter().sum()))
     }
 
-    /// The channels when every voter counts alike: the fallback of a query without neighbours.
-    pub(crate) fn tally_evenly(&self, sums: &mut Vec<f64>) -> Result<()> {
-        let weights = self.segments().map(|voters| self.weights[voters].iter().sum());
-        sums.refill(weights.chain(self.is_regression().then(|| self.values.iter().sum())))
-    }
-
-    /// The channels at one candidate, by direct summation.
-    pub(crate) fn vote<'a>(
+    /// The kernel sums at one candidate, up to a common factor.
+    pub(crate) fn sums<'a>(
         &self,
         level: Level,
         kernel: Kernel,
         at: Candidate,
-        scratch: &'a mut DirectScratch,
+        DirectScratch { kernel_weights, sums }: &'a mut DirectScratch,
     ) -> Result<&'a [f64]> {
-        self.kernel_weights(level, kernel, at, &mut scratch.closeness)?;
-        self.tally(level, &scratch.closeness, &mut scratch.sums)?;
-        if scratch.sums[..self.weight_channels()].iter().all(|&weight| weight == 0.0) {
-            self.tally_evenly(&mut scratch.sums)?;
+        self.kernel_weights(level, kernel, at, kernel_weights)?;
+        let classes = (0..self.classes()).map(|class| {
+            let voters = self.of_class(class);
+            dot(level, &kernel_weights[voters.clone()], &self.weights[voters])
+        });
+        let values = self.is_regression().then(|| dot(level, kernel_weights, &self.values));
+        sums.refill(classes.chain(values))?;
+        if sums[..self.classes()].iter().all(|&weight| weight == 0.0) {
+            self.unweighted_sums(sums)?;
         }
-        Ok(&scratch.sums)
-    }
-
-    /// The prediction at one candidate, on a neighbours whose targets are measured from zero.
-    pub(super) fn predict(
-        &self,
-        level: Level,
-        kernel: Kernel,
-        at: Candidate,
-        scratch: &mut DirectScratch,
-        out: &mut [f64],
-    ) -> Result<()> {
-        let sums = self.vote(level, kernel, at, scratch)?;
-        predict(self.is_regression(), 0.0, |channel| sums[channel], out);
-        Ok(())
+        Ok(sums)
     }
 }
 
-/// The memory of [`Neighbours::vote`].
-#[derive(Default)]
-pub(crate) struct DirectScratch {
-    closeness: Vec<f64>,
-    sums: Vec<f64>,
-}
-
-/// Turns channels into a prediction: the weighted mean plus `center`, or the class shares.
-pub(crate) fn predict(
-    regression: bool,
-    center: f64,
-    channel: impl Fn(usize) -> f64,
-    out: &mut [f64],
-) {
+/// Turns kernel sums into a prediction: `center` plus the weighted mean, or the class shares.
+pub(crate) fn predict(regression: bool, center: f64, sum: impl Fn(usize) -> f64, out: &mut [f64]) {
     if regression {
-        out[0] = center + channel(1) / channel(0);
+        out[0] = center + sum(1) / sum(0);
     } else {
-        // An interpolated share of zero can come out a hair below it.
-        out.iter_mut().enumerate().for_each(|(class, share)| *share = channel(class).max(0.0));
+        // An interpolated sum of zero can come out slightly negative.
+        out.iter_mut().enumerate().for_each(|(class, share)| *share = sum(class).max(0.0));
         let total: f64 = out.iter().sum();
         out.iter_mut().for_each(|share| *share /= total);
     }

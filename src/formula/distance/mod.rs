@@ -1,13 +1,14 @@
 //! Distances between rows.
 
-mod fold;
 mod packed;
+mod reduction;
 
 use ndarray::{Array2, ArrayView2, s};
 
 use crate::Control;
 use crate::runtime::error::{Error, Result, require, require_finite, require_size, require_some};
 use crate::runtime::limits;
+use crate::runtime::memory::into_matrix;
 pub(crate) use packed::Packed;
 
 /// How far apart two rows are. A row's distance to itself is exactly 0.
@@ -56,7 +57,7 @@ impl Distance {
     ) -> Result<Array2<f64>> {
         let mut out = limits::matrix("the distance matrix", x.nrows(), y.nrows())?;
         self.fill_matrix(x, y, &mut out, control)?;
-        Ok(crate::runtime::memory::into_matrix(out, x.nrows(), y.nrows()))
+        Ok(into_matrix(out, x.nrows(), y.nrows()))
     }
 
     pub(crate) fn fill_matrix(
@@ -70,8 +71,9 @@ impl Distance {
         require_finite(x, "x")?;
         require_finite(y, "y")?;
         let packed = Packed::new(self, y)?;
-        control.fill(x.nrows(), out, |rows, out| {
-            packed.measure(control.level, x.slice(s![rows, ..]), out)
+        control.fill(if out.is_empty() { 0 } else { x.nrows() }, out, |rows, out| {
+            let mut lines: Vec<_> = out.chunks_mut(y.nrows()).collect();
+            packed.measure(control.level, x.slice(s![rows, ..]), &mut lines)
         })
     }
 
@@ -89,35 +91,20 @@ impl Distance {
         }
     }
 
-    /// The name and parameter that stand for this distance in Python and in model files.
-    pub(crate) fn to_name(self) -> (&'static str, f64) {
-        match self {
-            Self::Euclidean => ("euclidean", 0.0),
-            Self::SquaredEuclidean => ("sqeuclidean", 0.0),
-            Self::Manhattan => ("manhattan", 0.0),
-            Self::Minkowski { p } => ("minkowski", p),
-            Self::Cosine => ("cosine", 0.0),
-            Self::Hamming => ("hamming", 0.0),
-            Self::Agreement { columns } => ("agreement", columns as f64),
-        }
-    }
-
+    /// The distance that has this name in Python and in the oldest model files.
     pub(crate) fn from_name(name: &str, parameter: f64) -> Result<Self> {
-        [
-            Self::Euclidean,
-            Self::SquaredEuclidean,
-            Self::Manhattan,
-            Self::Minkowski { p: parameter },
-            Self::Cosine,
-            Self::Hamming,
-            Self::Agreement { columns: parameter as usize },
-        ]
-        .into_iter()
-        .find(|distance| distance.to_name().0 == name)
-        .ok_or_else(|| Error::UnknownName {
-            setting: "the distance",
-            expected: "a built-in one",
-            name: name.into(),
+        Ok(match name {
+            "euclidean" => Self::Euclidean,
+            "sqeuclidean" => Self::SquaredEuclidean,
+            "manhattan" => Self::Manhattan,
+            "minkowski" => Self::Minkowski { p: parameter },
+            "cosine" => Self::Cosine,
+            "hamming" => Self::Hamming,
+            "agreement" => Self::Agreement { columns: parameter as usize },
+            _ => {
+                let (setting, expected) = ("the distance", "a built-in one");
+                return Err(Error::UnknownName { setting, expected, name: name.into() });
+            }
         })
     }
 }

@@ -3,18 +3,18 @@
 //! Every distance works on the gaps `a - b` themselves. Expanding the square into a matrix
 //! product would lose close points that lie far from the origin.
 
+use std::ops::Range;
+
 use ndarray::{ArrayView1, ArrayView2};
 
 use super::Distance;
-use super::fold::{Fold, Gaps, LargestGap, RootOfSquares, Squares, Unequal, WholePowers};
+use super::reduction::Reduction::{self, *};
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, TryVec, filled};
+use crate::runtime::memory::{Grow, filled};
 use crate::runtime::simd::*;
 
 /// Floats of packed rows that stay in the first-level cache while the queries pass over them.
 const CACHED: usize = 2048;
-/// Whole powers up to this neither overflow nor vanish on values that are not `extreme`.
-const MAX_WHOLE_POWER: f64 = 6.0;
 
 /// For each query, its distances to all packed rows.
 type Lines<'a> = [&'a mut [f64]];
@@ -25,8 +25,9 @@ pub(crate) struct Packed {
     width: usize,
     /// `[group of WIDTH rows][column][row in the group]`
     values: Buffer,
+    /// The largest absolute value.
     magnitude: f64,
-    /// Room for one row as it is compared, so that adding rows cannot fail.
+    /// Room for one prepared row, so that adding rows cannot fail.
     prepared: Vec<f64>,
 }
 
@@ -34,24 +35,21 @@ impl Packed {
     pub(crate) fn new(distance: Distance, rows: ArrayView2<f64>) -> Result<Self> {
         distance.check(rows.ncols())?;
         let width = rows.ncols() + usize::from(distance == Distance::Cosine);
-        let mut packed = Self {
-            distance,
-            rows: 0,
-            width,
-            values: Buffer::default(),
-            magnitude: 0.0,
-            prepared: Vec::new(),
-        };
+        let (values, prepared) = Default::default();
+        let mut packed = Self { distance, rows: 0, width, values, magnitude: 0.0, prepared };
         packed.make_room(rows.nrows())?;
         packed.push(rows);
         Ok(packed)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.rows
+    }
+
     pub(crate) fn make_room(&mut self, more: usize) -> Result<()> {
         self.prepared.make_room(self.width)?;
-        self.values
-            .take((self.rows + more).next_multiple_of(WIDTH).saturating_mul(self.width))
-            .map(drop)
+        let rows = (self.rows + more).next_multiple_of(WIDTH);
+        self.values.take(rows.saturating_mul(self.width)).map(drop)
     }
 
     /// Adds rows that room has been made for.
@@ -61,12 +59,10 @@ impl Packed {
             self.prepared.clear();
             prepare(self.distance, row, &mut self.prepared);
             let group =
-                &mut self.values[self.rows / WIDTH * WIDTH * self.width + self.rows % WIDTH..];
-            group
-                .iter_mut()
-                .step_by(WIDTH)
-                .zip(&self.prepared)
-                .for_each(|(slot, value)| *slot = *value);
+                &mut self.values.as_chunks_mut::<WIDTH>().0[self.rows / WIDTH * self.width..];
+            for (column, &value) in group.iter_mut().zip(&self.prepared) {
+                column[self.rows % WIDTH] = value;
+            }
             self.rows += 1;
         }
         self.magnitude = self.magnitude.max(magnitude(&self.values[first..]));
@@ -87,7 +83,7 @@ impl Packed {
         Ok(Self { rows: rows.len(), ..copy })
     }
 
-    /// A bound on the distances between the packed rows.
+    /// An upper bound on the distances between the packed rows.
     pub(crate) fn diameter(&self) -> f64 {
         let (gap, width) = ((2.0 * self.magnitude).max(1.0), self.width as f64);
         match self.distance {
@@ -96,21 +92,8 @@ impl Packed {
         }
     }
 
-    /// Fills `out`, row-major, with the distance from each query to each packed row.
+    /// Fills `out` with the distance from each query to each packed row.
     pub(crate) fn measure(
-        &self,
-        level: Level,
-        queries: ArrayView2<f64>,
-        out: &mut [f64],
-    ) -> Result<()> {
-        if out.is_empty() {
-            return Ok(());
-        }
-        self.measure_lines(level, queries, &mut out.chunks_mut(self.rows).try_vec()?)
-    }
-
-    /// The same, with a line of its own for each query.
-    pub(crate) fn measure_lines(
         &self,
         level: Level,
         queries: ArrayView2<f64>,
@@ -119,11 +102,11 @@ impl Packed {
         let mut prepared = Vec::new();
         prepared.make_room(queries.nrows() * self.width)?;
         queries.outer_iter().for_each(|row| prepare(self.distance, row, &mut prepared));
-        let queries = prepared.as_slice();
+        let (queries, columns) = (prepared.as_slice(), self.width as f64);
         match self.distance {
-            Distance::SquaredEuclidean => self.fold(level, Squares(1.0), queries, out),
-            Distance::Cosine => self.fold(level, Squares(0.5), queries, out),
-            Distance::Hamming => self.fold(level, Unequal(self.width as f64), queries, out),
+            Distance::SquaredEuclidean => self.reduce(level, Squares { factor: 1.0 }, queries, out),
+            Distance::Cosine => self.reduce(level, Squares { factor: 0.5 }, queries, out),
+            Distance::Hamming => self.reduce(level, Unequal { columns }, queries, out),
             Distance::Agreement { columns } => self.agreement(level, columns, queries, out)?,
             Distance::Euclidean => self.minkowski(level, 2.0, queries, out),
             Distance::Manhattan => self.minkowski(level, 1.0, queries, out),
@@ -136,8 +119,8 @@ impl Packed {
         self.distance == Distance::Euclidean
     }
 
-    /// For a caller's own loop: the Euclidean distances from `N` queries, given column by column,
-    /// to the vector of rows at an offset. Gaps below 1e-154 count as zero.
+    /// The Euclidean distances from `N` queries, given column by column, to the vector of rows that
+    /// starts at `row`. Gaps below 1e-154 count as zero.
     #[inline(always)]
     pub(crate) fn euclidean<S: Simd, const N: usize>(
         &self,
@@ -153,43 +136,55 @@ impl Packed {
         each!(simd, |i| RootOfSquares.finish(simd, totals[i]); N)
     }
 
-    fn minkowski(&self, level: Level, power: f64, queries: &[f64], out: &mut Lines) {
-        let extreme = !(1e-30..=1e30).contains(&self.magnitude.max(magnitude(queries)));
-        if power == 1.0 {
-            self.fold(level, Gaps, queries, out);
-        } else if power == f64::INFINITY {
-            self.fold(level, LargestGap, queries, out);
-        } else if extreme || power > MAX_WHOLE_POWER || power.fract() != 0.0 {
-            self.rescaled_powers(level, power, queries, out);
-        } else if power == 2.0 {
-            self.fold(level, RootOfSquares, queries, out);
-        } else {
-            self.fold(level, WholePowers(power as u32), queries, out);
-        }
+    fn minkowski(&self, level: Level, p: f64, queries: &[f64], out: &mut Lines) {
+        // On values of this size, powers up to the sixth neither overflow nor underflow.
+        let moderate = (1e-30..=1e30).contains(&self.magnitude.max(magnitude(queries)));
+        let reduction = match p {
+            1.0 => Absolute,
+            f64::INFINITY => Maximum,
+            2.0 if moderate => RootOfSquares,
+            3.0 | 4.0 | 5.0 | 6.0 if moderate => WholePowers { p: p as u32 },
+            _ => return self.rescaled_powers(level, p, queries, out),
+        };
+        self.reduce(level, reduction, queries, out);
     }
 
-    fn fold(&self, level: Level, fold: impl Fold, queries: &[f64], out: &mut Lines) {
-        let span = (CACHED / self.width).next_multiple_of(WIDTH).max(WIDTH);
-        let fours = queries.len() / self.width / 4 * 4;
-        let (queries, single_queries) = queries.split_at(fours * self.width);
-        let (out, single_out) = out.split_at_mut(fours);
-        dispatch!(level, simd => for start in (0..self.rows).step_by(span) {
-            let rows = start..(start + span).min(self.rows);
-            for (queries, out) in queries.chunks(4 * self.width).zip(out.chunks_mut(4)) {
-                self.fold_tiles::<_, 4>(simd, fold, rows.clone(), queries, out);
-            }
-            for (query, out) in single_queries.chunks(self.width).zip(single_out.chunks_mut(1)) {
-                self.fold_tiles::<_, 1>(simd, fold, rows.clone(), query, out);
-            }
+    fn reduce(&self, level: Level, reduction: Reduction, queries: &[f64], out: &mut Lines) {
+        // Each arm names its variant, so the compiler specialises its loops.
+        dispatch!(level, simd => match reduction {
+            Absolute => self.reduce_all(simd, Absolute, queries, out),
+            Maximum => self.reduce_all(simd, Maximum, queries, out),
+            Squares { factor } => self.reduce_all(simd, Squares { factor }, queries, out),
+            RootOfSquares => self.reduce_all(simd, RootOfSquares, queries, out),
+            WholePowers { p } => self.reduce_all(simd, WholePowers { p }, queries, out),
+            Unequal { columns } => self.reduce_all(simd, Unequal { columns }, queries, out),
         });
     }
 
+    /// Four queries at a time share the loads of the rows.
     #[inline(always)]
-    fn fold_tiles<S: Simd, const QUERIES: usize>(
+    fn reduce_all<S: Simd>(&self, simd: S, reduction: Reduction, queries: &[f64], out: &mut Lines) {
+        let span = (CACHED / self.width).next_multiple_of(WIDTH).max(WIDTH);
+        let grouped = out.len() / 4 * 4;
+        let (queries, last_queries) = queries.split_at(grouped * self.width);
+        let (out, last_out) = out.split_at_mut(grouped);
+        for start in (0..self.rows).step_by(span) {
+            let rows = start..(start + span).min(self.rows);
+            for (queries, out) in queries.chunks(4 * self.width).zip(out.chunks_mut(4)) {
+                self.reduce_group::<_, 4>(simd, reduction, rows.clone(), queries, out);
+            }
+            for (query, out) in last_queries.chunks(self.width).zip(last_out.chunks_mut(1)) {
+                self.reduce_group::<_, 1>(simd, reduction, rows.clone(), query, out);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn reduce_group<S: Simd, const QUERIES: usize>(
         &self,
         simd: S,
-        fold: impl Fold,
-        rows: std::ops::Range<usize>,
+        reduction: Reduction,
+        rows: Range<usize>,
         queries: &[f64],
         out: &mut Lines,
     ) {
@@ -199,7 +194,7 @@ impl Packed {
         );
         // Eight registers of totals keep the pipelines full.
         let vectors = if register(simd) == LANES { 2 } else { 1 };
-        let (out, mut spare) = (&mut out[..QUERIES], [[0.0; WIDTH]; QUERIES]);
+        let (out, mut partial) = (&mut out[..QUERIES], [[0.0; WIDTH]; QUERIES]);
         for row in rows.step_by(vectors * LANES) {
             let mut totals = [[splat(simd, 0.0); 2]; QUERIES];
             let lane = row / LANES % 2 * LANES * (2 - vectors);
@@ -207,44 +202,45 @@ impl Packed {
                 for (query, totals) in queries.iter().zip(&mut totals) {
                     for (vector, total) in totals[..vectors].iter_mut().enumerate() {
                         let gap = load(simd, values, lane + vector * LANES) - query[column];
-                        *total = fold.add(simd, *total, gap);
+                        *total = reduction.add(simd, *total, gap);
                     }
                 }
             }
             // Whole vectors go straight from their registers, without a test of each lane.
             let whole = row + vectors * LANES <= self.rows;
-            for index in 0..QUERIES {
-                let slots = if whole { &mut out[index][row..] } else { &mut spare[index][..] };
-                let slots = &mut slots[..vectors * LANES];
-                for (slot, &total) in slots.chunks_exact_mut(LANES).zip(&totals[index]) {
-                    fold.finish(simd, total).store_slice(slot);
+            for query in 0..QUERIES {
+                let slots = if whole { &mut out[query][row..] } else { &mut partial[query] };
+                let slots = slots[..vectors * LANES].chunks_exact_mut(LANES);
+                for (slot, &total) in slots.zip(&totals[query]) {
+                    reduction.finish(simd, total).store_slice(slot);
                 }
             }
             if !whole {
-                for (out, spare) in out.iter_mut().zip(&spare) {
-                    out[row..].copy_from_slice(&spare[..self.rows - row]);
+                for (out, partial) in out.iter_mut().zip(&partial) {
+                    out[row..].copy_from_slice(&partial[..self.rows - row]);
                 }
             }
         }
     }
 
+    /// The columns of the group that holds `row`.
     #[inline(always)]
     fn group(&self, row: usize) -> &[[f64; WIDTH]] {
         &self.values.as_chunks().0[row / WIDTH * self.width..][..self.width]
     }
 
-    /// Divides the gaps by the largest one first, so that no power overflows or vanishes.
-    fn rescaled_powers(&self, level: Level, power: f64, queries: &[f64], out: &mut Lines) {
-        self.fold(level, LargestGap, queries, out);
+    /// Minkowski's distance with the gaps divided by the largest, so no power overflows or underflows.
+    fn rescaled_powers(&self, level: Level, p: f64, queries: &[f64], out: &mut Lines) {
+        self.reduce(level, Maximum, queries, out);
         dispatch!(level, simd => for (query, out) in queries.chunks(self.width).zip(out) {
             for row in offsets(self.rows) {
                 let largest = load_or(simd, out, row, 0.0);
                 let unit = largest.max(f64::MIN_POSITIVE).min(f64::MAX);
                 let mut total = splat(simd, 0.0);
                 for (values, &value) in self.group(row).iter().zip(query) {
-                    total += pow(simd, (load(simd, values, row % WIDTH) - value).abs() / unit, power);
+                    total += pow(simd, (load(simd, values, row % WIDTH) - value).abs() / unit, p);
                 }
-                store((pow(simd, total, 1.0 / power) * unit).max(largest), out, row);
+                store((pow(simd, total, 1.0 / p) * unit).max(largest), out, row);
             }
         });
     }
@@ -277,10 +273,10 @@ fn magnitude(values: &[f64]) -> f64 {
     greatest.max(-least)
 }
 
-/// Appends `row` as it is compared.
+/// Appends `row`; for the cosine distance, as a unit vector.
 ///
-/// The cosine distance is half the squared distance between unit vectors, which stays accurate
-/// at small angles. A row of zeros points along an extra axis.
+/// `1 - cos` is half the squared distance between unit vectors, which stays accurate at small
+/// angles. A row of zeros points along an extra axis.
 fn prepare(distance: Distance, row: ArrayView1<f64>, out: &mut Vec<f64>) {
     let start = out.len();
     row.iter().for_each(|&value| out.push(value));

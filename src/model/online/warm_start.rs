@@ -188,7 +188,7 @@ fn past_votes(vote: &Vote, settings: &Settings, control: &Control) -> Result<Arr
         let found = experts::votes(&earlier, voter, vote.at, half_life, delay, serial)?;
         votes.row_mut(row).assign(&found.row(0));
         earlier.make_room(voter)?;
-        earlier.push(voter, &target, &voters.weights[row..=row], &mut largest_weight);
+        earlier.voters_mut().push(voter, &target, &voters.weights[row..=row], &mut largest_weight);
     }
     Ok(votes)
 }

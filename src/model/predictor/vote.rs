@@ -84,7 +84,8 @@ impl Vote {
                 Some((smoother, folds)) => Objective::new(smoother, Arc::new(folds), loss)?,
                 None => Objective::new(smoother.clone(), folds.clone(), loss)?,
             };
-        let objective = objective.on(plugins.cluster.as_deref().map(|cluster| cluster as _))?;
+        let objective =
+            objective.on_cluster(plugins.cluster.as_deref().map(|cluster| cluster as _))?;
         let VoteKind::Classical(classical) = &params.kind else {
             let tuned = search(&params.strategy, &objective, plugins, sample.targets, control)?;
             return Ok((Self { spaces, smoother, at: tuned.best, by_labels }, tuned));

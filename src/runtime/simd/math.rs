@@ -64,8 +64,8 @@ pub(crate) fn exp<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
 pub(crate) fn exp_each<S: Simd, const N: usize>(simd: S, x: [Vector<S>; N]) -> [Vector<S>; N] {
     let clamped = each!(simd, |i| x[i].min(709.0); N);
     let rounded = each!(simd, |i| clamped[i].mul_add(LOG2_E, ROUNDER); N);
-    let twos = each!(simd, |i| rounded[i] - ROUNDER; N);
-    let r = each!(simd, |i| twos[i].mul_add(-LN_2_LOW, twos[i].mul_add(-LN_2_HIGH, clamped[i])); N);
+    let octaves = each!(simd, |i| rounded[i] - ROUNDER; N);
+    let r = each!(simd, |i| octaves[i].mul_add(-LN_2_LOW, octaves[i].mul_add(-LN_2_HIGH, clamped[i])); N);
     let series = polynomial(simd, &EXP_SERIES, r);
     each!(simd, |i| {
         let scaled = Vector::<S>::from_bits(series[i].to_bits() + (rounded[i].to_bits() << 52));
@@ -79,10 +79,10 @@ pub(crate) fn ln<S: Simd>(simd: S, x: Vector<S>) -> Vector<S> {
     let bits = x.max(f64::MIN_POSITIVE).to_bits();
     let biased = (bits + (1f64.to_bits() - FRAC_1_SQRT_2.to_bits())) >> 52;
     let mantissa = Vector::<S>::from_bits(bits - (biased << 52) + 1f64.to_bits());
-    let twos = Vector::<S>::from_bits(biased + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
+    let octaves = Vector::<S>::from_bits(biased + ROUNDER.to_bits()) - (ROUNDER + 1023.0);
     // ln m = 2 atanh s.
     let s = (mantissa - 1.0) / (mantissa + 1.0);
-    twos.mul_add(LN_2, polynomial(simd, &ATANH_SERIES, [s * s])[0] * s)
+    octaves.mul_add(LN_2, polynomial(simd, &ATANH_SERIES, [s * s])[0] * s)
 }
 
 /// `x` to a positive power, for `x >= 0`.
@@ -103,6 +103,6 @@ pub(crate) fn begin_pow<S: Simd>(simd: S, x: Vector<S>, power: f64) -> Vector<S>
 }
 
 #[inline(always)]
-pub(crate) fn finish_pow<S: Simd>(simd: S, begun: Vector<S>, power: f64) -> Vector<S> {
-    if matches!(power, 1.0 | 2.0 | 0.5) { begun } else { exp(simd, begun) }
+pub(crate) fn finish_pow<S: Simd>(simd: S, partial: Vector<S>, power: f64) -> Vector<S> {
+    if matches!(power, 1.0 | 2.0 | 0.5) { partial } else { exp(simd, partial) }
 }

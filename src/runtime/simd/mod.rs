@@ -75,10 +75,11 @@ pub(crate) fn store<S: Simd>(vector: Vector<S>, values: &mut [f64], at: usize) {
     match values.get_mut(at..at + LANES) {
         Some(whole) => vector.store_slice(whole),
         None => {
-            let spilled = vector;
+            // Indexing a copy lets the usual branch keep the vector in its register.
+            let copy = vector;
             for lane in 0..LANES {
                 if let Some(value) = values.get_mut(at + lane) {
-                    *value = spilled[lane];
+                    *value = copy[lane];
                 }
             }
         }
