@@ -76,12 +76,7 @@ impl Corrections {
             blend: Aggregator::new(Rule::MlPoly, config.experts),
             leader: Aggregator::new(Rule::RegretMatching, leaders(config)),
             errors: vec![Errors::default(); config.experts],
-            filter: Kalman::new(
-                config.prior(),
-                &layout,
-                layout.interactions.end,
-                config.outputs(),
-            )?,
+            filter: Kalman::new(config.prior(), &layout, layout.fourier.end, config.outputs())?,
             sizes: VecDeque::new(),
         })
     }
@@ -213,14 +208,13 @@ impl Corrections {
     pub(super) fn credit(
         &self,
         context: Context,
-        inputs: &[f64],
         workings: &Workings,
         shares: &[f64],
         weights: &mut [f64],
     ) {
         let corrected = shares[2] + shares[3];
         let mut through_blend = shares[0] + corrected;
-        let slopes = context.map.slopes(inputs, self.filter.coefficients(0));
+        let slopes = context.map.slopes(self.filter.coefficients(0));
         for (expert, factor) in workings.deviation_factors.iter().enumerate() {
             if !workings.blend.candidates[expert].is_nan() {
                 let slope = corrected * slopes[expert] * factor;
@@ -244,7 +238,7 @@ impl Corrections {
             require_sums(&[errors.squares, errors.rows])?;
         }
         require_bounded(&self.sizes)?;
-        self.filter.check(map.layout().interactions.end, config.outputs())
+        self.filter.check(map.layout().fourier.end, config.outputs())
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Fourier features are the sine and cosine of one or two inputs, at frequencies spread as a Matern
 //! kernel's are (Rahimi and Recht 2007). A linear fit on them is a kernel regression that stores no
-//! rows. Their interactions with an expert's deviation let that expert's weight vary with the inputs.
+//! rows.
 
 use std::f64::consts::PI;
 use std::ops::Range;
@@ -18,11 +18,11 @@ pub(super) const TRANSIENT: usize = 0;
 pub(super) const LEVEL: usize = 1;
 /// A filter's cost is the square of its features, so wider tables share this many linear ones.
 const MOST_LINEAR: usize = 32;
-/// Frequencies for each input, up to `MOST_INPUTS`: those that stand alone, and those that interact.
-const FREQUENCIES: [usize; 2] = [12, 2];
+/// Frequencies for each input, up to `MOST_INPUTS`.
+const FREQUENCIES: usize = 12;
 const MOST_INPUTS: usize = 6;
-/// Their typical sizes, in radians for each standard deviation. Weights vary more slowly.
-const TYPICAL_FREQUENCY: [f64; 2] = [1.7, 1.0];
+/// In radians for each standard deviation.
+const TYPICAL_FREQUENCY: f64 = 1.7;
 /// Linear features grow as a logarithm beyond this many standard deviations.
 const LINEAR_RANGE: f64 = 4.0;
 
@@ -38,8 +38,6 @@ pub(super) struct FeatureMap {
     deviations: usize,
     #[serde(with = "stored::list")]
     fourier: Vec<Frequency>,
-    #[serde(with = "stored::list")]
-    interactions: Vec<Frequency>,
 }
 
 /// Where each kind of feature lies. The features of one kind have a squared length of about 1.
@@ -47,7 +45,6 @@ pub(super) struct Layout {
     pub(super) inputs: Range<usize>,
     pub(super) deviations: Range<usize>,
     pub(super) fourier: Range<usize>,
-    pub(super) interactions: Range<usize>,
 }
 
 impl Frequency {
@@ -70,13 +67,13 @@ impl FeatureMap {
             });
             passed.count().min(relevance.len() - 1)
         };
-        let frequency = |index: usize, typical: f64| {
+        let frequency = |index: usize| {
             // Multiples of square roots of primes fill the unit cube more evenly than random draws.
             let [first, second, size, angle] =
                 [2.0, 3.0, 5.0, 7.0].map(|prime: f64| ((index + 1) as f64 * prime.sqrt()).fract());
             // The quantiles of Student's t with two degrees of freedom, short of its far tail.
             let size = 0.02 + 0.96 * size;
-            let radians = typical * size * (2.0 / (1.0 - size * size)).sqrt();
+            let radians = TYPICAL_FREQUENCY * size * (2.0 / (1.0 - size * size)).sqrt();
             let (sine, cosine) =
                 if index.is_multiple_of(2) { (0.0, 1.0) } else { (PI * angle).sin_cos() };
             Frequency {
@@ -84,58 +81,36 @@ impl FeatureMap {
                 radians: [radians * cosine, radians * sine],
             }
         };
-        let [fourier, interactions] = [0, 1].map(|kind| {
-            let count = FREQUENCIES[kind] * relevance.len().min(MOST_INPUTS);
-            (0..count).map(|index| frequency(index, TYPICAL_FREQUENCY[kind])).collect()
-        });
-        Self { inputs: relevance.len(), deviations, fourier, interactions }
+        let count = FREQUENCIES * relevance.len().min(MOST_INPUTS);
+        Self { inputs: relevance.len(), deviations, fourier: (0..count).map(frequency).collect() }
     }
 
     pub(super) fn layout(&self) -> Layout {
         let inputs = LEVEL + 1..LEVEL + 1 + self.inputs.min(MOST_LINEAR);
         let deviations = inputs.end..inputs.end + self.deviations.min(MOST_LINEAR);
         let fourier = deviations.end..deviations.end + 2 * self.fourier.len();
-        let interactions = fourier.end..fourier.end + 2 * self.interactions.len();
-        Layout { inputs, deviations, fourier, interactions }
+        Layout { inputs, deviations, fourier }
     }
 
     pub(super) fn features(&self, inputs: &[f64], deviations: &[f64]) -> Vec<f64> {
         let layout = self.layout();
-        let mut values = Vec::with_capacity(layout.interactions.end);
+        let mut values = Vec::with_capacity(layout.fourier.end);
         values.resize(layout.fourier.start, 0.0);
         values[..=LEVEL].fill(1.0);
         let softened = inputs.iter().map(|value| LINEAR_RANGE * (value / LINEAR_RANGE).asinh());
         fold(softened, &mut values[layout.inputs], (inputs.len() as f64).sqrt().recip());
-        let slots = layout.deviations;
-        fold(deviations.iter().copied(), &mut values[slots.clone()], self.deviation_factor());
+        fold(deviations.iter().copied(), &mut values[layout.deviations], self.deviation_factor());
         let factor = (self.fourier.len() as f64).sqrt().recip();
         values.extend(
             self.fourier.iter().flat_map(|frequency| frequency.sine_and_cosine(inputs, factor)),
         );
-        for (pair, slot) in self.interaction_pairs(inputs).zip(slots.cycle()) {
-            values.extend(pair.map(|value| value * values[slot]));
-        }
         values
     }
 
     /// The slope in each deviation of the sum of `coefficients` times the features.
-    pub(super) fn slopes(&self, inputs: &[f64], coefficients: &[f64]) -> Vec<f64> {
-        let layout = self.layout();
-        let mut slots = coefficients[layout.deviations].to_vec();
-        let pairs = self.interaction_pairs(inputs).zip(coefficients[layout.interactions].chunks(2));
-        for ((pair, by), slot) in pairs.zip((0..slots.len()).cycle()) {
-            slots[slot] += pair[0] * by[0] + pair[1] * by[1];
-        }
-        let factor = self.deviation_factor();
+    pub(super) fn slopes(&self, coefficients: &[f64]) -> Vec<f64> {
+        let (slots, factor) = (&coefficients[self.layout().deviations], self.deviation_factor());
         slots.iter().cycle().take(self.deviations).map(|slope| slope * factor).collect()
-    }
-
-    /// The sines and cosines that multiply the deviations in turn.
-    fn interaction_pairs(&self, inputs: &[f64]) -> impl Iterator<Item = [f64; 2]> {
-        let share = self.deviations.min(MOST_LINEAR) as f64 / self.interactions.len() as f64;
-        self.interactions
-            .iter()
-            .map(move |frequency| frequency.sine_and_cosine(inputs, share.sqrt()))
     }
 
     /// Deviations that share a feature are alike as a rule, so the feature is their mean.
@@ -146,7 +121,7 @@ impl FeatureMap {
     pub(super) fn check(&self, inputs: usize, deviations: usize) -> Result<()> {
         require_size("inputs of the features", inputs, self.inputs)?;
         require_size("deviations of the features", deviations, self.deviations)?;
-        self.fourier.iter().chain(&self.interactions).try_for_each(|frequency| {
+        self.fourier.iter().try_for_each(|frequency| {
             let last = frequency.columns[0].max(frequency.columns[1]);
             require(last < inputs, "a frequency's column", "among the inputs", last as f64)?;
             require_bounded(&frequency.radians)

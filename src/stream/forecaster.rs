@@ -92,8 +92,8 @@ impl<'a> Forecaster<'a> {
     }
 
     /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
-    pub(crate) fn weights(&self, row: &Row, forecast: &Forecast) -> Vec<f64> {
-        self.regime(forecast.at_rest).learner.weights(self.context, &row.inputs, forecast)
+    pub(crate) fn weights(&self, forecast: &Forecast) -> Vec<f64> {
+        self.regime(forecast.at_rest).learner.weights(self.context, forecast)
     }
 
     /// Writes the target's quantiles at `levels`. They are infinite where the scores are too few.

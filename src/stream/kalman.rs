@@ -27,7 +27,6 @@ pub(super) struct Prior {
     pub(super) inputs: f64,
     pub(super) deviations: f64,
     pub(super) fourier: f64,
-    pub(super) interactions: f64,
 }
 
 impl Prior {
@@ -41,7 +40,6 @@ impl Prior {
         inputs: 0.2,
         deviations: 1.0,
         fourier: 3.0,
-        interactions: 0.4,
     };
     /// A small function that never changes.
     pub(super) const STATIC: Self = Self {
@@ -52,7 +50,6 @@ impl Prior {
         inputs: 0.05,
         deviations: 0.05,
         fourier: 0.1,
-        interactions: 0.05,
     };
 
     /// The same, with no half-life above `most`. Less can be learned in a shorter memory, so the
@@ -67,7 +64,6 @@ impl Prior {
             inputs: self.inputs * factor,
             deviations: self.deviations * factor,
             fourier: self.fourier * factor,
-            interactions: self.interactions * factor,
         }
     }
 }
@@ -98,8 +94,7 @@ impl Kalman {
             LEVEL => prior.level,
             _ if feature < layout.inputs.end => prior.inputs,
             _ if feature < layout.deviations.end => prior.deviations,
-            _ if feature < layout.fourier.end => prior.fourier,
-            _ => prior.interactions,
+            _ => prior.fourier,
         };
         let mut transition = vec![discount(prior.half_life); features];
         transition[TRANSIENT] = discount(prior.transient_half_life);

@@ -120,18 +120,13 @@ impl Learner {
     }
 
     /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
-    pub(super) fn weights(
-        &self,
-        context: Context,
-        inputs: &[f64],
-        forecast: &Forecast,
-    ) -> Vec<f64> {
+    pub(super) fn weights(&self, context: Context, forecast: &Forecast) -> Vec<f64> {
         let mut weights = forecast.shares();
         let shares = weights.split_off(context.config.experts);
         if let Some((corrections, (workings, _))) =
             self.corrections.as_ref().zip(forecast.workings.as_ref())
         {
-            corrections.credit(context, inputs, workings, &shares, &mut weights);
+            corrections.credit(context, workings, &shares, &mut weights);
         }
         weights
     }

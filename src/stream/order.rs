@@ -1,14 +1,12 @@
-//! Tests whether the order of some values says anything, from their signs about the median.
+//! A test for serial correlation, on the signs of some values about their median.
 
 use crate::runtime::error::Result;
 use crate::runtime::memory::TryVec;
 
-/// Shuffled values pass each limit all but about once in ten thousand tries: the first is on one
-/// normal score, and the second on the largest of those of every cut into earlier and later values.
-const MOST_CORRELATION: f64 = 3.9;
-const MOST_DRIFT: f64 = 4.7;
+/// A normal score is this large once in ten thousand tries.
+const CRITICAL_VALUE: f64 = 3.9;
 
-/// Whether neighbours are no more alike than chance makes them, and early values are like late ones.
+/// Whether `sqrt(n)` times the signs' lag-one autocorrelation is within chance.
 pub(crate) fn looks_shuffled(values: impl Iterator<Item = f64> + Clone) -> Result<bool> {
     let mut sorted = values.clone().try_vec()?;
     let Some(middle) = sorted.len().checked_sub(1).map(|last| last / 2) else { return Ok(true) };
@@ -20,12 +18,5 @@ pub(crate) fn looks_shuffled(values: impl Iterator<Item = f64> + Clone) -> Resul
     signs.iter_mut().for_each(|sign| *sign -= mean);
     let squares: f64 = signs.iter().map(|sign| sign * sign).sum();
     let products: f64 = signs.windows(2).map(|pair| pair[0] * pair[1]).sum();
-    let mut sum = 0.0;
-    let steady = signs[..signs.len() - 1].iter().zip(1..).all(|(sign, earlier)| {
-        sum += sign;
-        let share = f64::from(earlier) / count;
-        // Near either end the sum is far from normal, which the addend allows for.
-        sum * sum <= MOST_DRIFT.powi(2) * (squares * share * (1.0 - share) + 1.0)
-    });
-    Ok(steady && products.abs() * count.sqrt() <= MOST_CORRELATION * squares)
+    Ok(products.abs() * count.sqrt() <= CRITICAL_VALUE * squares)
 }

@@ -178,11 +178,11 @@ fn slopes_are_those_of_the_features_even_where_deviations_share_one() {
     for count in [1, 5, 70] {
         let (map, mut random) = (FeatureMap::new(&[1.0; 4], count), Mt::new(1));
         let (inputs, deviations) = (draws(&mut random, 4), draws(&mut random, count));
-        let coefficients = draws(&mut random, map.layout().interactions.end);
+        let coefficients = draws(&mut random, map.layout().fourier.end);
         let sum = |deviations: &[f64]| {
             aview1(&map.features(&inputs, deviations)).dot(&aview1(&coefficients))
         };
-        let slopes = map.slopes(&inputs, &coefficients);
+        let slopes = map.slopes(&coefficients);
         assert_eq!(slopes.len(), count);
         for (index, slope) in slopes.into_iter().enumerate() {
             let mut moved = deviations.clone();

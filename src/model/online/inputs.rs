@@ -33,14 +33,6 @@ pub(super) fn width(preprocessor: &Preprocessor, classes: Option<usize>) -> usiz
 pub(super) fn relevance(predictor: &Predictor, classes: Option<usize>) -> Result<Vec<f64>> {
     let mut relevance = filled(1.0 / SIGNS as f64, width(&predictor.preprocessor, classes))?;
     relevance[..first_sign(&predictor.preprocessor, classes)].fill(1.0);
-    if let Some(stack) = predictor.stack() {
-        // Half follows the stack's metric. The other half is even, since the metric may go stale.
-        let weights = stack.column_weights();
-        let mean = weights.iter().sum::<f64>() / weights.len() as f64 + f64::MIN_POSITIVE;
-        for (relevance, weight) in relevance.iter_mut().zip(weights) {
-            *relevance = (1.0 + weight / mean) / 2.0;
-        }
-    }
     Ok(relevance)
 }
 

@@ -80,7 +80,7 @@ impl RowForecast<'_> {
 
     /// Writes each expert's weight.
     pub(super) fn expert_weights(&self, out: &mut [f64]) {
-        out.copy_from_slice(&self.forecaster.weights(self.row, self.forecast));
+        out.copy_from_slice(&self.forecaster.weights(self.forecast));
     }
 }
 

@@ -18,7 +18,7 @@ use crate::stack::Stack;
 use crate::stream::looks_shuffled;
 use crate::{Control, HalfLife};
 
-/// The models whose errors are tested for drift. More would only raise false alarms.
+/// The models whose errors are tested. More would only raise false alarms.
 const TESTED_MODELS: usize = 8;
 /// From this many rows on, a refit needs the forecasts to have beaten the linear stack by
 /// `LEAST_GAIN` of the squared error.
@@ -60,18 +60,17 @@ pub(super) fn refit_stack(
     Ok(())
 }
 
-/// Whether the targets, the models' errors and the errors' sizes all look shuffled.
+/// Whether no model's errors are serially correlated.
 fn is_exchangeable(window: &TrainingRows, rows: &[usize]) -> Result<bool> {
     let (targets, predictions, rows) =
         (&window.targets, &window.rows.predictions, rows.iter().copied());
-    let mut passed =
-        looks_shuffled(rows.clone().map(|row| targets.value(row) + targets.class(row) as f64))?;
+    let mut passed = true;
     for first in (0..predictions.ncols()).step_by(targets.outputs()).take(TESTED_MODELS) {
         let errors = rows.clone().map(|row| {
             let class = targets.class(row);
             predictions[[row, first + class]] - targets.truth(row, class)
         });
-        passed = passed && looks_shuffled(errors.clone())? && looks_shuffled(errors.map(f64::abs))?;
+        passed = passed && looks_shuffled(errors)?;
     }
     Ok(passed)
 }
