@@ -14,9 +14,9 @@ use crate::model::options::Reference;
 use crate::runtime::memory::TryVec;
 use crate::{Coding, FitOptions, Result};
 
-/// Python's `Training`: rows whose copies share a group, and what their columns hold.
+/// Python's `Voters`: rows whose copies share a group, and what their columns hold.
 #[derive(FromPyObject)]
-pub(super) struct Training<'py> {
+pub(super) struct TrainingRows<'py> {
     pub(super) inputs: Option<Matrix<'py>>,
     pub(super) predictions: Matrix<'py>,
     pub(super) targets: Vec<Outcomes<'py>>,
@@ -37,7 +37,7 @@ struct AllRows<'py> {
     weights: Option<List<'py>>,
 }
 
-impl Training<'_> {
+impl TrainingRows<'_> {
     pub(super) fn coding(&self) -> Coding {
         let numbers =
             if self.binary_probability { Coding::BinaryProbability } else { Coding::Numbers };
@@ -55,7 +55,7 @@ pub(super) struct Fitted<'py> {
 #[pyo3(signature = (params, training, *, plugins, optimizer, cluster, progress))]
 pub(super) fn fit<'py>(
     params: &PyParams,
-    training: Training<'py>,
+    training: TrainingRows<'py>,
     plugins: &Bound<'py, PyAny>,
     optimizer: Option<Py<PyAny>>,
     cluster: Option<Py<PyAny>>,

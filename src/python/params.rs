@@ -1,4 +1,4 @@
-//! The settings of a fit, from Python's `Recipe`.
+//! The settings of a fit, from Python's `EngineParams`.
 
 use std::collections::HashMap;
 
@@ -29,9 +29,9 @@ impl Axis<'_> {
 
 /// A gradient optimizer's `_rule`: the parameters of its step, by name.
 #[derive(FromPyObject)]
-pub(super) struct Rule(HashMap<String, f64>);
+pub(super) struct StepParameters(HashMap<String, f64>);
 
-impl Rule {
+impl StepParameters {
     pub(super) fn step_rule(&self) -> StepRule {
         match ["momentum", "beta1", "beta2"].map(|name| self.0.get(name).copied()) {
             [Some(momentum), ..] => StepRule::Momentum { momentum },
@@ -45,7 +45,7 @@ impl Rule {
 #[derive(FromPyObject)]
 pub(super) struct GradientOptimizer {
     #[pyo3(attribute("_rule"))]
-    rule: Rule,
+    rule: StepParameters,
     learning_rate: f64,
     speed: String,
     max_iter: usize,
@@ -90,7 +90,7 @@ enum HalfLife {
 
 /// Whatever is `None` keeps the method's default.
 #[derive(FromPyObject)]
-struct Recipe<'py> {
+struct EngineParams<'py> {
     method: String,
     distance: Option<Named>,
     kernel: Option<Named>,
@@ -117,7 +117,7 @@ fn set<B, T>(builder: B, setter: impl Fn(B, T) -> B, value: Option<T>) -> B {
     value.into_iter().fold(builder, setter)
 }
 
-impl Recipe<'_> {
+impl EngineParams<'_> {
     fn strategy(&self) -> Result<Strategy> {
         let (alphas, betas) = (self.alphas.candidates()?, self.betas.candidates()?);
         let Some(optimizer) = &self.descent else {
@@ -197,10 +197,10 @@ pub(super) struct PyParams(pub(super) Params);
 #[pymethods]
 impl PyParams {
     #[new]
-    fn new(recipe: Recipe, classifying: bool, has_inputs: bool) -> Result<Self> {
-        let mut params = recipe.method()?.seed(recipe.seed).bounds(recipe.low, recipe.high);
-        params = set(params, Params::loss, recipe.loss.as_ref().map(Named::loss).transpose()?);
-        params = set(params, Params::class_weights, optional_floats(&recipe.class_weights)?);
+    fn new(settings: EngineParams, classifying: bool, has_inputs: bool) -> Result<Self> {
+        let mut params = settings.method()?.seed(settings.seed).bounds(settings.low, settings.high);
+        params = set(params, Params::loss, settings.loss.as_ref().map(Named::loss).transpose()?);
+        params = set(params, Params::class_weights, optional_floats(&settings.class_weights)?);
         params.check(classifying, has_inputs).map(|()| Self(params))
     }
 }

@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 
 use super::convert::*;
-use super::fit::Training;
+use super::fit::TrainingRows;
 use super::model::PyModel;
 use super::plugins::custom;
 use super::run::run;
@@ -46,7 +46,7 @@ struct PickledStack<'py> {
 
 #[pyfunction]
 pub(super) fn model_of_pickle_v1(
-    training: Training,
+    training: TrainingRows,
     pickled: Pickled,
     plugins: &Bound<PyAny>,
 ) -> PyResult<PyModel> {

@@ -45,7 +45,7 @@ fn idle(_: Python) -> MutexGuard<'static, Option<(ThreadPool, u32)>> {
     IDLE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Lends `work` a pool of its own, with at least `useful` threads if so many are allowed.
+/// Gives `work` a pool of its own, with at least `useful` threads if so many are allowed.
 pub(super) fn with_pool<T: Send>(
     py: Python,
     useful: usize,

@@ -50,9 +50,9 @@ impl Shared {
     }
 }
 
-/// Python's `Arrivals`.
+/// Python's `NewRows`.
 #[derive(FromPyObject)]
-pub(super) struct Arrivals<'py> {
+pub(super) struct NewRows<'py> {
     inputs: Option<Matrix<'py>>,
     predictions: Matrix<'py>,
     targets: Vec<Outcomes<'py>>,
@@ -61,7 +61,7 @@ pub(super) struct Arrivals<'py> {
     in_sample: Option<Flags<'py>>,
 }
 
-impl Arrivals<'_> {
+impl NewRows<'_> {
     /// Calls `learn` on the model without the GIL. If it is not done `in_place`, it gets a copy.
     fn run<T: Send>(
         &self,
@@ -98,21 +98,21 @@ pub(super) struct Replayed<'py> {
 }
 
 #[pyfunction]
-pub(super) fn partial_fit(model: &PyModel, arrivals: Arrivals) -> PyResult<()> {
-    let in_place = model.0.get().learns_in_place(arrivals.predictions.as_array().nrows());
-    arrivals.run(&model.0, in_place, None, Model::partial_fit_with)
+pub(super) fn partial_fit(model: &PyModel, new_rows: NewRows) -> PyResult<()> {
+    let in_place = model.0.get().learns_in_place(new_rows.predictions.as_array().nrows());
+    new_rows.run(&model.0, in_place, None, Model::partial_fit_with)
 }
 
 #[pyfunction]
 pub(super) fn replay<'py>(
     py: Python<'py>,
     model: &PyModel,
-    arrivals: Arrivals,
+    new_rows: NewRows,
     batch: usize,
     coverage: f64,
     progress: Progress,
 ) -> PyResult<Replayed<'py>> {
-    let found = arrivals.run(&model.0, false, progress, |model, rows, targets, options| {
+    let found = new_rows.run(&model.0, false, progress, |model, rows, targets, options| {
         model.replay(rows, targets, batch, coverage, options)
     })?;
     Ok(Replayed {

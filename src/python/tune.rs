@@ -5,7 +5,7 @@ use numpy::IntoPyArray;
 use pyo3::prelude::*;
 
 use super::convert::*;
-use super::params::{Axis, GradientOptimizer, Rule};
+use super::params::{Axis, GradientOptimizer, StepParameters};
 use super::run::run;
 use crate::plugins::ScoreFunction;
 use crate::runtime::memory::{TryVec, copied_matrix, into_matrix};
@@ -142,7 +142,7 @@ pub(super) struct Stepped {
 
 #[pyfunction]
 pub(super) fn step(
-    rule: Rule,
+    rule: StepParameters,
     x: Vec<f64>,
     rate: f64,
     gradient: Vec<f64>,

@@ -31,7 +31,7 @@ proptest! {
                 let expected = oracle::distance(distance, x.row(a), y.row(b));
                 prop_assert!((found - expected).abs() <= 1e-13 * expected + 1e-15, "{name}: {found} against {expected}");
             }
-            prop_assert!(distance.matrix(y.view(), y.view(), &control).unwrap().diag().iter().all(|&own| own == 0.0));
+            prop_assert!(distance.matrix(y.view(), y.view(), &control).unwrap().diag().iter().all(|&entry| entry == 0.0));
         }
     }
 

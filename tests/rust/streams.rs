@@ -30,7 +30,7 @@ fn voters_that_were_added_in_place_vote_as_those_packed_at_once() {
             model
                 .partial_fit_with(rows(ends[0], ends[1]), &[classes(ends[0], ends[1])], options)
                 .unwrap();
-            // Reading a file packs the voters afresh.
+            // Reading a file packs the voters again.
             let packed = Model::from_bytes(&model.to_bytes().unwrap()).unwrap();
             assert_eq!(
                 model.predict_proba(rows(350, 400)).unwrap(),
@@ -163,4 +163,23 @@ fn a_half_life_refuses_folds_that_look_ahead() {
         ordered.folds[0],
         Fold { held_out: (10..20).collect(), voters: Some((0..10).collect()) }
     );
+}
+
+/// Later rows name their groups by those numbers.
+#[test]
+fn a_fit_that_groups_copies_keeps_the_numbers_of_the_callers_groups() {
+    let table = Random::new(7)
+        .table(100, 3)
+        .select(Axis(0), &[Vec::from_iter(0..100), Vec::from_iter(0..100)].concat());
+    let (rows, targets) = (
+        Features::predictions(table.slice(s![.., 1..])),
+        Targets::Values(table.column(0).to_vec()),
+    );
+    let groups = Vec::from_iter(1000..1200);
+    let model =
+        Params::cobra().fit_with(rows, targets, FitOptions::default().groups(&groups)).unwrap().0;
+    let file = rmpv::decode::read_value(&mut &model.to_bytes().unwrap()[24..]).unwrap();
+    let stored = file["outputs"][0]["training"][1]["data"]["groups"].as_slice().unwrap();
+    let expected: Vec<u8> = (0..200u32).flat_map(|row| (1000 + row % 100).to_le_bytes()).collect();
+    assert_eq!(stored, expected);
 }

@@ -99,12 +99,12 @@ proptest! {
 
         let known: Vec<f64> = rows.iter().filter_map(|row| row.0).collect();
         let count = |level| rows.iter().filter(|row| row.1 == level).count();
-        let levels: Vec<_> = [None].into_iter().chain((0..6).map(Some)).filter(|&own| count(own) > 1).collect();
+        let levels: Vec<_> = [None].into_iter().chain((0..6).map(Some)).filter(|&known| count(known) > 1).collect();
         prop_assume!(known.len() > 1 && levels.len() > 1);
         for (found, (size, level)) in encoded.outer_iter().zip(&rows) {
             let mean = known.iter().sum::<f64>() / known.len() as f64;
             prop_assert!((found[0] - size.unwrap_or(mean)).abs() < 1e-12);
-            prop_assert!(found.iter().skip(1).copied().eq(levels.iter().map(|own| f64::from(own == level))));
+            prop_assert!(found.iter().skip(1).copied().eq(levels.iter().map(|known| f64::from(known == level))));
         }
     }
 
