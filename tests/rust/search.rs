@@ -1,4 +1,4 @@
-use mixcobra::ndarray::s;
+use mixcobra::ndarray::{array, s};
 use mixcobra::{
     Candidate, Control, Distance, Features, Fold, Folds, Kernel, Loss, Targets, Validation, Voters,
 };
@@ -172,7 +172,7 @@ fn the_default_grid_matches_direct_sums_on_many_voters() {
 }
 
 #[test]
-fn a_grid_of_several_slabs_matches_direct_sums() {
+fn a_grid_of_several_parts_matches_direct_sums() {
     for kernel in [Kernel::Radial, Kernel::Biweight] {
         assert_matches_oracle(
             &Problem::new(Shape::Plain, 20, 0),
@@ -181,6 +181,23 @@ fn a_grid_of_several_slabs_matches_direct_sums() {
             &linear(0.0, 2.0, 600),
             &linear(1.0, 0.0, 1100),
         );
+    }
+}
+
+/// At alpha = 0, two voters outweigh the one that is nearest at other alphas by over 1e308 times.
+#[test]
+fn weights_that_overflow_on_part_of_a_tile_match_direct_sums() {
+    let problem = Problem {
+        inputs: array![[0.0], [0.0], [1.0], [1.0]],
+        predictions: array![[0.0], [1.0], [0.1], [0.1001]],
+        targets: Targets::Values(vec![0.0, 0.5, 1.0, 2.0]),
+        weights: vec![1.0, 1.0, 1e-3, 1e-3],
+        folds: Folds { folds: vec![Fold { held_out: vec![0], voters: None }], ..Folds::default() },
+        distance: Distance::Euclidean,
+    };
+    let betas = linear(1e4, 1.2e4, 40);
+    for kernel in SMOOTH_KERNELS {
+        assert_matches_oracle(&problem, kernel, Loss::Squared, &[0.0, 1e5], &betas);
     }
 }
 

@@ -63,11 +63,14 @@ impl Interpolator {
                     let factor = load(simd, &beta_factors, at) * alpha_factor;
                     let mut weight = splat(simd, 0.0);
                     for (component, sums) in sums.chunks_exact_mut(NODES).enumerate() {
-                        let scaled = used.select(load(simd, sums, at) * factor, splat(simd, 0.0));
+                        let sum = used.select(load(simd, sums, at), splat(simd, 0.0));
+                        let scaled = used.select(sum * factor, sum);
                         store(scaled, sums, at);
                         magnitude += scaled.abs();
                         if component < near.classes() {
                             weight += scaled;
+                            // `exp` saturates near 1e308, which the scaling would hide.
+                            magnitude += sum.abs();
                         }
                     }
                     least_weight = least_weight.min(used.select(weight, least_weight));
