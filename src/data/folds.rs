@@ -6,7 +6,7 @@ use rand_mt::Mt;
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::error::{Result, require, require_size, require_some};
-use crate::runtime::memory::{Grow, TryVec, copied, granted};
+use crate::runtime::memory::{Grow, TryVec, check_allocation, copied};
 use crate::runtime::stored;
 
 /// One round of cross-validation.
@@ -175,7 +175,7 @@ impl Folds {
 fn class_by_class(order: &[usize], classes: &[usize]) -> Result<Vec<usize>> {
     let mut first_rows = HashMap::new();
     for (row, &class) in classes.iter().enumerate() {
-        granted::<(usize, usize)>(1, first_rows.try_reserve(1).is_ok())?;
+        check_allocation::<(usize, usize)>(1, first_rows.try_reserve(1).is_ok())?;
         first_rows.entry(class).or_insert(row);
     }
     let mut keys =

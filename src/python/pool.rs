@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use crate::Result;
-use crate::runtime::memory::probe;
+use crate::runtime::memory::require_free;
 
 /// threadpoolctl's limit; 0 for none.
 static LIMIT: AtomicUsize = AtomicUsize::new(0);
@@ -77,9 +77,9 @@ fn start(threads: usize) -> PyResult<ThreadPool> {
 /// Under a cap on address space, glibc aborts if a new thread finds none for its stack and heap.
 fn affordable(mut threads: usize) -> Result<usize> {
     const MEBIBYTE: usize = 1 << 20;
-    while threads > 1 && probe(threads * 136 * MEBIBYTE).is_err() {
+    while threads > 1 && require_free(threads * 136 * MEBIBYTE).is_err() {
         threads /= 2;
     }
     // A lone thread can do without a heap of its own.
-    probe(40 * MEBIBYTE).map(|()| threads)
+    require_free(40 * MEBIBYTE).map(|()| threads)
 }

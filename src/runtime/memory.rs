@@ -14,28 +14,32 @@ use crate::runtime::error::{Error, Result};
 pub(crate) const HEADROOM: usize = 4 << 20;
 
 /// Fails unless `bytes` are free at this moment.
-pub(crate) fn probe(bytes: usize) -> Result<()> {
+pub(crate) fn require_free(bytes: usize) -> Result<()> {
     let mut block = Vec::<u8>::new();
     let outcome = block.try_reserve_exact(bytes);
     black_box(&block);
     outcome.map_err(|_| Error::OutOfMemory(bytes))
 }
 
-/// Judges an attempt to allocate `len` values, and checks the headroom now and then.
-pub(crate) fn granted<T>(len: usize, succeeded: bool) -> Result<()> {
+/// Turns a failure to allocate `len` values into an error, and checks the headroom now and then.
+pub(crate) fn check_allocation<T>(len: usize, succeeded: bool) -> Result<()> {
     const STEP: usize = HEADROOM / 8;
     static TAKEN: AtomicUsize = AtomicUsize::new(0);
     let bytes = len.saturating_mul(size_of::<T>());
     if !succeeded {
         return Err(Error::OutOfMemory(bytes));
     }
-    if TAKEN.fetch_add(bytes, Relaxed) % STEP + bytes >= STEP { probe(HEADROOM) } else { Ok(()) }
+    if TAKEN.fetch_add(bytes, Relaxed) % STEP + bytes >= STEP {
+        require_free(HEADROOM)
+    } else {
+        Ok(())
+    }
 }
 
 /// The pages stay untouched, so the threads that fill them share that cost.
 pub(crate) fn zeros<T: Zeroable>(len: usize) -> Result<Vec<T>> {
     let zeros = bytemuck::try_zeroed_vec(len);
-    granted::<T>(len, zeros.is_ok())?;
+    check_allocation::<T>(len, zeros.is_ok())?;
     Ok(zeros.unwrap_or_default())
 }
 
@@ -92,7 +96,7 @@ impl<T> Grow<T> for Vec<T> {
         if len <= self.capacity() {
             return Ok(());
         }
-        granted::<T>(len, self.try_reserve_exact(len - self.len()).is_ok())
+        check_allocation::<T>(len, self.try_reserve_exact(len - self.len()).is_ok())
     }
 
     fn make_room_to_grow(&mut self, len: usize) -> Result<()> {

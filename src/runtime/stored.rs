@@ -14,7 +14,7 @@ use serde::de::{self, DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 
 use super::error::Error;
-use super::memory::{Grow, TryVec, granted, zeros};
+use super::memory::{Grow, TryVec, check_allocation, zeros};
 
 /// How deep lists and maps may nest. A model needs about 12; the limit guards the call stack.
 const MAX_DEPTH: usize = 64;
@@ -137,7 +137,7 @@ pub(crate) mod text {
         deserializer: D,
     ) -> Result<String, D::Error> {
         let (text, mut owned) = (<&str>::deserialize(deserializer)?, String::new());
-        granted::<u8>(text.len(), owned.try_reserve_exact(text.len()).is_ok())
+        check_allocation::<u8>(text.len(), owned.try_reserve_exact(text.len()).is_ok())
             .map_err(|cause| de::Error::custom(remember(cause)))?;
         Ok(owned + text)
     }
@@ -194,9 +194,13 @@ pub(crate) mod list {
                 let owns_memory = std::mem::needs_drop::<T>();
                 values
                     .try_push(value)
-                    .and_then(
-                        |()| if owns_memory { granted::<u8>(ELEMENT_BYTES, true) } else { Ok(()) },
-                    )
+                    .and_then(|()| {
+                        if owns_memory {
+                            check_allocation::<u8>(ELEMENT_BYTES, true)
+                        } else {
+                            Ok(())
+                        }
+                    })
                     .map_err(|cause| de::Error::custom(remember(cause)))?;
             }
             Ok(values)

@@ -66,16 +66,9 @@ impl<'a> Validation<'a> {
         scored.make_room(folds.folds.iter().map(|fold| fold.held_out.len()).sum())?;
         for (fold, rows) in folds.folds.iter().enumerate() {
             let rows = rows.held_out.iter().filter(is_scored);
-            let total = if leave_one_out {
-                1.0
-            } else {
-                rows.clone().map(|&row| voters.weights[row]).sum()
-            };
-            scored.extend(rows.map(|&row| ScoredRow {
-                fold,
-                row,
-                share: voters.weights[row] / total,
-            }));
+            let total: f64 = rows.clone().map(|&row| voters.weights[row]).sum();
+            let share = |row: usize| voters.weights[row] / if leave_one_out { 1.0 } else { total };
+            scored.extend(rows.map(|&row| ScoredRow { fold, row, share: share(row) }));
         }
         if scored.is_empty() {
             return Err(Error::NoValidationRows(

@@ -7,7 +7,7 @@ use ndarray::ArrayView2;
 
 use super::smoother::Smoother;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, TryVec, filled, granted, zeros};
+use crate::runtime::memory::{Grow, TryVec, check_allocation, filled, zeros};
 use crate::{Fold, Folds};
 
 pub(crate) struct DistinctRows {
@@ -25,7 +25,7 @@ pub(crate) fn distinct_rows<T: Hash + Eq>(
     let bits = table.iter().map(|value| value.to_bits()).try_vec()?;
     let (mut known, mut firsts, mut of_row) = (HashMap::new(), Vec::new(), zeros(table.nrows())?);
     for (row, bits) in bits.chunks(table.ncols().max(1)).enumerate() {
-        granted::<usize>(1, known.try_reserve(1).is_ok())?;
+        check_allocation::<usize>(1, known.try_reserve(1).is_ok())?;
         of_row[row] = *known.entry((tag(row), bits)).or_insert(firsts.len());
         if of_row[row] == firsts.len() {
             firsts.try_push(row)?;
@@ -48,8 +48,10 @@ pub(crate) fn merge_duplicates(
     }
     let listed: usize = folds.folds.iter().map(|fold| fold.held_out.len()).sum();
     let partition = listed == voters.len() && !fold_of.contains(&usize::MAX);
-    let is_k_fold = folds.groups.is_none() && folds.folds.iter().all(|fold| fold.voters.is_none());
-    if !partition || !is_k_fold || !voters.targets.are_classes() || voters.table.inputs.is_some() {
+    let plain_folds =
+        folds.groups.is_none() && folds.folds.iter().all(|fold| fold.voters.is_none());
+    if !partition || !plain_folds || !voters.targets.are_classes() || voters.table.inputs.is_some()
+    {
         return Ok(None);
     }
     let is_scored = |row: usize| folds.scored.as_ref().is_none_or(|scored| scored[row]);

@@ -11,7 +11,7 @@ pub(crate) use math::{begin_pow, exp, exp_each, finish_pow, ln, pow};
 pub(crate) use product::{Strided, add_product, granule, product, register};
 
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, granted};
+use crate::runtime::memory::{Grow, check_allocation};
 
 /// Floats in a [`Vector`].
 pub(crate) const LANES: usize = 8;
@@ -173,7 +173,7 @@ impl Buffer {
     #[cold]
     fn grow(&mut self, len: usize) -> Result<()> {
         if self.0.capacity() < len {
-            granted::<f64>(len, self.0.try_reserve(len - self.0.len()).is_ok())?;
+            check_allocation::<f64>(len, self.0.try_reserve(len - self.0.len()).is_ok())?;
         }
         self.0.resize(len, 0.0);
         Ok(())
