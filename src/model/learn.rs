@@ -14,6 +14,7 @@ use super::online::Online;
 use super::output::Output;
 use super::predictor::Combiner;
 use super::replay::{Recorder, Replay};
+use super::training::Trained;
 use crate::data::features::Table;
 use crate::data::weights::check_weights;
 use crate::runtime::error::{Result, require_size, require_some};
@@ -261,13 +262,8 @@ impl Output {
                 })?;
             }
             if let Some(recorder) = recorder {
-                recorder.record_forecasts(
-                    predictor,
-                    &query,
-                    &forecasts,
-                    expert_weights,
-                    control,
-                )?;
+                let parts = (Trained { predictor, training: &self.training }, &*self.calibrator);
+                recorder.record_forecasts(parts, &query, &forecasts, expert_weights, control)?;
             }
         }
         Ok(Pending { standardised, normalised, targets, forecasts })

@@ -38,7 +38,7 @@ impl Output {
         self.training.data.len() + self.recent.len(&self.training.data)
     }
 
-    /// The online state of a model in time order. It replaces the calibrator's intervals and sets.
+    /// The online state of a model in time order. It gives the intervals and sets of complete queries.
     pub(super) fn time_ordered(&self) -> Option<&Online> {
         self.online.as_deref().filter(|_| self.predictor.is_ordered())
     }
@@ -81,7 +81,19 @@ impl Output {
         control: &Control,
     ) -> Result<Array2<f64>> {
         if let Some(online) = self.time_ordered() {
-            return online.quantiles(&self.predictor, query, levels, [first, horizon], control);
+            let mut out =
+                online.quantiles(&self.predictor, query, levels, [first, horizon], control)?;
+            let (model, predict) =
+                (self.trained(), || self.predict(query, Overrides::default(), control));
+            self.calibrator.widen_quantiles(
+                model,
+                query,
+                predict,
+                levels,
+                out.view_mut(),
+                control,
+            )?;
+            return Ok(out);
         }
         let centers = self.center(query, control)?;
         self.calibrator.quantiles(self.trained(), query, &centers, levels, control)
@@ -95,18 +107,24 @@ impl Output {
         per_class: bool,
         control: &Control,
     ) -> Result<Array2<bool>> {
-        if let Some(online) = self.time_ordered() {
-            return online.sets(&self.predictor, query, coverage, per_class, control);
-        }
-        let probabilities = self.predict(query, Overrides::default(), control)?;
-        self.calibrator.prediction_sets(
-            self.trained(),
-            query,
-            &probabilities,
-            coverage,
-            per_class,
-            control,
-        )
+        let (model, predict) =
+            (self.trained(), || self.predict(query, Overrides::default(), control));
+        let Some(online) = self.time_ordered() else {
+            return self.calibrator.prediction_sets(
+                model,
+                query,
+                &predict()?,
+                coverage,
+                per_class,
+                control,
+            );
+        };
+        let (mut out, request) = (
+            online.sets(&self.predictor, query, coverage, per_class, control)?,
+            (coverage, per_class),
+        );
+        self.calibrator.enlarge_sets(model, query, predict, request, out.view_mut(), control)?;
+        Ok(out)
     }
 
     /// In time order the calibrator serves few queries, so a file leaves it to their first use.

@@ -6,10 +6,13 @@ use ndarray::{Array2, Array3, s};
 
 use super::Model;
 use super::answers::{interval_levels, zero_array};
+use super::calibration::Calibrator;
 use super::explain::mixed_terms;
 use super::online::RowForecast;
 use super::predictor::{Predictor, Query};
+use super::training::Trained;
 use crate::runtime::error::Result;
+use crate::runtime::memory::copied_matrix;
 use crate::{Control, Features};
 
 /// What a model said of each row of a history before it knew the row's target.
@@ -105,25 +108,36 @@ impl Recorder {
         }
     }
 
-    /// In time order, records the predictions and the weights of all rows of the step.
+    /// In time order, records the predictions and the weights of all rows of the step, and widens
+    /// the intervals or the sets of the incomplete ones.
     pub(super) fn record_forecasts(
         &mut self,
-        predictor: &Predictor,
+        (model, calibrator): (Trained, &Calibrator),
         query: &Query,
         forecasts: &Array2<f64>,
         expert_weights: Array2<f64>,
         control: &Control,
     ) -> Result<()> {
+        let predictor = model.predictor;
         let weights = match predictor.stack() {
             Some(stack) => mixed_terms(stack, query, &expert_weights, control)?.model_weights,
             None => expert_weights,
         };
         let (rows, output) = (self.rows.clone(), predictor.preprocessor.output);
         self.replay.weights.slice_mut(s![rows.clone(), output, ..]).assign(&weights);
-        self.replay
-            .predictions
-            .slice_mut(s![rows, output..output + forecasts.ncols()])
+        let Replay { predictions, intervals, sets, .. } = &mut self.replay;
+        predictions
+            .slice_mut(s![rows.clone(), output..output + forecasts.ncols()])
             .assign(forecasts);
+        let predict = || copied_matrix(forecasts.view());
+        if let Some(intervals) = intervals {
+            let (levels, out) =
+                (interval_levels(self.coverage), intervals.slice_mut(s![rows, output, ..]));
+            calibrator.widen_quantiles(model, query, predict, &levels, out, control)?;
+        } else if let Some(sets) = sets {
+            let out = sets.slice_mut(s![rows, ..]);
+            calibrator.enlarge_sets(model, query, predict, (self.coverage, false), out, control)?;
+        }
         Ok(())
     }
 }

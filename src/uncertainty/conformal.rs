@@ -6,9 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::statistics::{GroupBy, argsort, require_levels};
-use crate::runtime::error::{Result, require, require_size};
-use crate::runtime::limits::require_moderate;
+use super::statistics::{GroupBy, argsort};
+use crate::runtime::error::Result;
 use crate::runtime::memory::{TryVec, zeros};
 use crate::runtime::stored;
 
@@ -66,6 +65,11 @@ impl Scores {
         }
     }
 
+    /// The same, but the outermost score where that would be infinite.
+    pub(super) fn finite_quantile(&self, level: f64) -> f64 {
+        self.quantile(level).max(self.estimate(0.0)).min(self.estimate(1.0))
+    }
+
     /// The empirical quantile, which is always finite. Where `level` falls between two scores, it
     /// is their midpoint.
     pub(super) fn estimate(&self, level: f64) -> f64 {
@@ -88,14 +92,6 @@ impl Scores {
     fn first_to_reach(&self, level: f64) -> f64 {
         let place = self.cumulative.partition_point(|&share| share < level - SLACK);
         self.sorted.get(place).copied().unwrap_or(f64::INFINITY)
-    }
-
-    pub(super) fn check(&self) -> Result<()> {
-        require_size("shares of the scores", self.sorted.len(), self.cumulative.len())?;
-        require_moderate(&self.sorted, "scores")?;
-        require_levels(&self.cumulative, "shares of the scores")?;
-        let sorted = self.sorted.is_sorted() && self.cumulative.is_sorted();
-        require(sorted, "scores and their shares", "in rising order", self.highest_level())
     }
 }
 

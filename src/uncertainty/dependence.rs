@@ -6,39 +6,31 @@
 //! A column that the others predict well gives a relation: its regression residual must stay in the
 //! range that the training rows' residuals had.
 
-use ndarray::ArrayView1;
+use std::collections::BTreeSet;
+
+use ndarray::{ArrayView1, aview1};
 
 use super::distance::reference_rows;
-use super::gaussian::{Gaussian, screen_columns};
-use super::statistics::{TIE, argsort, quantiles};
+use super::linear::{moments, precision, screen_columns};
+use super::statistics::{TIE, quantiles};
 use crate::data::sample::Sample;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, filled, zero_matrix};
 
-/// These bound the time of a query.
+/// This bounds the time of a query.
 const MAX_COLUMNS: usize = 32;
-const MAX_RELATIONS: usize = 16;
 /// Scores are interpolated between this many quantiles, from about z = -3 to z = 3.
 const KNOTS: usize = 17;
 const MAX_SCORE: f64 = 3.0;
 /// A relation needs a regression with at least this R^2. With 20 rows for each column, chance gives
-/// at most 0.1.
+/// about 0.1.
 const LEAST_R2: f64 = 0.15;
-/// The share of the training residuals that may lie beyond each end of a relation's range.
-const TAIL: f64 = 0.002;
-/// A column is part of a relation if its coefficients add up to this, beside the response's 1.
-const LEAST_COEFFICIENT: f64 = 0.25;
-
-/// One number for each relation.
-type PerRelation = [f64; MAX_RELATIONS];
 
 /// The relations between the inputs.
 #[derive(Default)]
 pub(crate) struct Dependence {
     columns: Vec<ColumnScore>,
     relations: Vec<Relation>,
-    /// For each column, the coefficients of z and of |z| in the residuals.
-    coefficients: Vec<[PerRelation; 2]>,
 }
 
 /// A column's score, as a piecewise linear function of its value.
@@ -48,10 +40,14 @@ struct ColumnScore {
     scores: Vec<f64>,
 }
 
-/// The range of a residual, and the unit in which a query is said to lie beyond it.
+/// The regression of one column's z on all other terms.
 struct Relation {
+    /// For each column, the coefficients of z and of |z| in the residual.
+    coefficients: Vec<[f64; 2]>,
+    /// The range of all but 0.2% at each end of the training rows' residuals.
     low: f64,
     high: f64,
+    /// About their standard deviation.
     unit: f64,
 }
 
@@ -117,39 +113,35 @@ impl Dependence {
             let values = rows.iter().map(|&row| table[[row, column]]).try_vec()?;
             columns.push(ColumnScore::fit(column, values));
         }
-        let mut terms = zero_matrix(rows.len(), 2 * columns.len())?;
+        let width = 2 * columns.len();
+        let mut terms = zero_matrix(rows.len(), width)?;
         for (mut out, &row) in terms.outer_iter_mut().zip(&rows) {
-            let own = columns.iter().flat_map(|own| own.terms(table[[row, own.column]]));
-            out.iter_mut().zip(own).for_each(|(out, term)| *out = term);
+            let values = columns.iter().flat_map(|score| score.terms(table[[row, score.column]]));
+            out.iter_mut().zip(values).for_each(|(out, term)| *out = term);
         }
 
         // The rows were drawn by weight, and so count equally.
         let weights = filled(1.0, rows.len())?;
-        let gaussian = Gaussian::fit(terms.view(), &weights)?;
-        let unexplained = |column| f64::from(gaussian.unexplained(2 * column) as f32);
-        let unexplained = (0..columns.len()).map(unexplained).try_vec()?;
-        let mut responses = argsort(&unexplained)?;
-        responses.retain(|&column| unexplained[column] < 1.0 - LEAST_R2);
-        // A category's indicators predict each other exactly, and would crowd out all else.
-        let (flags, others): (Vec<usize>, _) =
-            responses.iter().partition(|&&column| columns[column].knots.len() == 2);
-        let room = MAX_RELATIONS - flags.len().min(MAX_RELATIONS / 2);
+        let (_, covariance) = moments(terms.view(), &weights)?;
+        let precision = precision(covariance.view())?;
 
-        let (mut relations, mut coefficients) =
-            (Vec::new(), filled(<[PerRelation; 2]>::default(), columns.len())?);
-        for &column in others.iter().take(room).chain(&flags).take(MAX_RELATIONS) {
-            let mut own = -&gaussian.regress(&[2 * column])?.slopes.row(0);
-            own[2 * column] = 1.0;
-            for (all, &own) in coefficients.as_flattened_mut().iter_mut().zip(&own) {
-                all[relations.len()] = own;
+        let mut relations = Vec::new();
+        for (column, score) in columns.iter().enumerate() {
+            // With P the precision matrix, 1 / P_zz is the variance of z's residual on all other terms.
+            // The column's own |z| straightens a relation, but is left out of the test for one.
+            let (z, size) = (2 * column, 2 * column + 1);
+            let without_size =
+                precision[[z, z]] - precision[[z, size]].powi(2) / precision[[size, size]];
+            if without_size * covariance[[z, z]] * (1.0 - LEAST_R2) > 1.0 {
+                let coefficients = (&precision.row(z) / precision[[z, z]]).to_vec();
+                let residuals = terms.outer_iter().map(|row| row.dot(&aview1(&coefficients)));
+                let [low, high] = quantiles(&residuals.try_vec()?, &weights, [0.002, 0.998])?;
+                let unit = ((high - low) / 5.0).max(score.resolution() / 4.0);
+                let coefficients = coefficients.as_chunks().0.to_vec();
+                relations.try_push(Relation { coefficients, low, high, unit })?;
             }
-            let residuals = terms.outer_iter().map(|row| row.dot(&own)).try_vec()?;
-            let [low, high] = quantiles(&residuals, &weights, [TAIL, 1.0 - TAIL])?;
-            // The range of a normal residual is about five standard deviations.
-            let unit = ((high - low) / 5.0).max(columns[column].resolution() / 4.0);
-            relations.try_push(Relation { low, high, unit })?;
         }
-        Ok(Self { columns, relations, coefficients })
+        Ok(Self { columns, relations })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -157,41 +149,36 @@ impl Dependence {
     }
 
     /// How many units the row's worst residual lies beyond its range, less one for sampling error.
-    /// A column that is NaN may take whichever value fits best.
     pub(crate) fn violation(&self, row: ArrayView1<f64>) -> f64 {
-        self.violations(row).fold(0.0, f64::max)
+        self.violations(row).fold(0.0, |worst, (_, violation)| worst.max(violation))
     }
 
-    /// The columns of the relations that the row violates by more than 1, as a few usual rows in a
-    /// thousand do. One of them is likely to be wrong.
-    pub(crate) fn suspects(&self, row: ArrayView1<f64>) -> Vec<usize> {
-        let mut suspects = Vec::new();
-        for (k, _) in self.violations(row).enumerate().filter(|(_, violation)| *violation > 1.0) {
-            for (own, [linear, folded]) in self.columns.iter().zip(&self.coefficients) {
-                let is_part = linear[k].abs() + folded[k].abs() >= LEAST_COEFFICIENT;
-                if is_part && !suspects.contains(&own.column) {
-                    suspects.push(own.column);
-                }
-            }
-        }
-        suspects
+    /// The columns that weigh most in the relations that the row violates by more than 1, as a few
+    /// usual rows in a thousand do. One of them is likely to be wrong.
+    pub(crate) fn suspects(&self, row: ArrayView1<f64>) -> BTreeSet<usize> {
+        let broken = self.violations(row).filter(|(_, violation)| *violation > 1.0);
+        broken
+            .flat_map(|(relation, _)| relation.coefficients.iter().zip(&self.columns))
+            .filter(|([z, size], _)| z.abs() + size.abs() >= 0.25)
+            .map(|(_, score)| score.column)
+            .collect()
     }
 
-    fn violations(&self, row: ArrayView1<f64>) -> impl Iterator<Item = f64> {
-        let (mut residuals, mut slack) = (PerRelation::default(), PerRelation::default());
-        let columns = if self.is_empty() { &[] } else { &self.columns[..] };
-        for (own, [linear, folded]) in columns.iter().zip(&self.coefficients) {
-            if row[own.column].is_nan() {
-                (0..MAX_RELATIONS)
-                    .for_each(|k| slack[k] += MAX_SCORE * (linear[k].abs() + folded[k].abs()));
-            } else {
-                let [score, size] = own.terms(row[own.column]);
-                (0..MAX_RELATIONS)
-                    .for_each(|k| residuals[k] += linear[k] * score + folded[k] * size);
+    /// A column that is NaN may take whichever value fits best.
+    fn violations(&self, row: ArrayView1<f64>) -> impl Iterator<Item = (&Relation, f64)> {
+        let (mut terms, mut missing) = ([[0.0; 2]; MAX_COLUMNS], Vec::new());
+        for (place, score) in self.columns.iter().enumerate().filter(|_| !self.is_empty()) {
+            match row[score.column] {
+                value if value.is_nan() => missing.push(place),
+                value => terms[place] = score.terms(value),
             }
         }
-        self.relations.iter().enumerate().map(move |(k, Relation { low, high, unit })| {
-            ((residuals[k] - high).max(low - residuals[k]) - slack[k]) / unit - 1.0
+        self.relations.iter().map(move |relation @ Relation { coefficients, low, high, unit }| {
+            let terms = terms[..coefficients.len()].as_flattened();
+            let residual = aview1(coefficients.as_flattened()).dot(&aview1(terms));
+            let slack = missing.iter().flat_map(|&place| coefficients[place]).map(f64::abs);
+            let excess = (residual - high).max(low - residual) - MAX_SCORE * slack.sum::<f64>();
+            (relation, excess / unit - 1.0)
         })
     }
 }

@@ -9,12 +9,12 @@ use ndarray::{Array2, ArrayView1, ArrayView2};
 use rand_mt::Mt;
 use serde::{Deserialize, Serialize};
 
-use super::statistics::{GroupBy, fences, quantiles, require_sizes};
+use super::statistics::{GroupBy, quantiles};
 use crate::data::features::Features;
+use crate::data::outliers::Fences;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
 use crate::runtime::error::{Result, require, require_size, require_some};
-use crate::runtime::limits::require_moderate;
 use crate::runtime::memory::{Grow, TryVec, copied, filled, zero_matrix, zeros};
 use crate::runtime::simd::*;
 use crate::runtime::stored;
@@ -76,11 +76,13 @@ impl LandmarkRows<'_> {
 }
 
 impl Landmarks {
+    /// The rows of `sample` count with these `weights`, and not with their own.
     pub(super) fn fit<'a>(
         sample: Sample<'a>,
+        weights: &[f64],
         control: &Control,
     ) -> Result<(Self, LandmarkRows<'a>)> {
-        let (table, weights) = (compared(sample.rows), material_weights(sample.weights)?);
+        let (table, weights) = (compared(sample.rows), material_weights(weights)?);
         let sources = if sample.rows.input_width() > 0 { sample.sources } else { &[] };
         let ranges = ranges(table, &weights, sources)?;
         let reference = reference_rows(&weights, sample.seed)?;
@@ -103,10 +105,6 @@ impl Landmarks {
         }
         let [median, edge] = quantiles(&distances, &filled(1.0, distances.len())?, [0.5, 0.99])?;
         Ok((Self { median, edge, ..landmarks }, rows))
-    }
-
-    pub(super) fn width(&self) -> usize {
-        self.ranges.len()
     }
 
     /// The distance of a row of [`compared`], leaving out its NaN and the landmarks to `skip`.
@@ -158,12 +156,9 @@ impl Landmarks {
         require_size("columns of the landmarks", width, self.points.nrows())?;
         let count = self.points.ncols();
         require(count.is_multiple_of(LANES), "landmarks", "a multiple of 8", count as f64)?;
-        require_moderate(&self.points, "landmarks")?;
-        for &Range { low, high, deviation } in &self.ranges {
-            require_moderate(&[low, high], "the data's extent")?;
-            require_sizes(&[(high - low) / 2.0, deviation / 2.0], "a column's width")?;
-        }
-        require_sizes(&[self.median, self.edge], "usual distances")
+        self.ranges.iter().try_for_each(|&Range { low, high, .. }| {
+            require(low <= high, "the data's extent", "in rising order", low)
+        })
     }
 }
 
@@ -190,25 +185,16 @@ pub(crate) fn compared(rows: Features<'_>) -> ArrayView2<'_, f64> {
     rows.inputs.filter(|inputs| inputs.ncols() > 0).unwrap_or(rows.predictions)
 }
 
-/// The same rows under other weights.
-pub(crate) fn reweighted<'a, 'b: 'a>(sample: Sample<'b>, weights: &'a [f64]) -> Sample<'a> {
-    let Sample { rows, sources, targets, groups, seed, .. } = sample;
-    let inputs = rows.inputs.map(ArrayView2::reborrow);
-    let rows = Features { inputs, predictions: rows.predictions.reborrow() };
-    Sample { rows, sources, targets, weights, groups, seed }
-}
-
-/// The weights, with 0 for each row that has a value beyond its column's [`fences`]. Such a row
+/// The weights, with 0 for each row that has a value beyond its column's [`Fences`]. Such a row
 /// would stretch the box until no query seemed outside it.
 pub(crate) fn inlier_weights(sample: Sample) -> Result<Vec<f64>> {
     let (table, mut weights) = (compared(sample.rows), copied(sample.weights)?);
     let reference = reference_rows(&weights, sample.seed)?;
-    let of_column = |column: ArrayView1<f64>| fences(reference.iter().map(|&row| column[row]));
-    let mut limits = Vec::new();
-    table.columns().into_iter().try_for_each(|column| limits.try_push(of_column(column)?))?;
+    let of_column =
+        |column: ArrayView1<f64>| Fences::of_scale(reference.iter().map(|&row| column[row]));
+    let fences = table.columns().into_iter().map(of_column).try_vec()?;
     for (row, weight) in table.outer_iter().zip(&mut weights) {
-        let inside = row.iter().zip(&limits).all(|(x, (low, high))| low <= x && x <= high);
-        *weight *= f64::from(inside);
+        *weight *= f64::from(row.iter().zip(&fences).all(|(&x, fences)| fences.contain(x)));
     }
     if weights.iter().any(|&weight| weight > 0.0) { Ok(weights) } else { copied(sample.weights) }
 }

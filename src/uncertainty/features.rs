@@ -10,12 +10,12 @@
 use ndarray::ArrayView1;
 use serde::{Deserialize, Serialize};
 
-use super::distance::{self, FARTHEST, LandmarkRows, Landmarks, compared, reweighted};
-use super::statistics::{ErrorScale, argsort, require_levels, require_sizes};
+use super::distance::{self, FARTHEST, LandmarkRows, Landmarks, compared};
+use super::statistics::{ErrorScale, argsort};
 use crate::data::features::Features;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
-use crate::runtime::error::{Result, require, require_positive, require_size};
+use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::memory::{Grow, TryVec};
 use crate::runtime::simd::Level;
 use crate::runtime::stored;
@@ -27,7 +27,6 @@ const MAX_MODELS: usize = 8;
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ResidualFeatures {
     inputs: usize,
-    columns: usize,
     /// The mean absolute residual. Predictions are measured in this unit.
     pub(super) unit: f64,
     #[serde(with = "stored::list")]
@@ -55,9 +54,9 @@ pub(super) struct FeatureRow {
 
 impl ResidualFeatures {
     /// `support` are the weights by which the rows define where the data lie.
-    pub(super) fn fit<'a, 'b: 'a>(
-        sample: Sample<'b>,
-        support: &'a [f64],
+    pub(super) fn fit<'a>(
+        sample: Sample<'a>,
+        support: &[f64],
         unit: f64,
         control: &Control,
     ) -> Result<(Self, LandmarkRows<'a>)> {
@@ -76,10 +75,9 @@ impl ResidualFeatures {
         let total: f64 = best.iter().map(|&column| weight(column)).sum();
         let models =
             best.iter().map(|&column| ModelWeight { column, weight: weight(column) / total });
-        let (landmarks, rows) = Landmarks::fit(reweighted(sample, support), control)?;
+        let (landmarks, rows) = Landmarks::fit(sample, support, control)?;
         let mut features = Self {
             inputs: sample.rows.input_width(),
-            columns: errors.len(),
             unit,
             models: models.collect(),
             landmarks,
@@ -135,19 +133,11 @@ impl ResidualFeatures {
         self.models.iter().map(|model| model.weight * square(model)).sum::<f64>().sqrt()
     }
 
-    pub(super) fn check_widths(&self, inputs: usize, columns: usize) -> Result<()> {
-        require_size("columns of inputs", self.inputs, inputs)?;
-        require_size("columns of predictions", self.columns, columns)
-    }
-
     pub(super) fn check(&self, inputs: usize, columns: usize) -> Result<()> {
-        self.check_widths(inputs, columns)?;
+        require_size("columns of inputs", self.inputs, inputs)?;
         self.landmarks.check(inputs, columns)?;
-        require_positive("the size of a residual", self.unit)?;
-        require_sizes(&[self.unit / 4.0, self.max_disagreement], "the size of a residual")?;
-        self.models.iter().try_for_each(|&ModelWeight { column, weight }| {
-            require(column < columns, "a model's column", "among the predictions", column as f64)?;
-            require_levels(&[weight], "a model's weight")
+        self.models.iter().try_for_each(|&ModelWeight { column, .. }| {
+            require(column < columns, "a model's column", "among the predictions", column as f64)
         })
     }
 }

@@ -6,13 +6,12 @@
 use ndarray::ArrayView2;
 use serde::{Deserialize, Serialize};
 
-use super::statistics::{GroupBy, TIE, require_sizes};
+use super::statistics::{GroupBy, TIE};
 use super::tree::{Means, Node, Sums, TreeGrower};
 use crate::data::folds::shuffle;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
 use crate::runtime::error::{Result, require, require_size};
-use crate::runtime::limits::require_moderate;
 use crate::runtime::memory::{Grow, TryVec, filled};
 use crate::runtime::stored;
 
@@ -37,12 +36,15 @@ pub(super) struct Forest {
 }
 
 /// Splits a sample's rows in two at random, keeping each group whole.
-pub(super) struct Halves(Vec<usize>, usize);
+pub(super) struct Halves {
+    group_of_row: Vec<usize>,
+    groups: usize,
+}
 
 impl Halves {
     pub(super) fn new(sample: Sample) -> Result<Self> {
         let Some(labels) = sample.groups else {
-            return Ok(Self((0..sample.len()).try_vec()?, sample.len()));
+            return Ok(Self { group_of_row: (0..sample.len()).try_vec()?, groups: sample.len() });
         };
         // Groups are numbered by their first rows, so that their labels do not matter.
         let by_group = GroupBy::new(labels)?;
@@ -51,12 +53,12 @@ impl Halves {
         for (number, rows) in groups.iter().enumerate() {
             rows.iter().for_each(|&row| numbers[row] = number);
         }
-        Ok(Self(numbers, groups.len()))
+        Ok(Self { group_of_row: numbers, groups: groups.len() })
     }
 
     /// Each row's half: 0 or 1.
     pub(super) fn draw(&self, seed: u32) -> Result<Vec<u8>> {
-        let Self(group_of_row, groups) = self;
+        let Self { group_of_row, groups } = self;
         let (mut order, mut halves) = ((0..*groups).try_vec()?, filled(0, *groups)?);
         shuffle(&mut order, seed);
         order.iter().step_by(2).for_each(|&group| halves[group] = 1);
@@ -132,8 +134,6 @@ impl Forest {
         require(self.depth <= MAX_DEPTH, "a tree's depth", "at most 8", self.depth as f64)?;
         require_size("means of the nodes", self.nodes.len(), self.residuals.len())?;
         require_size("sizes of the nodes", self.nodes.len(), self.sizes.len())?;
-        require_moderate(&self.residuals, "a leaf's mean")?;
-        require_sizes(&self.sizes, "a leaf's size")?;
         let require_node = |place: usize| {
             require(place < self.nodes.len(), "a tree's node", "in the forest", place as f64)
         };

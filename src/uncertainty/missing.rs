@@ -1,29 +1,29 @@
 //! Calibrates for a query that lacks some inputs or models, by masking the same ones in the held-out
 //! rows (missing data augmentation; Zaffran, Dieuleveut, Josse and Romano 2023).
 //!
-//! A masked row's prediction is its held-out one, plus the change that the mask causes. For a
-//! missing model the combiner itself gives that change, and for a missing input the
-//! [surrogate](super::surrogate) does. An input that held-out rows often lacked needs neither: those
-//! rows are used as they are. An input that contradicts the others is calibrated as if it were missing.
-//!
-//! Base models treat a gap in ways that the surrogate cannot know. So the scores measure from a
-//! *centre* that leans on their prediction only as far as the gap leaves it reliable:
+//! The combiner itself says how a missing model changes a prediction p. For a missing input, the
+//! [surrogate](super::surrogate) g says it. Base models may treat the gap otherwise than g does, and
+//! what g misses of p may depend on the missing input. So p is trusted only while the gap's effect on
+//! g is small beside g's own error:
 //!
 //! ```text
-//! blend  = prediction + surrogate_weight (surrogate at imputed inputs - prediction)
-//! centre = blend + shrinkage (mean target - blend)
+//! trust  = error^2 / (error^2 + (4 effect)^2)
+//! centre = g(inputs, with the gaps imputed) + trust (p - g(inputs))
+//! score  = (target - centre) / hypot(the row's usual scale, mean |centre - p|)
 //! ```
+//!
+//! Among classes, the centres are the probabilities from which the sets are made.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ndarray::{Array2, ArrayView2, Axis, aview1};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
 
 use super::conformal::Scores;
-use super::distance::FARTHEST;
+use super::distance::{FARTHEST, compared};
 use super::residuals::Residuals;
 use super::sets::Sets;
-use super::statistics::{ErrorScale, clip_outliers, mean};
+use super::statistics::{ErrorScale, mean, select_rows};
 use super::surrogate::{Imputer, Surrogate};
 use crate::data::features::{Features, Table};
 use crate::data::folds::shuffle;
@@ -36,10 +36,11 @@ use crate::runtime::stored::Lazy;
 
 /// The rows that calibrate one pattern. They fix a 90% coverage to about one point.
 const MAX_ROWS: usize = 1000;
-/// This many held-out rows that really lack an input stand in for masked ones.
+/// Where this many held-out rows really lack an input, they are used in place of masked ones.
 const REAL_ROWS: usize = 60;
-/// An input matters to the noise if masking it changes the scales by this much on average, in logs.
-const SCALE_CHANGE: f64 = 0.05;
+/// Gaps are ignored while they add less than this share to the error's variance, which costs a 90%
+/// interval half a point of coverage.
+const NEGLIGIBLE: f64 = 0.03;
 /// The most patterns whose calibration is kept.
 const CACHED: usize = 512;
 
@@ -53,66 +54,73 @@ pub(crate) struct Variable {
     pub(crate) fill: Vec<f64>,
 }
 
-/// What a query lacks: numbers of [`Variable`]s, and columns of base predictions.
+/// What a query lacks: the numbers of [`Variable`]s and of base models.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Pattern {
     pub(crate) variables: Vec<usize>,
     pub(crate) models: Vec<usize>,
 }
 
-/// The held-out rows, and what has been learned by masking them. All of it is computed on first use.
-pub(crate) struct Masking {
+/// The incomplete queries of a batch, by what they lack.
+pub(crate) type Patterns = BTreeMap<Pattern, Vec<usize>>;
+
+/// The held-out rows, and what masking them has shown so far. No answer depends on what is cached.
+pub(crate) struct MaskCache {
     /// In random order.
     rows: Subsample,
     predicted: Array2<f64>,
-    variables: Arc<Vec<Variable>>,
-    surrogate: Lazy<Surrogate>,
-    relevance: Vec<Lazy<Relevance>>,
-    cache: Mutex<BTreeMap<Pattern, Arc<Adjustment>>>,
+    /// The mean error of `predicted`.
+    error: f64,
+    /// With its own held-out predictions for the rows.
+    surrogate: Lazy<(Surrogate, Array2<f64>)>,
+    importances: Vec<Lazy<Importance>>,
+    calibrations: Mutex<BTreeMap<Pattern, Arc<Calibration>>>,
 }
 
-/// Whether a variable matters to the prediction, and to the size of its error.
+/// Masks some base models in the rows, and returns the change in the combiner's predictions.
+pub(crate) type DropModels<'a> = dyn Fn(&mut Table, &[usize]) -> Result<Array2<f64>> + 'a;
+
+/// All that it takes to answer incomplete queries.
+pub(crate) struct Masking<'a> {
+    pub(crate) cache: &'a MaskCache,
+    pub(crate) variables: &'a [Variable],
+    /// Gives each row's usual scale. A classifier and a stream have none.
+    pub(crate) residuals: Option<&'a Residuals>,
+    /// Whether the rows are in time order. The surrogate's level then goes stale, and `trust` is 1.
+    pub(crate) drifts: bool,
+    pub(crate) drop_models: &'a DropModels<'a>,
+    pub(crate) control: &'a Control,
+}
+
+/// What masking one variable does. Both numbers add up over independent variables.
 #[derive(Clone, Copy)]
-struct Relevance {
-    mean: bool,
-    scale: bool,
+struct Importance {
+    /// The rise in the surrogate's squared error, over the model's squared error.
+    for_prediction: f64,
+    /// The mean squared change in the logarithm of the usual scale.
+    for_scale: f64,
 }
 
 /// The calibration for one [`Pattern`].
-pub(crate) struct Adjustment {
-    /// The mean change of the prediction, over its mean error on complete rows.
-    pub(crate) novelty: f64,
-    centre: Centre,
-    bounds: Bounds,
+struct Calibration {
+    /// With `trust`. `None` where the centre is the prediction itself.
+    imputer: Option<(Imputer, f64)>,
+    /// The mean distance of the centre from the complete row's prediction.
+    spread: f64,
+    /// How far the gaps move a prediction, over its mean error on complete rows.
+    novelty: f64,
+    scores: PatternScores,
 }
 
-struct Centre {
-    /// `None` where no input that matters to the prediction is missing.
-    imputer: Option<Imputer>,
-    surrogate_weight: f64,
-    shrinkage: f64,
-    mean_target: Vec<f64>,
-}
-
-enum Bounds {
-    /// A score is `(target - centre) / hypot(the row's usual scale, spread)`.
-    Values {
-        spread: f64,
-        scores: Scores,
-    },
+enum PatternScores {
+    Values(Scores),
     Classes(Sets),
-}
-
-impl Pattern {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.variables.is_empty() && self.models.is_empty()
-    }
 }
 
 impl Variable {
     /// Whether the row's standardised inputs are those of a missing value.
     pub(crate) fn is_missing(&self, rows: Features, row: usize) -> bool {
-        let inputs = inputs(rows);
+        let inputs = compared(rows);
         self.columns.iter().zip(&self.fill).all(|(&column, &fill)| inputs[[row, column]] == fill)
     }
 
@@ -123,105 +131,178 @@ impl Variable {
     }
 }
 
-impl Masking {
+impl MaskCache {
     /// `predicted` are the held-out predictions for the rows of `sample`.
     pub(crate) fn new(
         sample: Sample,
         predicted: ArrayView2<f64>,
-        variables: Arc<Vec<Variable>>,
+        variables: usize,
     ) -> Result<Self> {
         let mut order = (0..sample.len()).try_vec()?;
         shuffle(&mut order, sample.seed);
         Ok(Self {
             rows: sample.select(&order)?,
             predicted: select_rows(predicted, &order)?,
+            error: mean_distance(truth(sample)?.view(), predicted, sample.weights)?
+                .max(1.0 / MAX_VALUE),
             surrogate: Lazy::default(),
-            relevance: filled(Lazy::default(), variables.len())?,
-            variables,
-            cache: Mutex::default(),
+            importances: filled(Lazy::default(), variables)?,
+            calibrations: Mutex::default(),
         })
     }
+}
 
-    /// Whether a query is any worse off without this variable. `residuals` is `None` among classes.
-    pub(crate) fn matters(
+impl Masking<'_> {
+    /// Moves each incomplete query's `quantiles` outwards, to those of its pattern. These are always
+    /// finite: a pattern has fewer rows than a complete query, so its extremes serve for high levels.
+    pub(crate) fn widen_quantiles(
         &self,
-        variable: usize,
-        residuals: Option<&Residuals>,
-        control: &Control,
-    ) -> Result<bool> {
-        self.relevance(variable, residuals, control).map(|own| own.mean || own.scale)
+        patterns: &Patterns,
+        rows: Features,
+        predicted: ArrayView2<f64>,
+        levels: &[f64],
+        mut quantiles: ArrayViewMut2<f64>,
+    ) -> Result<()> {
+        for (calibration, queries) in self.calibrations(patterns)? {
+            let PatternScores::Values(scores) = &calibration.scores else { continue };
+            let rows = rows.select(&queries)?;
+            let centres = self.centres(&calibration, rows.view(), predicted, &queries)?;
+            let scales = self.scales(rows.view())?;
+            for (mut quantiles, &level) in quantiles.columns_mut().into_iter().zip(levels) {
+                let score = scores.finite_quantile(level);
+                for ((&query, centre), scale) in queries.iter().zip(&centres).zip(&scales) {
+                    let quantile = centre + score * scale.hypot(calibration.spread);
+                    if (level - 0.5) * (quantile - quantiles[query]) > 0.0 {
+                        quantiles[query] = quantile;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
-    fn surrogate(&self, control: &Control) -> Result<&Surrogate> {
-        let sample = self.rows.view();
-        let fit = || Surrogate::fit(sample, inputs(sample.rows), self.predicted.view(), control);
-        self.surrogate.get_or(fit)
+    /// Adds to each incomplete query's set the classes that its pattern cannot rule out.
+    pub(crate) fn enlarge_sets(
+        &self,
+        patterns: &Patterns,
+        rows: Features,
+        probabilities: ArrayView2<f64>,
+        coverage: f64,
+        per_class: bool,
+        mut sets: ArrayViewMut2<bool>,
+    ) -> Result<()> {
+        for (calibration, queries) in self.calibrations(patterns)? {
+            let PatternScores::Classes(scores) = &calibration.scores else { continue };
+            let rows = rows.select(&queries)?;
+            let centres = self.centres(&calibration, rows.view(), probabilities, &queries)?;
+            let larger = scores.sets(centres.view(), coverage, per_class)?;
+            for (&query, larger) in queries.iter().zip(larger.outer_iter()) {
+                sets.row_mut(query).zip_mut_with(&larger, |member, added| *member |= added);
+            }
+        }
+        Ok(())
     }
 
-    fn relevance(
-        &self,
-        variable: usize,
-        residuals: Option<&Residuals>,
-        control: &Control,
-    ) -> Result<Relevance> {
-        let compute = || {
-            let rows = (0..self.predicted.nrows().min(MAX_ROWS)).try_vec()?;
-            let (sample, surrogate) = (self.rows.view(), self.surrogate(control)?);
-            let (whole, weights) =
+    /// Adds, in squares, the effect of what each query lacks.
+    pub(crate) fn raise_novelty(&self, patterns: &Patterns, novelty: &mut [f64]) -> Result<()> {
+        for (calibration, queries) in self.calibrations(patterns)? {
+            queries.iter().for_each(|&row| novelty[row] = novelty[row].hypot(calibration.novelty));
+        }
+        Ok(())
+    }
+
+    /// The queries that lack something that matters, with the calibration for that.
+    fn calibrations(&self, patterns: &Patterns) -> Result<Vec<(Arc<Calibration>, Vec<usize>)>> {
+        let (mut merged, mut found) = (Patterns::new(), Vec::new());
+        for (pattern, queries) in patterns {
+            let all = merged.entry(self.without_negligible(pattern)?).or_default();
+            queries.iter().try_for_each(|&query| all.try_push(query))?;
+        }
+        merged.remove(&Pattern::default());
+        for (pattern, queries) in merged {
+            found.try_push((self.calibration(&pattern)?, queries))?;
+        }
+        Ok(found)
+    }
+
+    /// Drops the least important gaps, as long as they are negligible together. The missing models
+    /// count as one gap, since each may be dispensable only while another is there.
+    fn without_negligible(&self, Pattern { variables, models }: &Pattern) -> Result<Pattern> {
+        let (mut kept, mut gaps) = (Pattern::default(), Vec::new());
+        for &variable in variables {
+            let Importance { for_prediction, for_scale } = self.importance(variable)?;
+            gaps.try_push((for_prediction + for_scale, Some(variable)))?;
+        }
+        if !models.is_empty() {
+            let pattern = Pattern { variables: Vec::new(), models: models.clone() };
+            gaps.try_push((self.calibration(&pattern)?.novelty.powi(2), None))?;
+        }
+        gaps.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
+        let mut total = 0.0;
+        for (added_variance, gap) in gaps {
+            total += added_variance;
+            match gap {
+                _ if total < NEGLIGIBLE => {}
+                Some(variable) => kept.variables.try_push(variable)?,
+                None => kept.models.clone_from(models),
+            }
+        }
+        kept.variables.sort_unstable();
+        Ok(kept)
+    }
+
+    fn importance(&self, variable: usize) -> Result<Importance> {
+        let measure = || {
+            let (rows, (surrogate, explained)) = (self.rows_lacking(&[])?, self.surrogate()?);
+            let (sample, first) = (self.cache.rows.view(), s![..rows.len(), ..]);
+            let (complete, weights) =
                 (sample.rows.slice(0..rows.len()), &sample.weights[..rows.len()]);
-            let mut masked = whole.try_to_owned()?;
+            let mut masked = complete.try_to_owned()?;
             self.variables[variable].mask(&mut masked);
-
-            // A paired t-test, at two standard errors, of whether the mask makes the surrogate worse.
-            let predict = |own| surrogate.predict(inputs(own), Some(&rows), None, control);
-            let (before, after) = (predict(whole)?, predict(masked.view())?);
-            let error = |own: &Array2<f64>, row: usize| -> f64 {
-                own.row(row).iter().zip(self.predicted.row(row)).map(|(a, b)| (a - b).abs()).sum()
+            let squared_error = |guesses| -> Result<f64> {
+                let error = mean_distance(guesses, self.cache.predicted.slice(first), weights)?;
+                Ok((error / self.cache.error).min(FARTHEST).powi(2))
             };
-            let rises =
-                rows.iter().map(|&row| error(&after, row) - error(&before, row)).try_vec()?;
-            let (rise, total) = (mean(&rises, weights), weights.iter().sum::<f64>());
-            let terms = rises.iter().zip(weights).map(|(own, w)| w / total * (own - rise));
-            let for_mean = rise > 2.0 * terms.fold(0.0, f64::hypot);
-
-            let Some(residuals) = residuals else {
-                return Ok(Relevance { mean: for_mean, scale: false });
-            };
-            let before = residuals.scales(whole, control)?;
-            let after = residuals.scales(masked.view(), control)?;
-            let changes = before.iter().zip(after).map(|(a, b)| (a / b).ln().abs()).try_vec()?;
-            Ok(Relevance { mean: for_mean, scale: mean(&changes, weights) > SCALE_CHANGE })
+            let after = surrogate.predict(
+                compared(masked.view()),
+                Some(&rows),
+                &Imputer::default(),
+                self.control,
+            )?;
+            // A rise below the Bayesian information criterion's penalty for one term may be chance.
+            let chance = (rows.len() as f64).ln() / rows.len() as f64;
+            let rise = squared_error(after.view())?
+                - (1.0 + chance) * squared_error(explained.slice(first))?;
+            let scales = self.scales(complete)?.into_iter().zip(self.scales(masked.view())?);
+            let changes = scales.map(|(a, b)| if a == b { 0.0 } else { (a / b).ln().powi(2) });
+            Ok(Importance {
+                for_prediction: rise.max(0.0),
+                for_scale: mean(&changes.try_vec()?, weights),
+            })
         };
-        self.relevance[variable].get_or(compute).copied()
+        self.cache.importances[variable].get_or(measure).copied()
     }
 
-    /// The calibration for `pattern`. `drop_models` masks its models in some rows, and returns the
-    /// change in the combiner's predictions for them.
-    pub(crate) fn adjustment(
-        &self,
-        pattern: &Pattern,
-        residuals: Option<&Residuals>,
-        drop_models: impl FnOnce(&mut Table) -> Result<Array2<f64>>,
-        control: &Control,
-    ) -> Result<Arc<Adjustment>> {
-        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+    fn calibration(&self, pattern: &Pattern) -> Result<Arc<Calibration>> {
+        let cache = || self.cache.calibrations.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = cache().get(pattern) {
             return Ok(known.clone());
         }
-        let adjustment = Arc::new(self.calibrate(pattern, residuals, drop_models, control)?);
+        let calibration = Arc::new(self.calibrate(pattern)?);
         let mut cache = cache();
-        if cache.len() < CACHED {
-            cache.insert(pattern.clone(), adjustment.clone());
+        if cache.len() == CACHED {
+            cache.clear();
         }
-        Ok(adjustment)
+        cache.insert(pattern.clone(), calibration.clone());
+        Ok(calibration)
     }
 
-    /// The held-out rows that calibrate `pattern`: if possible, those that lack its inputs already.
-    fn rows_for(&self, pattern: &Pattern) -> Result<Vec<usize>> {
-        let mut rows = (0..self.predicted.nrows()).try_vec()?;
-        for &variable in &pattern.variables {
-            let lacks =
-                |row: &usize| self.variables[variable].is_missing(self.rows.view().rows, *row);
+    /// Some held-out rows: as far as there are enough, those that lack these `variables` already.
+    fn rows_lacking(&self, variables: &[usize]) -> Result<Vec<usize>> {
+        let held_out = self.cache.rows.view().rows;
+        let mut rows = (0..held_out.len()).try_vec()?;
+        for &variable in variables {
+            let lacks = |row: &usize| self.variables[variable].is_missing(held_out, *row);
             if rows.iter().filter(|row| lacks(row)).count() >= REAL_ROWS {
                 rows.retain(lacks);
             }
@@ -230,179 +311,101 @@ impl Masking {
         Ok(rows)
     }
 
-    fn calibrate(
-        &self,
-        pattern: &Pattern,
-        residuals: Option<&Residuals>,
-        drop_models: impl FnOnce(&mut Table) -> Result<Array2<f64>>,
-        control: &Control,
-    ) -> Result<Adjustment> {
-        let rows = self.rows_for(pattern)?;
-        let (chosen, held_out) =
-            (self.rows.view().select(&rows)?, select_rows(self.predicted.view(), &rows)?);
-        let (sample, outputs) = (chosen.view(), held_out.ncols());
-        let mut truth = zero_matrix(rows.len(), outputs)?;
-        truth.indexed_iter_mut().for_each(|((row, k), out)| *out = sample.targets.truth(row, k));
-        let gap =
-            |a: &Array2<f64>, b: &Array2<f64>| mean_distance(a.view(), b.view(), sample.weights);
+    /// Masks `pattern` in the held-out rows, and scores them again.
+    fn calibrate(&self, Pattern { variables, models }: &Pattern) -> Result<Calibration> {
+        let rows = self.rows_lacking(variables)?;
+        let chosen = self.cache.rows.view().select(&rows)?;
+        let (sample, held_out) = (chosen.view(), select_rows(self.cache.predicted.view(), &rows)?);
+        let change =
+            |values: &Array2<f64>| mean_distance(values.view(), held_out.view(), sample.weights);
+        let mut masked = sample.rows.try_to_owned()?;
+        let mut centres = copied_matrix(held_out.view())?;
+        if !models.is_empty() {
+            centres += &(self.drop_models)(&mut masked, models)?;
+        }
+        let models_effect = change(&centres)? / self.cache.error;
 
-        let (mut masked, mut predicted) =
-            (sample.rows.try_to_owned()?, copied_matrix(held_out.view())?);
-        if !pattern.models.is_empty() {
-            predicted += &drop_models(&mut masked)?;
-        }
-        let mut columns = Vec::new();
-        for &variable in &pattern.variables {
-            if self.relevance(variable, residuals, control)?.mean {
-                self.variables[variable].mask(&mut masked);
-                self.variables[variable]
-                    .columns
-                    .iter()
-                    .try_for_each(|&own| columns.try_push(own))?;
+        // Rows that lack an input already are as they would be without it.
+        let (mut squared_effect, mut columns, mut imputer) = (0.0, Vec::new(), None);
+        for &number in variables {
+            let variable = &self.variables[number];
+            if !(0..rows.len()).all(|row| variable.is_missing(sample.rows, row)) {
+                squared_effect += self.importance(number)?.for_prediction;
+                variable.columns.iter().try_for_each(|&column| columns.try_push(column))?;
+                variable.mask(&mut masked);
             }
         }
-        let mut centre = Centre {
-            imputer: None,
-            surrogate_weight: 0.0,
-            shrinkage: 0.0,
-            mean_target: Vec::new(),
-        };
-        let mut centres = copied_matrix(predicted.view())?;
-        if !columns.is_empty() {
-            let (surrogate, origins) = (self.surrogate(control)?, Some(&rows[..]));
-            let before = surrogate.predict(inputs(sample.rows), origins, None, control)?;
-            let after = surrogate.predict(inputs(masked.view()), origins, None, control)?;
-            // Inverse-variance weights: the prediction is as uncertain as the mask's effect is large.
-            let (effect, error) = (gap(&after, &before)?, gap(&before, &held_out)?);
-            centre.surrogate_weight = (effect / effect.hypot(error).max(f64::MIN_POSITIVE)).powi(2);
-            centre.imputer = Some(surrogate.imputer(&columns)?);
-            // What the surrogate misses of a prediction may depend on the masked inputs, and would
-            // leak them. So it is kept only as far as the prediction is trusted.
-            let kept = 1.0 - centre.surrogate_weight;
-            let moved =
-                surrogate.transfer([predicted.view(), before.view(), after.view()], kept)?;
-            if residuals.is_some() {
-                masked.predictions += &moved;
-                masked.predictions -= &predicted;
-                masked.predictions.mapv_inplace(|value| value.clamp(-MAX_VALUE, MAX_VALUE));
+        if squared_effect > 0.0 {
+            let (surrogate, explained) = self.surrogate()?;
+            let explained = select_rows(explained.view(), &rows)?;
+            let (mut trust, mut fitted) = (1.0, Imputer::default());
+            if !self.drifts {
+                trust /=
+                    1.0 + squared_effect * (4.0 * self.cache.error / change(&explained)?).powi(2);
+                fitted = surrogate.imputer(columns.into_iter())?;
             }
-            predicted = moved;
-            centres = self.centres(&centre, masked.view(), origins, predicted.view(), control)?;
-            centre.fit_shrinkage(centres.view(), truth.view(), sample.weights)?;
-            centre.shrink(&mut centres);
+            let imputed =
+                surrogate.predict(compared(masked.view()), Some(&rows), &fitted, self.control)?;
+            centres = surrogate.add_unexplained(&imputed, trust, &centres, &explained)?;
+            imputer = (!self.drifts).then_some((fitted, trust));
         }
-        pattern.variables.iter().for_each(|&variable| self.variables[variable].mask(&mut masked));
 
-        let bounds = match residuals {
-            None => Bounds::Classes(Sets::fit(sample, centres.view())?),
-            Some(residuals) => {
-                let (spread, scales) =
-                    (gap(&centres, &held_out)?, residuals.scales(masked.view(), control)?);
-                let scores = (truth.iter().zip(&centres).zip(scales))
-                    .map(|((y, centre), scale)| (y - centre) / scale.hypot(spread))
-                    .try_vec()?;
-                Bounds::Values {
-                    spread,
-                    scores: Scores::new(&scores, sample.weights, sample.groups)?,
-                }
-            }
+        let spread = change(&centres)?.max(1.0 / MAX_VALUE);
+        let scores = if sample.targets.are_classes() {
+            PatternScores::Classes(Sets::fit(sample, centres.view())?)
+        } else {
+            let scores = (centres.iter().zip(self.scales(masked.view())?).enumerate())
+                .map(|(row, (centre, scale))| {
+                    (sample.targets.value(row) - centre) / scale.hypot(spread)
+                })
+                .try_vec()?;
+            PatternScores::Values(Scores::new(&scores, sample.weights, sample.groups)?)
         };
-        let error = gap(&truth, &held_out)?.max(f64::MIN_POSITIVE);
-        Ok(Adjustment {
-            novelty: (gap(&predicted, &held_out)? / error).min(FARTHEST),
-            centre,
-            bounds,
-        })
+        let novelty = models_effect.hypot(squared_effect.sqrt()).min(FARTHEST);
+        Ok(Calibration { imputer, spread, novelty, scores })
     }
 
-    /// Rows by outputs. `origins` are the rows' numbers, if they are held-out ones.
+    /// The centres of some `queries`, whose features are `rows`. `predicted` is the whole batch's.
     fn centres(
         &self,
-        centre: &Centre,
-        rows: Features,
-        origins: Option<&[usize]>,
-        predicted: ArrayView2<f64>,
-        control: &Control,
-    ) -> Result<Array2<f64>> {
-        let Some(imputer) = &centre.imputer else { return copied_matrix(predicted) };
-        let mut centres =
-            self.surrogate(control)?.predict(inputs(rows), origins, Some(imputer), control)?;
-        centres.zip_mut_with(&predicted, |own, p| *own = p + centre.surrogate_weight * (*own - p));
-        centre.shrink(&mut centres);
-        Ok(centres)
-    }
-
-    /// Rows by `levels`, for `rows` that share one pattern. All are finite: the pattern has fewer
-    /// held-out rows than a complete query, so their extremes serve for the highest levels.
-    pub(crate) fn quantiles(
-        &self,
-        Adjustment { centre, bounds, .. }: &Adjustment,
-        residuals: &Residuals,
+        calibration: &Calibration,
         rows: Features,
         predicted: ArrayView2<f64>,
-        levels: &[f64],
-        control: &Control,
+        queries: &[usize],
     ) -> Result<Array2<f64>> {
-        let Bounds::Values { spread, scores } = bounds else { unreachable!("it is a regressor") };
-        let centres = self.centres(centre, rows, None, predicted, control)?;
-        let scales = residuals.scales(rows, control)?;
-        let mut quantiles = zero_matrix(rows.len(), levels.len())?;
-        for (mut out, &level) in quantiles.columns_mut().into_iter().zip(levels) {
-            let score = scores.quantile(level).max(scores.estimate(0.0)).min(scores.estimate(1.0));
-            for ((out, centre), scale) in out.iter_mut().zip(&centres).zip(&scales) {
-                *out = centre + score * scale.hypot(*spread);
-            }
-        }
-        Ok(quantiles)
+        let predicted = select_rows(predicted, queries)?;
+        let Some((imputer, trust)) = &calibration.imputer else { return Ok(predicted) };
+        let (surrogate, _) = self.surrogate()?;
+        let predict = |imputer| surrogate.predict(compared(rows), None, imputer, self.control);
+        surrogate.add_unexplained(
+            &predict(imputer)?,
+            *trust,
+            &predicted,
+            &predict(&Imputer::default())?,
+        )
     }
 
-    /// The sets of `rows`, which share one pattern.
-    pub(crate) fn sets(
-        &self,
-        Adjustment { centre, bounds, .. }: &Adjustment,
-        rows: Features,
-        probabilities: ArrayView2<f64>,
-        coverage: f64,
-        per_class: bool,
-        control: &Control,
-    ) -> Result<Array2<bool>> {
-        let Bounds::Classes(sets) = bounds else { unreachable!("it is a classifier") };
-        let centres = self.centres(centre, rows, None, probabilities, control)?;
-        sets.sets(centres.view(), coverage, per_class)
+    fn scales(&self, rows: Features) -> Result<Vec<f64>> {
+        self.residuals.map_or_else(|| filled(0.0, rows.len()), |fit| fit.scales(rows, self.control))
+    }
+
+    fn surrogate(&self) -> Result<&(Surrogate, Array2<f64>)> {
+        self.cache.surrogate.get_or(|| {
+            let (sample, predicted) = (self.cache.rows.view(), self.cache.predicted.view());
+            let (inputs, rows) = (compared(sample.rows), (0..sample.len()).try_vec()?);
+            let surrogate = Surrogate::fit(sample, inputs, predicted, self.control)?;
+            let explained =
+                surrogate.predict(inputs, Some(&rows), &Imputer::default(), self.control)?;
+            Ok((surrogate, explained))
+        })
     }
 }
 
-impl Centre {
-    /// Least squares through the origin of `truth - blend` on `mean - blend`, within [0, 1].
-    fn fit_shrinkage(
-        &mut self,
-        blends: ArrayView2<f64>,
-        truth: ArrayView2<f64>,
-        weights: &[f64],
-    ) -> Result<()> {
-        let (mut products, mut squares) = (0.0, 0.0);
-        for (blends, truth) in blends.axis_iter(Axis(1)).zip(truth.axis_iter(Axis(1))) {
-            let (mut blends, mut truth) =
-                (blends.iter().copied().try_vec()?, truth.iter().copied().try_vec()?);
-            clip_outliers(&mut blends)?;
-            clip_outliers(&mut truth)?;
-            let (target, total) = (mean(&truth, weights), weights.iter().sum::<f64>());
-            for ((blend, y), weight) in blends.iter().zip(&truth).zip(weights) {
-                products += weight / total * (y - blend) * (target - blend);
-                squares += weight / total * (target - blend).powi(2);
-            }
-            self.mean_target.try_push(target)?;
-        }
-        self.shrinkage = (products / squares.max(f64::MIN_POSITIVE)).clamp(0.0, 1.0);
-        Ok(())
-    }
-
-    fn shrink(&self, blends: &mut Array2<f64>) {
-        if self.shrinkage > 0.0 {
-            let shrink = |blend: &mut f64, mean: &f64| *blend += self.shrinkage * (mean - *blend);
-            blends.zip_mut_with(&aview1(&self.mean_target), shrink);
-        }
-    }
+/// Rows by outputs: the targets, or the indicators of their classes.
+fn truth(sample: Sample) -> Result<Array2<f64>> {
+    let mut truth = zero_matrix(sample.len(), sample.targets.outputs())?;
+    truth.indexed_iter_mut().for_each(|((row, k), out)| *out = sample.targets.truth(row, k));
+    Ok(truth)
 }
 
 /// The winsorised mean, over rows, of the summed absolute differences.
@@ -411,13 +414,4 @@ fn mean_distance(a: ArrayView2<f64>, b: ArrayView2<f64>, weights: &[f64]) -> Res
     let distances =
         rows.map(|(a, b)| a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum()).try_vec()?;
     Ok(ErrorScale::of(&distances, weights)?.mean)
-}
-
-fn inputs(rows: Features<'_>) -> ArrayView2<'_, f64> {
-    rows.inputs.expect("only a model with inputs has variables")
-}
-
-/// The given `rows` of a matrix.
-pub(crate) fn select_rows(matrix: ArrayView2<f64>, rows: &[usize]) -> Result<Array2<f64>> {
-    Ok(Features::predictions(matrix).select(rows)?.predictions)
 }

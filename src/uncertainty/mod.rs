@@ -17,7 +17,7 @@
 //! | `dependence` | Whether a row breaks the relations between its inputs |
 //! | `missing` | Calibration for a query that lacks some inputs or models |
 //! | `surrogate` | How the prediction depends on the inputs |
-//! | `gaussian`, `statistics` | Ridge regressions; weighted quantiles and robust scales |
+//! | `linear`, `statistics` | Ridge regressions; weighted quantiles and robust scales |
 //!
 //! A vote under a quantile loss predicts through [`Residuals::estimate`], and a stored one may
 //! refit that model when it is opened. So the numbers that `features`, `distance`, `tree`, `forest`
@@ -28,7 +28,7 @@ mod dependence;
 mod distance;
 mod features;
 mod forest;
-mod gaussian;
+mod linear;
 mod missing;
 mod novelty;
 mod residuals;
@@ -43,8 +43,9 @@ mod tree;
 
 pub(crate) use conformal::effective_rows;
 pub(crate) use dependence::Dependence;
-pub(crate) use distance::{compared, inlier_weights, reweighted};
-pub(crate) use missing::{Adjustment, Masking, Pattern, Variable, select_rows};
+pub(crate) use distance::{compared, inlier_weights};
+pub(crate) use missing::{MaskCache, Masking, Pattern, Patterns, Variable};
 pub(crate) use novelty::Novelty;
 pub(crate) use residuals::Residuals;
 pub(crate) use sets::Sets;
+pub(crate) use statistics::select_rows;

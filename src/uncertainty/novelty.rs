@@ -6,10 +6,10 @@
 use ndarray::ArrayView2;
 use serde::{Deserialize, Serialize};
 
-use super::distance::{Landmarks, Scratch, inlier_weights, reweighted};
+use super::distance::{Landmarks, Scratch, inlier_weights};
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
-use crate::runtime::error::{Result, require_size};
+use crate::runtime::error::Result;
 use crate::runtime::memory::zeros;
 
 /// Added to both sides of `within / usual`, since repeated rows are at distance 0.
@@ -23,15 +23,12 @@ pub(crate) struct Novelty {
 
 impl Novelty {
     pub(crate) fn fit(sample: Sample, control: &Control) -> Result<Self> {
-        let weights = inlier_weights(sample)?;
-        let sample = reweighted(sample, &weights);
-        Ok(Self { landmarks: Landmarks::fit(sample, control)?.0 })
+        Ok(Self { landmarks: Landmarks::fit(sample, &inlier_weights(sample)?, control)?.0 })
     }
 
     /// About 1 for a usual query. `table` is [`compared`](super::compared), with NaN where a value
     /// is missing.
     pub(crate) fn of(&self, table: ArrayView2<f64>, control: &Control) -> Result<Vec<f64>> {
-        require_size("columns", self.landmarks.width(), table.ncols())?;
         let mut out = zeros(table.nrows())?;
         control.fill(table.nrows(), &mut out, |block, out| {
             let mut scratch = Scratch::default();

@@ -13,13 +13,13 @@ use super::conformal::{Scores, effective_rows};
 use super::features::{FeatureRow, ResidualFeatures};
 use super::forest::Forest;
 use super::shape::{Covariates, Shape, ShapeModel};
-use super::statistics::{ErrorScale, quantiles, require_levels, require_sizes};
-use super::subgroups::{MAX_SUBGROUPS, Subgroup};
+use super::statistics::{ErrorScale, quantiles};
+use super::subgroups::Subgroup;
 use crate::data::features::Features;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
-use crate::runtime::error::{Error, Result, require, require_size, require_some};
-use crate::runtime::limits::{self, MAX_VALUE, require_moderate};
+use crate::runtime::error::{Result, require_finite};
+use crate::runtime::limits::{self, MAX_VALUE};
 use crate::runtime::memory::{Grow, TryVec, into_matrix};
 use crate::runtime::stored;
 
@@ -50,14 +50,9 @@ impl Residuals {
         predicted: ArrayView2<f64>,
         control: &Control,
     ) -> Result<Self> {
-        let Some(targets) = sample.targets.values() else {
-            return Err(Error::WrongTask { classifying: true, request: "intervals" });
-        };
+        let targets = sample.targets.values().expect("only a regressor has residuals");
         let (count, weights) = (targets.len(), sample.weights);
-        require_some("the list of held-out rows", count)?;
-        require_size("held-out predictions", count, predicted.len())?;
-        require_moderate(predicted, "held-out predictions")?;
-        let mut residuals = targets.iter().zip(predicted).map(|(y, own)| y - own).try_vec()?;
+        let mut residuals = targets.iter().zip(predicted).map(|(y, p)| y - p).try_vec()?;
         let scale = ErrorScale::of(&residuals, weights)?;
         let rounding = 1e-14 * ErrorScale::of(targets, weights)?.cap;
         let unit = scale.mean.max(rounding).max(1.0 / MAX_VALUE);
@@ -65,13 +60,13 @@ impl Residuals {
 
         let (features, landmarks) = ResidualFeatures::fit(sample, support, unit, control)?;
         let mut table = limits::matrix("the held-out rows' features", count, features.len())?;
-        let (mut rows, mut own) = (Vec::new(), FeatureRow::default());
+        let (mut rows, mut feature_row) = (Vec::new(), FeatureRow::default());
         for (row, out) in table.chunks_exact_mut(features.len()).enumerate() {
             control.check()?;
             let skip = |landmark| landmarks.same_group(row, landmark);
-            features.compute(control.level, sample.rows, row, skip, &mut own)?;
-            out.copy_from_slice(&own.values);
-            rows.try_push(covariates(&own, None))?;
+            features.compute(control.level, sample.rows, row, skip, &mut feature_row)?;
+            out.copy_from_slice(&feature_row.values);
+            rows.try_push(covariates(&feature_row, None))?;
         }
         let table = into_matrix(table, count, features.len());
 
@@ -88,7 +83,7 @@ impl Residuals {
             forest = Some(grown);
         }
         let scores = (rows.iter().zip(residuals))
-            .map(|(&row, own)| shape_model.shape(row).score(own).clamp(-MAX_VALUE, MAX_VALUE))
+            .map(|(&row, r)| shape_model.shape(row).score(r).clamp(-MAX_VALUE, MAX_VALUE))
             .try_vec()?;
         let total: f64 = weights.iter().sum();
         let counts = weights.iter().map(|weight| weight / total * effective).try_vec()?;
@@ -113,7 +108,7 @@ impl Residuals {
     ) -> Result<Self> {
         let targets = sample.targets.values().unwrap_or_default();
         let error_quantile = |predicted: ArrayView2<f64>, level: f64| {
-            let errors = targets.iter().zip(predicted).map(|(y, own)| (y - own).abs()).try_vec()?;
+            let errors = targets.iter().zip(predicted).map(|(y, p)| (y - p).abs()).try_vec()?;
             quantiles(&errors, sample.weights, [level]).map(|[error]| error)
         };
         let [lower, upper] = quantiles(targets, sample.weights, [0.25, 0.75])?;
@@ -138,11 +133,9 @@ impl Residuals {
         levels: &[f64],
         control: &Control,
     ) -> Result<Array2<f64>> {
-        require_levels(levels, "quantiles")?;
-        require_size("predictions", rows.len(), predicted.len())?;
         let scores = levels.iter().map(|&level| self.scores.quantile(level)).try_vec()?;
-        let quantiles = self.map_rows(rows, levels.len(), control, |row, own, out| {
-            let shape = self.shape(own, &self.subgroups);
+        let quantiles = self.map_rows(rows, levels.len(), control, |row, feature_row, out| {
+            let shape = self.shape(feature_row, &self.subgroups);
             for ((out, &score), &level) in out.iter_mut().zip(&scores).zip(levels) {
                 *out = self.allow_for_rounding(predicted[row], shape.residual(score), level);
             }
@@ -168,26 +161,26 @@ impl Residuals {
         level: f64,
         control: &Control,
     ) -> Result<Vec<f64>> {
-        require_levels(&[level], "the quantile")?;
-        require_size("predictions", rows.len(), predicted.len())?;
         let score = self.scores.estimate(level);
-        self.map_rows(rows, 1, control, |row, own, out| {
-            out[0] = predicted[row] + self.shape(own, &[]).residual(score);
-        })
+        let estimates = self.map_rows(rows, 1, control, |row, feature_row, out| {
+            out[0] = predicted[row] + self.shape(feature_row, &[]).residual(score);
+        })?;
+        require_finite(&estimates, "the quantiles").map(|()| estimates)
     }
 
     /// Each row's mean scale, in the target's units.
     pub(super) fn scales(&self, rows: Features, control: &Control) -> Result<Vec<f64>> {
-        self.map_rows(rows, 1, control, |_, own, out| {
-            let shape = self.shape(own, &self.subgroups);
+        self.map_rows(rows, 1, control, |_, feature_row, out| {
+            let shape = self.shape(feature_row, &self.subgroups);
             out[0] = shape.below.midpoint(shape.above);
         })
     }
 
     /// A row's shape, in the target's units.
-    fn shape(&self, own: &FeatureRow, subgroups: &[Subgroup]) -> Shape {
-        let shape = self.shape_model.shape(covariates(own, self.forest.as_ref()));
-        let factor: f64 = subgroups.iter().map(|subgroup| subgroup.factor(&own.values)).product();
+    fn shape(&self, feature_row: &FeatureRow, subgroups: &[Subgroup]) -> Shape {
+        let shape = self.shape_model.shape(covariates(feature_row, self.forest.as_ref()));
+        let factor: f64 =
+            subgroups.iter().map(|subgroup| subgroup.factor(&feature_row.values)).product();
         let [centre, below, above] = [shape.centre, factor * shape.below, factor * shape.above]
             .map(|part| (part * self.features.unit).clamp(-MAX_VALUE, MAX_VALUE));
         Shape { centre, below, above }
@@ -201,14 +194,12 @@ impl Residuals {
         control: &Control,
         work: impl Fn(usize, &FeatureRow, &mut [f64]) + Sync,
     ) -> Result<Vec<f64>> {
-        self.features.check_widths(rows.input_width(), rows.predictions.ncols())?;
-        rows.check()?;
         let mut out = limits::matrix("the quantiles", rows.len(), width)?;
         control.fill(rows.len(), &mut out, |block, out| {
-            let mut own = FeatureRow::default();
+            let mut feature_row = FeatureRow::default();
             for (row, out) in block.zip(out.chunks_exact_mut(width.max(1))) {
-                self.features.compute(control.level, rows, row, |_| false, &mut own)?;
-                work(row, &own, out);
+                self.features.compute(control.level, rows, row, |_| false, &mut feature_row)?;
+                work(row, &feature_row, out);
             }
             Ok(())
         })?;
@@ -216,21 +207,18 @@ impl Residuals {
     }
 
     pub(crate) fn check(&self, inputs: usize, columns: usize) -> Result<()> {
-        let (features, subgroups) = (self.features.len(), self.subgroups.len());
         self.features.check(inputs, columns)?;
+        let features = self.features.len();
         self.forest.iter().try_for_each(|forest| forest.check(features))?;
-        self.shape_model.check()?;
-        require(subgroups <= MAX_SUBGROUPS, "the subgroups", "at most 8", subgroups as f64)?;
         self.subgroups.iter().try_for_each(|subgroup| subgroup.check(features))?;
-        require_sizes(self.numerical_error.as_slice(), "the numerical error")?;
-        self.scores.check()
+        self.shape_model.check()
     }
 }
 
-fn covariates(own: &FeatureRow, forest: Option<&Forest>) -> Covariates {
+fn covariates(feature_row: &FeatureRow, forest: Option<&Forest>) -> Covariates {
     Covariates {
-        forest: forest.map(|forest| forest.predict(&own.values)).unwrap_or_default(),
-        consensus: own.values[0],
-        extrapolation: own.extrapolation,
+        forest: forest.map(|forest| forest.predict(&feature_row.values)).unwrap_or_default(),
+        consensus: feature_row.values[0],
+        extrapolation: feature_row.extrapolation,
     }
 }

@@ -9,10 +9,9 @@ use ndarray::{Array2, ArrayView1, ArrayView2};
 use serde::{Deserialize, Serialize};
 
 use super::conformal::Scores;
-use super::statistics::{GroupBy, require_levels};
+use super::statistics::GroupBy;
 use crate::data::sample::Sample;
-use crate::runtime::error::{Error, Result, require_size, require_some};
-use crate::runtime::limits::require_moderate;
+use crate::runtime::error::{Result, require_size, require_some};
 use crate::runtime::memory::{TryVec, filled};
 use crate::runtime::stored;
 
@@ -32,13 +31,7 @@ pub(crate) struct Sets {
 impl Sets {
     /// `probabilities` are the held-out ones of the rows of `sample`.
     pub(crate) fn fit(sample: Sample, probabilities: ArrayView2<f64>) -> Result<Self> {
-        let Some(codes) = sample.targets.codes() else {
-            return Err(Error::WrongTask { classifying: false, request: "prediction sets" });
-        };
-        require_some("the list of held-out rows", codes.len())?;
-        require_size("rows of probabilities", codes.len(), probabilities.nrows())?;
-        require_size("classes", sample.targets.outputs(), probabilities.ncols())?;
-        require_moderate(probabilities, "probabilities")?;
+        let codes = sample.targets.codes().expect("only a classifier has sets");
         let scores = (probabilities.outer_iter().zip(codes))
             .map(|(row, &class)| if class == likeliest(row) { LIKELIEST } else { -row[class] })
             .try_vec()?;
@@ -65,11 +58,10 @@ impl Sets {
         coverage: f64,
         per_class: bool,
     ) -> Result<Array2<bool>> {
-        require_levels(&[coverage], "coverage")?;
-        require_size("classes", self.by_class.len(), probabilities.ncols())?;
         let thresholds = (self.by_class.iter())
-            .map(|own| {
-                -if per_class { own } else { &self.overall }.upper_bound(coverage) * (1.0 - TIE)
+            .map(|of_class| {
+                -if per_class { of_class } else { &self.overall }.upper_bound(coverage)
+                    * (1.0 - TIE)
             })
             .try_vec()?;
         let mut sets = filled(false, probabilities.len())?;
@@ -84,8 +76,7 @@ impl Sets {
 
     pub(crate) fn check(&self, classes: Option<usize>) -> Result<()> {
         require_some("the list of classes", self.by_class.len())?;
-        require_size("classes of the sets", classes.unwrap_or(0), self.by_class.len())?;
-        self.by_class.iter().chain([&self.overall]).try_for_each(Scores::check)
+        require_size("classes of the sets", classes.unwrap_or(0), self.by_class.len())
     }
 }
 

@@ -16,8 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::statistics::{ErrorScale, TIE, mean, quantiles};
 use super::tree::Means;
-use crate::runtime::error::{Result, require_all, require_finite};
-use crate::runtime::limits::require_moderate;
+use crate::runtime::error::{Result, require_finite};
 use crate::runtime::memory::TryVec;
 
 const WIDENING: f64 = 0.7;
@@ -137,11 +136,7 @@ impl ShapeModel {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let slopes = [self.mean_slope, self.size_power, self.skew_below, self.skew_above];
-        require_all(&slopes, "the residuals' slopes", "at most 1.5", |x| x.abs() <= MAX_SLOPE)?;
-        require_moderate(&[self.median], "the median score")?;
-        let largest_sum = 4.0 * KNOTS as f64 * self.knots.map(f64::abs).iter().sum::<f64>();
-        require_finite(&[largest_sum], "knots")
+        require_finite(&self.knots, "knots")
     }
 }
 

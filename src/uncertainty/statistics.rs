@@ -1,13 +1,15 @@
 //! Sorting, weighted means and quantiles, and scales that one outlier cannot move.
 
+use ndarray::{Array2, ArrayView2};
+
 use super::conformal::Scores;
-use crate::runtime::error::{Result, require_all};
-use crate::runtime::limits::MAX_VALUE;
+use crate::data::features::Features;
+use crate::runtime::error::Result;
 use crate::runtime::memory::TryVec;
 
 /// Standardised values this close are equal, so that rounding, and with it units, decides nothing.
 pub(super) const TIE: f64 = 1e-6;
-/// The share of the values that a robust scale or range gives up at an end.
+/// The share of the largest errors that an [`ErrorScale`] caps.
 const TRIM: f64 = 0.01;
 
 /// The positions of `values`, from the least to the greatest. Ties keep their order.
@@ -28,8 +30,9 @@ pub(super) fn mean(values: &[f64], weights: &[f64]) -> f64 {
     sum / weights.iter().sum::<f64>()
 }
 
-/// Weighted quantiles at each of `levels`.
-pub(super) fn quantiles<const N: usize>(
+/// Weighted quantiles at each of `levels`: the inverse of the empirical distribution function, and
+/// the midpoint where it is flat (definition 2 of Hyndman and Fan 1996).
+pub(crate) fn quantiles<const N: usize>(
     values: &[f64],
     weights: &[f64],
     levels: [f64; N],
@@ -56,27 +59,9 @@ impl ErrorScale {
     }
 }
 
-/// Outlier fences, as Tukey's but far wider: ten times the central 98% range beyond either end of
-/// that range. They are infinite where the range is empty, as in a rare flag.
-pub(super) fn fences(values: impl Iterator<Item = f64>) -> Result<(f64, f64)> {
-    const RANGES: f64 = 10.0;
-    let mut values = values.try_vec()?;
-    let trimmed = (TRIM * values.len() as f64).ceil() as usize;
-    if values.len() > 4 * trimmed {
-        let ends = [trimmed, values.len() - 1 - trimmed];
-        let [low, high] = ends.map(|rank| *values.select_nth_unstable_by(rank, f64::total_cmp).1);
-        if high > low {
-            return Ok((low - RANGES * (high - low), high + RANGES * (high - low)));
-        }
-    }
-    Ok((f64::NEG_INFINITY, f64::INFINITY))
-}
-
-/// Moves the values beyond their [`fences`] onto them.
-pub(super) fn clip_outliers(values: &mut [f64]) -> Result<()> {
-    let (low, high) = fences(values.iter().copied())?;
-    values.iter_mut().for_each(|value| *value = value.clamp(low, high));
-    Ok(())
+/// The given `rows` of a matrix.
+pub(crate) fn select_rows(matrix: ArrayView2<f64>, rows: &[usize]) -> Result<Array2<f64>> {
+    Ok(Features::predictions(matrix).select(rows)?.predictions)
 }
 
 /// Rows, gathered by a label.
@@ -96,12 +81,4 @@ impl<'a> GroupBy<'a> {
     pub(super) fn groups(&self) -> impl Iterator<Item = &[usize]> {
         self.rows.chunk_by(|&a, &b| self.labels[a] == self.labels[b])
     }
-}
-
-pub(super) fn require_levels(levels: &[f64], name: &'static str) -> Result<()> {
-    require_all(levels, name, "between 0 and 1", |level| (0.0..=1.0).contains(&level))
-}
-
-pub(super) fn require_sizes(values: &[f64], name: &'static str) -> Result<()> {
-    require_all(values, name, "between 0 and 1e100", |value| (0.0..=MAX_VALUE).contains(&value))
 }

@@ -12,7 +12,7 @@ use super::distance::FARTHEST;
 use super::statistics::{ErrorScale, TIE, quantiles};
 use super::tree::threshold_between;
 use crate::runtime::error::{Result, require};
-use crate::runtime::memory::{Grow, TryVec};
+use crate::runtime::memory::TryVec;
 
 /// The largest share of the rows in a subgroup. Larger ones are the forest's to find.
 const MAX_SHARE: f64 = 0.025;
@@ -20,7 +20,8 @@ const MAX_SHARE: f64 = 0.025;
 const LARGE: f64 = 0.05;
 /// The likelihood ratio that a subgroup needs, for each feature that is scanned.
 const EVIDENCE: f64 = 2000.0;
-pub(super) const MAX_SUBGROUPS: usize = 8;
+/// This bounds the time of a fit.
+const MAX_SUBGROUPS: usize = 8;
 
 /// The rows with `sign * features[feature] > threshold`. Their scale is multiplied by `factor`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,13 +57,12 @@ impl Subgroup {
             let Some(mut subgroup) = best else { break };
             let values = features.column(subgroup.feature);
             let rows = (0..sizes.len()).filter(|&row| subgroup.holds(values[row])).try_vec()?;
-            let [own, own_weights] =
-                [&sizes[..], weights].map(|all| rows.iter().map(|&row| all[row]).try_vec());
-            let (own, own_weights) = (own?, own_weights?);
-            let ratio = ErrorScale::of(&own, &own_weights)?.mean
+            let select = |all: &[f64]| rows.iter().map(|&row| all[row]).try_vec();
+            let (its_sizes, its_weights) = (select(&sizes)?, select(weights)?);
+            let ratio = ErrorScale::of(&its_sizes, &its_weights)?.mean
                 / ErrorScale::of(&sizes, weights)?.mean.max(TIE);
             // An upper confidence limit, since the mean of so few sizes is uncertain.
-            let margin = 1.0 + 2.0 / own_weights.iter().sum::<f64>().sqrt();
+            let margin = 1.0 + 2.0 / its_weights.iter().sum::<f64>().sqrt();
             subgroup.factor = (ratio * margin).clamp(1.0, FARTHEST);
             rows.iter().for_each(|&row| sizes[row] /= subgroup.factor);
             found.push(subgroup);
@@ -80,9 +80,8 @@ impl Subgroup {
     }
 
     pub(super) fn check(&self, features: usize) -> Result<()> {
-        let Self { feature, factor, .. } = *self;
-        require(feature < features, "a subgroup's column", "among the columns", feature as f64)?;
-        require((1.0..=FARTHEST).contains(&factor), "a subgroup's factor", "1 to 1e12", factor)
+        let column = self.feature;
+        require(column < features, "a subgroup's column", "among the columns", column as f64)
     }
 }
 
@@ -93,22 +92,12 @@ fn scan_tail(
     weights: &[f64],
     is_large: impl Fn(usize) -> bool,
 ) -> Result<(f64, f64)> {
-    // One pass keeps the top rows: cutting the list back now and then raises the bar to enter it.
-    let kept = (MAX_SHARE * values.len() as f64) as usize + 1;
+    let mut tail = values.iter().map(|value| sign * value).zip(0..).try_vec()?;
+    let last = (MAX_SHARE * values.len() as f64) as usize;
     let falling = |a: &(f64, usize), b: &(f64, usize)| b.0.total_cmp(&a.0);
-    let (mut tail, mut bar) = (Vec::new(), f64::NEG_INFINITY);
-    tail.make_room(2 * kept)?;
-    for (row, value) in values.iter().map(|value| sign * value).enumerate() {
-        if value > bar {
-            tail.push((value, row));
-            if tail.len() == 2 * kept {
-                bar = tail.select_nth_unstable_by(kept - 1, falling).1.0;
-                tail.truncate(kept);
-            }
-        }
-    }
+    tail.select_nth_unstable_by(last, falling);
+    tail.truncate(last + 1);
     tail.sort_unstable_by(falling);
-    tail.truncate(kept);
 
     let (mut large, mut all, mut best) = (0.0, 0.0, (0.0, 0.0));
     for pair in tail.windows(2) {

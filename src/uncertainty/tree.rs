@@ -106,14 +106,14 @@ impl Sub for Sums {
 
 /// A feature, cut at its quantiles.
 struct Binned {
-    feature: usize,
+    column: usize,
     /// A row's bin is the number of edges below its value.
     edges: Vec<f64>,
     bins: Vec<u8>,
 }
 
 impl Binned {
-    fn new(feature: usize, values: &[f64]) -> Result<Self> {
+    fn new(column: usize, values: &[f64]) -> Result<Self> {
         let mut sorted = copied(values)?;
         sorted.sort_unstable_by(f64::total_cmp);
         let (mut edges, mut from) = (Vec::new(), 0);
@@ -128,7 +128,7 @@ impl Binned {
             }
         }
         let bin = |&value: &f64| edges.partition_point(|&edge| edge < value) as u8;
-        Ok(Self { feature, bins: values.iter().map(bin).try_vec()?, edges })
+        Ok(Self { column, bins: values.iter().map(bin).try_vec()?, edges })
     }
 }
 
@@ -159,11 +159,11 @@ struct Pending {
 impl Pending {
     /// The size shrinks as a ratio, and so stays positive.
     fn child(&self, rows: Range<usize>, sums: Sums) -> Self {
-        let (parent, own) = (self.sums.means(), sums.means());
+        let (parent, child) = (self.sums.means(), sums.means());
         let kept = self.sums.weight / (self.sums.weight + SHRINKAGE);
-        let ratio = own.size / parent.size.max(f64::MIN_POSITIVE);
+        let ratio = child.size / parent.size.max(f64::MIN_POSITIVE);
         let value = Means {
-            residual: self.value.residual + kept * (own.residual - parent.residual),
+            residual: self.value.residual + kept * (child.residual - parent.residual),
             size: self.value.size * (1.0 + kept * (ratio - 1.0)),
         };
         Self { rows, depth: self.depth + 1, sums, value }
@@ -204,12 +204,16 @@ impl TreeGrower {
                     features.swap(place, pick);
                 }
                 let tried = &features[..tried];
-                if let Some((on, bin)) =
+                if let Some((feature, bin)) =
                     self.best_split(targets, rows, next.sums, tried, &mut histogram)
                 {
-                    let count = partition(rows, |row| usize::from(on.bins[row]) <= bin);
+                    let count = partition(rows, |row| usize::from(feature.bins[row]) <= bin);
                     let (middle, left) = (next.rows.start + count, queue.len() as u32);
-                    node = Node { threshold: on.edges[bin], feature: on.feature as u32, left };
+                    node = Node {
+                        threshold: feature.edges[bin],
+                        feature: feature.column as u32,
+                        left,
+                    };
                     queue.try_push(next.child(next.rows.start..middle, sum(&rows[..count])))?;
                     queue.try_push(next.child(middle..next.rows.end, sum(&rows[count..])))?;
                 }
@@ -231,20 +235,20 @@ impl TreeGrower {
         let (mut best, mut to_beat) = (None, all.explained() * (1.0 + TIE) + TIE);
         // A small node merges neighbouring bins, down to one for every two rows.
         let most_bins = (rows.len() / 2).max(32);
-        for &on in features {
-            let merge = (on.edges.len() + 1).div_ceil(most_bins).next_power_of_two().ilog2();
+        for &feature in features {
+            let merge = (feature.edges.len() + 1).div_ceil(most_bins).next_power_of_two().ilog2();
             for &row in rows {
-                let bin = &mut histogram[usize::from(on.bins[row] >> merge)];
+                let bin = &mut histogram[usize::from(feature.bins[row] >> merge)];
                 *bin = *bin + targets[row];
             }
             let mut left = Sums::default();
-            for (bin, sums) in histogram[..=on.edges.len() >> merge].iter_mut().enumerate() {
+            for (bin, sums) in histogram[..=feature.edges.len() >> merge].iter_mut().enumerate() {
                 left = left + std::mem::take(sums);
                 let right = all - left;
                 let explained = left.explained() + right.explained();
                 let large_enough = (left.weight >= self.min_leaf) & (right.weight >= self.min_leaf);
                 if (explained > to_beat) & large_enough {
-                    best = Some((on, ((bin + 1) << merge) - 1));
+                    best = Some((feature, ((bin + 1) << merge) - 1));
                     to_beat = explained * (1.0 + TIE);
                 }
             }

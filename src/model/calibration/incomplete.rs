@@ -1,193 +1,186 @@
-//! Finds what each query lacks, and gathers the queries that lack the same things.
+//! Finds what each query lacks, and widens its interval or its set for that.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
 
-use ndarray::{Array2, ArrayView2, s};
-
-use super::Calibrator;
+use super::{Calibrator, held_out, predict_as_trained, unit_weights};
+use crate::Control;
 use crate::data::features::Table;
 use crate::model::predictor::Query;
 use crate::model::training::Trained;
-use crate::runtime::error::Result;
+use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::{Grow, copied_matrix};
 use crate::runtime::stored::Lazy;
-use crate::uncertainty::{
-    Adjustment, Dependence, Masking, Pattern, Variable, compared, reweighted,
-};
-use crate::{Control, Features};
+use crate::uncertainty::{Dependence, MaskCache, Masking, Pattern, Patterns, Variable, compared};
 
 /// What it takes to find and to calibrate incomplete queries. It is computed on first use, and
 /// never stored.
 #[derive(Default)]
-pub(crate) struct Incomplete {
-    variables: Lazy<Arc<Vec<Variable>>>,
+pub(super) struct Incomplete {
+    variables: Lazy<Vec<Variable>>,
     dependence: Lazy<Dependence>,
-    masking: Lazy<Masking>,
-}
-
-/// What a batch of queries lacks.
-#[derive(Default)]
-pub(super) struct Missing {
-    /// The encoded inputs (the predictions, where there are none), with NaN in place of each value
-    /// that was filled in. `None` if none was.
-    observed: Option<Array2<f64>>,
-    /// A query with suspect inputs is listed once more for each of them.
-    queries: BTreeMap<Pattern, Vec<usize>>,
-}
-
-/// Whether an input that contradicts the others counts as missing.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Suspects {
-    Masked,
-    Kept,
-}
-
-impl Missing {
-    fn mark(
-        &mut self,
-        rows: Features,
-        row: usize,
-        columns: impl Iterator<Item = usize>,
-    ) -> Result<()> {
-        let observed = match &mut self.observed {
-            Some(observed) => observed,
-            none => none.insert(copied_matrix(compared(rows))?),
-        };
-        columns.for_each(|column| observed[[row, column]] = f64::NAN);
-        Ok(())
-    }
-
-    /// The columns of `rows` that are compared with the data, with NaN where they are missing.
-    pub(super) fn observed<'a, 'b: 'a>(&'a self, rows: Features<'b>) -> ArrayView2<'a, f64> {
-        self.observed.as_ref().map_or(compared(rows).reborrow(), |observed| observed.view())
-    }
+    masks: Lazy<MaskCache>,
 }
 
 impl Calibrator {
-    fn variables(&self, model: Trained) -> Result<&Arc<Vec<Variable>>> {
-        self.incomplete.variables.get_or(|| model.predictor.preprocessor.variables().map(Arc::new))
-    }
-
-    pub(super) fn dependence(&self, model: Trained) -> Result<&Dependence> {
-        let fit = || Dependence::fit(reweighted(model.sample(), &self.unit_weights(model)?));
-        self.incomplete.dependence.get_or(fit)
-    }
-
-    /// A quick test. Only an unseen level or a contradiction can count as missing without being NaN.
-    pub(super) fn may_be_incomplete(
-        &self,
-        model: Trained,
-        Query { given, .. }: &Query,
-    ) -> Result<bool> {
-        let has_nan = |table: ArrayView2<f64>| table.fold(false, |any, x| any | x.is_nan());
-        Ok(self.variables(model)?.iter().any(|variable| variable.is_level)
-            || !self.dependence(model)?.is_empty()
-            || has_nan(given.predictions)
-            || given.inputs.is_some_and(has_nan))
-    }
-
-    /// `rows` are the query's, standardised.
-    pub(super) fn missing(
+    /// Widens the `quantiles`, queries by `levels`, of the queries that lack something. `predict`
+    /// gives the predictions, and is called only if there is such a query.
+    pub(in crate::model) fn widen_quantiles(
         &self,
         model: Trained,
         query: &Query,
-        rows: Features,
-        suspects: Suspects,
-    ) -> Result<Missing> {
-        let (given, variables, mut missing) =
-            (query.given, self.variables(model)?, Missing::default());
-        if !self.may_be_incomplete(model, query)? {
-            return Ok(missing);
+        predict: impl FnOnce() -> Result<Array2<f64>>,
+        levels: &[f64],
+        mut quantiles: ArrayViewMut2<f64>,
+        control: &Control,
+    ) -> Result<()> {
+        let patterns = &self.incomplete.suspect_patterns(model, query)?;
+        self.mask(model, patterns, control, |masking| {
+            let (rows, predicted) = (query.standardised()?, predict()?);
+            masking.widen_quantiles(
+                patterns,
+                rows,
+                predicted.view(),
+                levels,
+                quantiles.view_mut(),
+            )?;
+            quantiles.mapv_inplace(|quantile| model.predictor.settings.bounds.clamp(quantile));
+            Ok(())
+        })
+    }
+
+    /// The same for `sets`, queries by classes.
+    pub(in crate::model) fn enlarge_sets(
+        &self,
+        model: Trained,
+        query: &Query,
+        predict: impl FnOnce() -> Result<Array2<f64>>,
+        (coverage, per_class): (f64, bool),
+        sets: ArrayViewMut2<bool>,
+        control: &Control,
+    ) -> Result<()> {
+        let patterns = &self.incomplete.suspect_patterns(model, query)?;
+        self.mask(model, patterns, control, |masking| {
+            let (rows, predicted) = (query.standardised()?, predict()?);
+            masking.enlarge_sets(patterns, rows, predicted.view(), coverage, per_class, sets)
+        })
+    }
+
+    /// The root of the summed squares of three things: the distance from the data, how far the
+    /// inputs contradict each other, and the effect of what is missing.
+    pub(in crate::model) fn novelty_of(
+        &self,
+        model: Trained,
+        query: &Query,
+        control: &Control,
+    ) -> Result<Vec<f64>> {
+        let (patterns, observed) = &self.incomplete.patterns(model, query, None)?;
+        let mut novelty = self.novelty(model, control)?.of(observed.view(), control)?;
+        let dependence = self.incomplete.dependence(model)?;
+        for (novelty, row) in novelty.iter_mut().zip(observed.outer_iter()) {
+            *novelty = novelty.hypot(dependence.violation(row));
         }
+        self.mask(model, patterns, control, |masking| {
+            masking.raise_novelty(patterns, &mut novelty)
+        })?;
+        Ok(novelty)
+    }
+
+    /// Calls `work`, unless there are no `patterns` or no held-out rows to mask.
+    fn mask(
+        &self,
+        model: Trained,
+        patterns: &Patterns,
+        control: &Control,
+        work: impl FnOnce(&Masking) -> Result<()>,
+    ) -> Result<()> {
+        if patterns.is_empty() {
+            return Ok(());
+        }
+        let (variables, drifts) = (self.incomplete.variables(model)?, model.predictor.is_ordered());
+        let cache = match self.incomplete.masks.get_or(|| {
+            let (rows, predicted) = held_out(model, control)?;
+            MaskCache::new(rows.view(), predicted.view(), variables.len())
+        }) {
+            Err(Error::NoValidationRows(_)) => return Ok(()),
+            cache => cache?,
+        };
+        let has_scales = model.classes().is_none() && !drifts;
+        let residuals = has_scales.then(|| self.residuals(model, control)).transpose()?;
+        let drop_models = &|rows: &mut Table, models: &[usize]| {
+            let before = predict_as_trained(model, rows.view(), control)?;
+            model.predictor.preprocessor.drop_models(rows, models)?;
+            Ok(predict_as_trained(model, rows.view(), control)? - before)
+        };
+        work(&Masking { cache, variables, residuals, drifts, drop_models, control })
+    }
+}
+
+impl Incomplete {
+    fn variables(&self, model: Trained) -> Result<&[Variable]> {
+        self.variables.get_or(|| model.predictor.preprocessor.variables()).map(Vec::as_slice)
+    }
+
+    fn dependence(&self, model: Trained) -> Result<&Dependence> {
+        self.dependence
+            .get_or(|| Dependence::fit(model.sample().with_weights(&unit_weights(model)?)))
+    }
+
+    /// What the queries lack, counting the inputs that contradict the others. In time order those
+    /// do not count: relations drift, and the intervals adapt to that by themselves.
+    fn suspect_patterns(&self, model: Trained, query: &Query) -> Result<Patterns> {
+        let dependence = (!model.predictor.is_ordered()).then(|| self.dependence(model));
+        let dependence = dependence.transpose()?.filter(|dependence| !dependence.is_empty());
+        let has_nan = |table: ArrayView2<f64>| table.fold(false, |any, x| any | x.is_nan());
+        let may_lack = dependence.is_some()
+            || self.variables(model)?.iter().any(|variable| variable.is_level)
+            || has_nan(query.given.predictions)
+            || query.given.inputs.is_some_and(has_nan);
+        Ok(if may_lack { self.patterns(model, query, dependence)?.0 } else { Patterns::new() })
+    }
+
+    /// What the queries lack, and their standardised [`compared`] columns with NaN in those
+    /// places. A query that breaks a relation of `dependence` is listed again for each suspect
+    /// input, as if it lacked that one.
+    fn patterns(
+        &self,
+        model: Trained,
+        query: &Query,
+        dependence: Option<&Dependence>,
+    ) -> Result<(Patterns, Array2<f64>)> {
+        let (given, rows, preprocessor) =
+            (query.given, query.standardised()?, &model.predictor.preprocessor);
+        let (variables, mut patterns) = (self.variables(model)?, Patterns::new());
+        let mut observed = copied_matrix(compared(rows))?;
         let models =
-            given.predictions.slice(s![.., model.predictor.preprocessor.output..;model.predictor.preprocessor.format.outputs]);
-        let dependence = self.dependence(model)?;
-        for row in 0..rows.len() {
+            given.predictions.slice(s![.., preprocessor.output..;preprocessor.format.outputs]);
+        for (row, mut observed) in observed.outer_iter_mut().enumerate() {
             let mut pattern = Pattern::default();
             for (number, variable) in variables.iter().enumerate() {
                 let is_nan = given.inputs.is_some_and(|all| all[[row, variable.source]].is_nan());
                 if (is_nan || variable.is_level) && variable.is_missing(rows, row) {
                     pattern.variables.try_push(number)?;
-                    missing.mark(rows, row, variable.columns.iter().copied())?;
+                    variable.columns.iter().for_each(|&column| observed[column] = f64::NAN);
                 }
             }
             for (model, _) in models.row(row).indexed_iter().filter(|(_, x)| x.is_nan()) {
                 pattern.models.try_push(model)?;
                 if variables.is_empty() {
                     let width = rows.predictions.ncols() / models.ncols();
-                    missing.mark(rows, row, model * width..(model + 1) * width)?;
+                    observed.slice_mut(s![model * width..(model + 1) * width]).fill(f64::NAN);
                 }
             }
-            if suspects == Suspects::Masked {
-                for column in dependence.suspects(missing.observed(rows).row(row)) {
-                    let mut pattern = pattern.clone();
-                    let own = variables.iter().position(|own| own.columns.contains(&column));
-                    pattern.variables.extend(own);
-                    pattern.variables.sort_unstable();
-                    pattern.variables.dedup();
-                    missing.queries.entry(pattern).or_default().try_push(row)?;
-                }
+            for column in dependence.iter().flat_map(|fitted| fitted.suspects(observed.view())) {
+                let has_column = |variable: &Variable| variable.columns.contains(&column);
+                let mut pattern = pattern.clone();
+                pattern.variables.extend(variables.iter().position(has_column));
+                pattern.variables.sort_unstable();
+                pattern.variables.dedup();
+                patterns.entry(pattern).or_default().try_push(row)?;
             }
-            if !pattern.is_empty() {
-                missing.queries.entry(pattern).or_default().try_push(row)?;
+            if pattern != Pattern::default() {
+                patterns.entry(pattern).or_default().try_push(row)?;
             }
         }
-        Ok(missing)
-    }
-
-    /// Calls `work` for each set of queries that lack the same things that matter.
-    pub(super) fn for_each_pattern(
-        &self,
-        model: Trained,
-        missing: &Missing,
-        control: &Control,
-        mut work: impl FnMut(&Masking, &Adjustment, &[usize]) -> Result<()> + Send,
-    ) -> Result<()> {
-        if missing.queries.is_empty() {
-            return Ok(());
-        }
-        let residuals =
-            model.classes().is_none().then(|| self.residuals(model, control)).transpose()?;
-        let masking = self.incomplete.masking.get_or(|| {
-            let (rows, predicted) = self.calibration(model, control)?;
-            Masking::new(rows.view(), predicted.view(), self.variables(model)?.clone())
-        })?;
-        control.install(|| {
-            let mut merged = BTreeMap::<Pattern, Vec<usize>>::new();
-            for (Pattern { variables, models }, queries) in &missing.queries {
-                let mut pattern = Pattern { variables: Vec::new(), models: models.clone() };
-                for &variable in variables {
-                    if masking.matters(variable, residuals, control)? {
-                        pattern.variables.try_push(variable)?;
-                    }
-                }
-                if !pattern.is_empty() {
-                    let all = merged.entry(pattern).or_default();
-                    queries.iter().try_for_each(|&query| all.try_push(query))?;
-                }
-            }
-            merged.iter().try_for_each(|(pattern, queries)| {
-                let drop_models =
-                    |rows: &mut Table| self.drop_models(model, rows, &pattern.models, control);
-                let adjustment = masking.adjustment(pattern, residuals, drop_models, control)?;
-                work(masking, &adjustment, queries)
-            })
-        })
-    }
-
-    /// Masks `models` in some training rows. Returns the change in the combiner's predictions.
-    fn drop_models(
-        &self,
-        model: Trained,
-        rows: &mut Table,
-        models: &[usize],
-        control: &Control,
-    ) -> Result<Array2<f64>> {
-        let before = model.predictor.predict_standardised(rows.view(), control)?;
-        model.predictor.preprocessor.drop_models(rows, models)?;
-        let mut change = model.predictor.predict_standardised(rows.view(), control)?;
-        change -= &before;
-        Ok(change)
+        Ok((patterns, observed))
     }
 }

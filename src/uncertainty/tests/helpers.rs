@@ -1,7 +1,7 @@
 //! The sorting, regressions and scan behind the intervals, against their definitions.
 
 use super::*;
-use crate::uncertainty::gaussian::Gaussian;
+use crate::uncertainty::Dependence;
 use crate::uncertainty::statistics::argsort;
 use crate::uncertainty::subgroups::Subgroup;
 
@@ -16,26 +16,22 @@ fn argsort_is_a_stable_sort() {
 }
 
 #[test]
-fn a_regressions_residuals_are_orthogonal_to_the_other_columns() {
-    let mut random = Random::new(0);
-    let mixing = Array2::from_shape_simple_fn((12, 6), || random.normal());
-    let mut table = Array2::from_shape_simple_fn((300, 12), || random.normal()).dot(&mixing) + 2.0;
-    table.column_mut(2).fill(0.5);
-    let weights = Vec::from_iter((0..300).map(|_| random.uniform() / 150.0));
-    let gaussian = Gaussian::fit(table.view(), &weights).unwrap();
-    for responses in [&[0][..], &[4, 1], &[2, 3, 5]] {
-        let regression = gaussian.regress(responses).unwrap();
-        for (place, &response) in responses.iter().enumerate() {
-            let residuals = table.map_axis(Axis(1), |row| {
-                row[response] - regression.predict(place, row.as_slice().unwrap())
-            }) * aview1(&weights);
-            assert_near(residuals.sum(), 0.0, 1e-9);
-            for column in (0..6).filter(|column| !responses.contains(column)) {
-                assert_near(residuals.dot(&table.column(column)), 0.0, 0.005);
-            }
-            assert!(responses.iter().all(|&own| regression.slopes[[place, own]] == 0.0));
-        }
-    }
+fn only_the_columns_of_a_broken_relation_are_suspect() {
+    let related = |seed| {
+        let mut problem = Problem::new(1000, 6, seed, even);
+        let sum = &problem.inputs.column(0) + &problem.inputs.column(4);
+        problem.inputs.column_mut(2).zip_mut_with(&sum, |x, sum| *x = sum + 0.05 * *x);
+        problem
+    };
+    assert!(Dependence::fit(Problem::new(1000, 6, 0, even).sample()).unwrap().is_empty());
+    let fitted = Dependence::fit(related(0).sample()).unwrap();
+    let usual = related(1).inputs.map_axis(Axis(1), |row| fitted.suspects(row).len());
+    assert!(usual.iter().filter(|&&count| count > 0).count() < 10);
+
+    let mut broken = [1.0, 0.0, -1.0, 0.0, 1.0, 0.0];
+    assert_eq!(Vec::from_iter(fitted.suspects(aview1(&broken))), [0, 2, 4]);
+    broken[2] = f64::NAN;
+    assert_eq!(fitted.violation(aview1(&broken)), 0.0);
 }
 
 #[test]

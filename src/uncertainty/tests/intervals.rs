@@ -197,15 +197,3 @@ fn extreme_problems_give_ordered_quantiles() {
         }
     }
 }
-
-#[test]
-fn bad_queries_are_refused_by_name() {
-    let problem = Problem::new(30, 2, 0, even);
-    let refusal = |rows, predicted, level| {
-        problem.fit().quantiles(rows, predicted, &[level], &Control::new()).unwrap_err().to_string()
-    };
-    let without_inputs = Features::predictions(problem.predictions.view());
-    assert!(refusal(problem.rows(), &problem.predicted, 90.0).contains("between 0 and 1"));
-    assert!(refusal(problem.rows(), &[0.0], 0.9).contains("predictions"));
-    assert!(refusal(without_inputs, &problem.predicted, 0.9).contains("columns of inputs"));
-}

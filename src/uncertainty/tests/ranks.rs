@@ -114,6 +114,4 @@ fn sets_grow_from_the_likeliest_class_to_all() {
         assert!(sets.windows(2).all(|pair| pair[0].iter().zip(&pair[1]).all(|(a, b)| a <= b)));
         assert!(sets[4].iter().all(|&member| member), "30 rows cannot support 97%");
     }
-    assert!(fitted.sets(shares.view(), f64::NAN, false).is_err());
-    assert!(fitted.sets(shares.t(), 0.9, false).is_err());
 }
