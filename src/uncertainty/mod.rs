@@ -19,8 +19,8 @@
 //! | `surrogate` | How the prediction depends on the inputs |
 //! | `linear`, `statistics` | Ridge regressions; weighted quantiles and robust scales |
 //!
-//! A vote under a quantile loss predicts through [`Residuals::estimate`], and a stored one may
-//! refit that model when it is opened. So the numbers that `features`, `distance`, `tree`, `forest`
+//! A vote under a quantile loss predicts through [`Residuals::estimate`], and one of format 2 refits
+//! that model when it is opened. So the numbers that `features`, `distance`, `tree`, `forest`
 //! and `shape` compute must not change. `tests/python/test_releases.py` holds them fixed.
 
 mod conformal;

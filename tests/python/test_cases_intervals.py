@@ -236,7 +236,7 @@ def test_too_few_groups_are_an_error_that_names_them(kind):
     folds = {} if kind in (STACK, CLASS_STACK) else {"n_cv": 3}
     model = quick(kind, estimators=None, **folds).fit(X, y, pred_features=P, groups=groups)
     answer = model.predict_set if kind in CLASSIFIERS else model.predict_interval
-    with pytest.raises(ValueError, match="only 3 groups.*column of X and leave `groups` out"):
+    with pytest.raises(ValueError, match=r"only 3 groups.*column of X and leave `groups` out"):
         answer(X, 0.95, P)
 
 
@@ -253,6 +253,70 @@ def test_one_wild_row_spoils_neither_intervals_nor_novelty(kind, wild):
     coverage, width = outcome(model, X, y, P)
     assert 0.86 < coverage < 0.95
     assert novelty(model, X, P) < 1.2
-    assert novelty(model, X + [0, 20, 0], P) > 10
-    assert outcome(model, X + [0, 20, 0], y, P)[1] > 3 * width
+    assert novelty(model, X + 20 * np.eye(3)[1], P) > 10
+    assert outcome(model, X + 20 * np.eye(3)[1], y, P)[1] > 3 * width
     assert outcome(model, without(X, 0), y, 0 * P)[0] > 0.86
+
+
+@pytest.mark.parametrize("kind", WITH_INPUTS)
+def test_a_stream_widens_for_a_missing_model_and_replays_as_it_loops(kind):
+    X, y, P = one_good_model(kind, 1700)
+    model = quick(kind, estimators=None, half_life=1000).fit(
+        X[:800], y[:800], pred_features=P[:800]
+    )
+    X, y, P = X[800:], y[800:], P[800:]
+    assert 0.86 < outcome(model, X, y, without(P, 0))[0] < 0.97
+    assert outcome(model, without(X, 0), y, P)[1] < 1.15 * outcome(model, X, y, P)[1]
+
+    P[:30:3, 0], twin, answers = np.nan, pickle.loads(pickle.dumps(model)), []
+    answer = twin.predict_set if kind in CLASSIFIERS else twin.predict_interval
+    for row in np.arange(30)[:, None]:
+        answers.append(answer(X[row], pred_X=P[row]))
+        twin.partial_fit(X[row], y[row], pred_features=P[row])
+    replay = model.replay(X[:30], y[:30], P[:30])
+    assert_array_equal(replay.sets if kind in CLASSIFIERS else replay.intervals, np.vstack(answers))
+
+
+@pytest.mark.parametrize("kind", [MIX, STACK])
+@pytest.mark.parametrize("half_life", [None, "auto"])
+def test_each_output_widens_for_the_input_that_it_needs(kind, half_life):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 2))
+    Y = 3 * X + 0.5 * random.normal(size=X.shape)
+    model = quick(kind, estimators=None, half_life=half_life)
+    model.fit(X[:1000], Y[:1000], pred_features=3 * X[:1000, None])
+    X, Y = X[1000:], Y[1000:]
+    usual = model.predict_interval(X, pred_X=3 * X[:, None])
+    ends = model.predict_interval(without(X, 0), pred_X=[0, 3] * X[:, None])
+    assert (((ends[..., 0] <= Y) & (ends[..., 1] >= Y)).mean(axis=0) > 0.85).all()
+    assert np.diff(ends[:, 1]).mean() < 1.3 * np.diff(usual[:, 1]).mean()
+
+
+@pytest.mark.parametrize("kind", [MIX, STACK])
+@pytest.mark.parametrize("shape", ["product", "many weak inputs"])
+def test_missing_inputs_are_covered_whatever_the_shape_of_their_effect(kind, shape):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2500, 4 if shape == "product" else 40))
+    lacking = X[1000:].copy()
+    lacking[:, : X.shape[1] // 4] = np.nan
+
+    def signal(X):
+        X = np.nan_to_num(X)
+        return 3 * X[:, :1] * X[:, 1:2] if shape == "product" else 0.3 * X.sum(axis=1)[:, None]
+
+    y = signal(X)[:, 0] + 0.5 * random.normal(size=2500)
+    model = combiner(kind).fit(X[:1000], y[:1000], pred_features=signal(X[:1000]))
+    assert 0.86 < outcome(model, lacking, y[1000:], signal(lacking))[0] < 0.97
+
+
+@pytest.mark.parametrize("kind", [MIX, STACK])
+def test_an_incomplete_answer_does_not_depend_on_earlier_queries(kind):
+    X, y, P = one_good_model(kind, 700)
+    answers = []
+    for asks_first in (True, False):
+        model = combiner(kind).fit(X[:600], y[:600], pred_features=P[:600])
+        if asks_first:
+            model.predict_interval(X[:5], pred_X=without(P[:5], 0))
+        model.partial_fit(X[600:620], y[600:620], pred_features=P[600:620])
+        answers.append(model.predict_interval(X[620:], pred_X=without(P[620:], 0)))
+    assert_array_equal(*answers)
