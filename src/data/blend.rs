@@ -35,7 +35,8 @@ pub(crate) fn blend_weights(
     let equal = Array1::from(filled(1.0 / models as f64, models)?);
     let (slopes, ridge) = (gram.dot(&equal) - fit, 1e-6 * gram.diag().sum() / models as f64);
     gram.diag_mut().mapv_inplace(|diagonal| diagonal + ridge);
-    let [gram, slopes] = [gram.as_slice(), slopes.as_slice()].map(|own| own.expect("it is whole"));
+    let [gram, slopes] =
+        [gram.as_slice(), slopes.as_slice()].map(|all| all.expect("it is contiguous"));
     let steps = minimise(gram, slopes, &filled(-equal[0], models)?)?;
     let blend = equal + Array1::from(steps);
     let total = blend.sum();

@@ -17,8 +17,8 @@ use crate::runtime::simd::{Level, dispatch};
 
 /// Fewer copies than this share of the rows move no score, and leave the split as it is.
 const LEAST_COPIES: f64 = 0.02;
-/// Equal inputs are no accident where chance would give a row fewer twins than this.
-const CHANCE_TWINS: f64 = 0.05;
+/// Equal inputs are no accident where chance would give a row fewer repeats than this.
+const MAX_EXPECTED_REPEATS: f64 = 0.05;
 /// Fewer distinct rows than this, each met over `MANY_REPEATS` times, list all that can occur.
 const FEW_ROWS: usize = 100;
 const MANY_REPEATS: usize = 10;
@@ -31,7 +31,7 @@ const COMPARED_COLUMNS: usize = 24;
 /// `groups`, each row starts in a group of its own. `None` if there is nothing to merge.
 ///
 /// `inputs` may hold NaN, and `targets` has one entry for each output. Rows of zero weight are
-/// nobody's copies. Columns that only number the rows are ignored.
+/// never copies. Columns that only number the rows are ignored.
 pub fn group_copies(
     inputs: ArrayView2<f64>,
     targets: &[Targets],
@@ -193,24 +193,25 @@ fn join_equal_rows(
     let disagreeing = equal.windows(2).filter(|two| two[0][0].inputs == two[1][0].inputs).count();
     // Equal inputs with unequal targets show that inputs do meet by chance. Then only equal
     // targets give a copy away, and only if nine sets in ten have a target of their own.
-    let twins = if 10 * disagreeing > repeated {
+    let repeats = if 10 * disagreeing > repeated {
         let others = others_alike(equal.iter().map(|set| set[0].targets))?;
         if 10 * others.iter().filter(|&&others| others > 0.0).count() > equal.len() {
             return Ok(());
         }
         others
     } else {
-        // The twins that a row would have if the columns were independent.
-        let mut twins = filled(equal.len() as f64, equal.len())?;
+        // The repeats that a row would have if the columns were independent.
+        let mut repeats = filled(equal.len() as f64, equal.len())?;
         for column in columns {
             let values = equal.iter().map(|set| level_of(column[set[0].row]).to_bits());
-            for (twins, others) in twins.iter_mut().zip(others_alike(values)?) {
-                *twins *= others / equal.len() as f64;
+            for (repeats, others) in repeats.iter_mut().zip(others_alike(values)?) {
+                *repeats *= others / equal.len() as f64;
             }
         }
-        twins
+        repeats
     };
-    for (set, _) in equal.iter().zip(twins).filter(|(_, twins)| *twins < CHANCE_TWINS) {
+    for (set, _) in equal.iter().zip(repeats).filter(|(_, repeats)| *repeats < MAX_EXPECTED_REPEATS)
+    {
         set.iter().for_each(|copy| sets.join(set[0].row, copy.row));
     }
     Ok(())
@@ -249,8 +250,8 @@ fn standardised(columns: &[ArrayView1<f64>], rows: &[usize]) -> Result<Array2<f6
 ///
 /// The number `C(r)` of pairs within a distance `r` (the correlation sum of Grassberger and
 /// Procaccia, 1983) grows at least as fast as `r` under any density. Near-copies give it a
-/// plateau, where `C(8 r)` hardly exceeds `C(r)`. It is counted around a sample of the rows.
-fn near_copy_radius(table: &Array2<f64>) -> Option<f64> {
+/// plateau, where `C(4 r)` hardly exceeds `C(r)`. It is counted around a sample of the rows.
+fn near_copy_radius(table: &Array2<f64>) -> Result<Option<f64>> {
     const PROBES: usize = 48;
     const LEAST_PROBES: usize = 7;
     /// Radius `k` is `WIDEST / 2^k` standard deviations.
@@ -260,7 +261,7 @@ fn near_copy_radius(table: &Array2<f64>) -> Option<f64> {
     let count = table.ncols();
     let probes: Vec<usize> = (0..count).step_by(count.div_ceil(PROBES)).collect();
     // For each probe and radius, the rows within it. The distance is the largest gap in any column.
-    let (mut within, level) = (vec![[0; RADII]; probes.len()], Level::new());
+    let (mut within, level) = (filled([0; RADII], probes.len())?, Level::new());
     let columns = || table.as_slice().expect("the table is whole").chunks_exact(count);
     for first in (0..count).step_by(BLOCK) {
         for (&probe, within) in probes.iter().zip(&mut within) {
@@ -268,8 +269,8 @@ fn near_copy_radius(table: &Array2<f64>) -> Option<f64> {
             dispatch!(level, _ => for column in columns() {
                 let center = column[probe];
                 for (gap, value) in gaps.iter_mut().zip(&column[first..]) {
-                    let own = (value - center).abs();
-                    *gap = if own > *gap { own } else { *gap };
+                    let here = (value - center).abs();
+                    *gap = if here > *gap { here } else { *gap };
                 }
             });
             for gap in gaps.iter().filter(|&&gap| gap <= WIDEST && gap > 0.0) {
@@ -277,16 +278,16 @@ fn near_copy_radius(table: &Array2<f64>) -> Option<f64> {
             }
         }
     }
-    within.iter_mut().for_each(|own| (1..RADII).rev().for_each(|k| own[k - 1] += own[k]));
-    let pairs: [usize; RADII] = std::array::from_fn(|k| within.iter().map(|own| own[k]).sum());
+    within.iter_mut().for_each(|rows| (1..RADII).rev().for_each(|k| rows[k - 1] += rows[k]));
+    let pairs: [usize; RADII] = std::array::from_fn(|k| within.iter().map(|rows| rows[k]).sum());
     let probes: [usize; RADII] =
-        std::array::from_fn(|k| within.iter().filter(|own| own[k] > 0).count());
+        std::array::from_fn(|k| within.iter().filter(|rows| rows[k] > 0).count());
     let is_plateau = |&k: &usize| {
         probes[k] >= LEAST_PROBES
-            && 4 * pairs[k - 3] <= 5 * pairs[k]
+            && 4 * pairs[k - 2] <= 5 * pairs[k]
             && pairs[k] < MANY_REPEATS * probes[k]
     };
-    (3..RADII).rev().find(is_plateau).map(|k| 4.0 * WIDEST / (1u64 << k) as f64)
+    Ok((2..RADII).rev().find(is_plateau).map(|k| 4.0 * WIDEST / (1u64 << k) as f64))
 }
 
 /// Joins near-copies, by locality-sensitive hashing (Datar and others, 2004): rows are sorted by
@@ -294,7 +295,7 @@ fn near_copy_radius(table: &Array2<f64>) -> Option<f64> {
 fn join_near_rows(table: &Array2<f64>, rows: &[usize], sets: &mut DisjointSets) -> Result<()> {
     const PASSES: u64 = 3;
     const WINDOW: usize = 16;
-    let Some(radius) = near_copy_radius(table) else { return Ok(()) };
+    let Some(radius) = near_copy_radius(table)? else { return Ok(()) };
     let uniform = |seed: u64| scramble(seed) as f64 / u64::MAX as f64;
     let cell_width = 2.0 * radius * (table.nrows() as f64).sqrt();
     for pass in 0..PASSES {
@@ -311,7 +312,7 @@ fn join_near_rows(table: &Array2<f64>, rows: &[usize], sets: &mut DisjointSets) 
         keys.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)).then(a.2.cmp(&b.2)));
         for (index, &(cell, _, place)) in keys.iter().enumerate() {
             for earlier in keys[..index].iter().rev().take(WINDOW).take_while(|key| key.0 == cell) {
-                if table.outer_iter().all(|own| (own[place] - own[earlier.2]).abs() <= radius) {
+                if table.outer_iter().all(|x| (x[place] - x[earlier.2]).abs() <= radius) {
                     sets.join(rows[place], rows[earlier.2]);
                 }
             }

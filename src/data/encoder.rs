@@ -211,8 +211,8 @@ impl Encoder {
                 _ => format!("_{}", levels[place]),
             },
         };
-        let of_block = |block| (0..Block::width(block)).map(move |place| suffix(block, place));
-        self.blocks.iter().flat_map(of_block).try_vec()
+        let blocks = self.blocks.iter();
+        blocks.flat_map(|block| (0..block.term.width()).map(move |at| suffix(block, at))).try_vec()
     }
 
     /// Divides all outputs of a category by the root of their total variance, so that together
@@ -220,10 +220,10 @@ impl Encoder {
     /// columns vary.
     pub fn balance(&self, scaling: &mut Scaling) -> usize {
         let (mut spreads, mut varying) = (scaling.spread.as_mut_slice(), 0);
-        for block in &self.blocks {
-            let Some((own, rest)) = spreads.split_at_mut_checked(block.width()) else { break };
-            let joint = own.iter().copied().fold(0.0, f64::hypot);
-            own.iter_mut().filter(|spread| **spread > 0.0).for_each(|spread| *spread = joint);
+        for width in self.blocks.iter().map(|block| block.term.width()) {
+            let Some((outputs, rest)) = spreads.split_at_mut_checked(width) else { break };
+            let joint = outputs.iter().copied().fold(0.0, f64::hypot);
+            outputs.iter_mut().filter(|spread| **spread > 0.0).for_each(|spread| *spread = joint);
             varying += usize::from(joint > 0.0);
             spreads = rest;
         }
@@ -245,12 +245,6 @@ impl Encoder {
                 _ => Ok(()),
             }
         })
-    }
-}
-
-impl Block {
-    fn width(&self) -> usize {
-        self.term.width()
     }
 }
 
@@ -285,7 +279,7 @@ impl Term {
                     let (level, usual) = (level_of(value), (value as usize).saturating_add(gaps));
                     if levels.get(usual) == Some(&level) {
                         out[usual] = 1.0;
-                    } else if let Some(place) = levels.iter().position(|&own| own == level) {
+                    } else if let Some(place) = levels.iter().position(|&listed| listed == level) {
                         out[place] = 1.0;
                     }
                 }
@@ -293,7 +287,7 @@ impl Term {
             Self::Signs { levels, width } => {
                 let size = (*width as f64).sqrt().recip();
                 for (level, out) in rows.map(|(value, out)| (level_of(value), out)) {
-                    if levels.binary_search_by(|own| own.total_cmp(&level)).is_ok() {
+                    if levels.binary_search_by(|listed| listed.total_cmp(&level)).is_ok() {
                         let signs = scramble(level.to_bits());
                         for (bit, out) in out[..*width].iter_mut().enumerate() {
                             *out = if signs >> bit & 1 == 1 { size } else { -size };

@@ -53,14 +53,9 @@ impl<'a> Features<'a> {
     }
 
     pub(crate) fn select(self, rows: &[usize]) -> Result<Table> {
-        let select = |all: ArrayView2<f64>| -> Result<_> {
-            let mut some = zero_matrix(rows.len(), all.ncols())?;
-            some.outer_iter_mut().zip(rows).for_each(|(mut out, &row)| out.assign(&all.row(row)));
-            Ok(some)
-        };
         Ok(Table {
-            inputs: self.inputs.map(select).transpose()?,
-            predictions: select(self.predictions)?,
+            inputs: self.inputs.map(|inputs| select_rows(inputs, rows)).transpose()?,
+            predictions: select_rows(self.predictions, rows)?,
         })
     }
 
@@ -77,6 +72,13 @@ impl<'a> Features<'a> {
             predictions: self.predictions.slice_move(s![rows, ..]),
         }
     }
+}
+
+/// The given `rows` of a matrix.
+pub(crate) fn select_rows(matrix: ArrayView2<f64>, rows: &[usize]) -> Result<Array2<f64>> {
+    let mut some = zero_matrix(rows.len(), matrix.ncols())?;
+    some.outer_iter_mut().zip(rows).for_each(|(mut out, &row)| out.assign(&matrix.row(row)));
+    Ok(some)
 }
 
 /// [`Features`] that own their rows.

@@ -61,9 +61,9 @@ impl Folds {
     pub(crate) fn keep_time_order(&self, rows: usize) -> bool {
         self.folds.iter().all(|Fold { held_out, voters }| {
             let first = held_out.iter().copied().min().unwrap_or(rows);
-            voters
-                .as_ref()
-                .map_or(first + held_out.len() >= rows, |own| own.iter().all(|&row| row < first))
+            voters.as_ref().map_or(first + held_out.len() >= rows, |voters| {
+                voters.iter().all(|&row| row < first)
+            })
         })
     }
 
@@ -73,9 +73,9 @@ impl Folds {
         let mut all = self.try_clone()?;
         let (count, listed) =
             (self.folds.len(), self.folds.iter().any(|fold| fold.voters.is_some()));
-        let singly = !listed && count == known;
+        let leave_one_out = !listed && count == known;
         for row in known..rows {
-            if singly {
+            if leave_one_out {
                 all.folds.try_push(Fold { held_out: copied(&[row])?, voters: None })?;
             } else {
                 all.folds[if listed { count - 1 } else { row % count }].held_out.try_push(row)?;

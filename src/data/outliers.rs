@@ -1,4 +1,4 @@
-//! The bulk of a column, and the targets that a robust loss gives no say.
+//! The bulk of a column, and the targets that a robust loss skips.
 
 use ndarray::ArrayView1;
 

@@ -1,5 +1,5 @@
-//! The base models' answers, as finite numbers: labels and chances are spelled out, gaps are
-//! filled, and a model that does more harm than good is turned down.
+//! The base models' answers, as finite numbers: labels and probabilities are expanded to one column
+//! a class, gaps are imputed, and a model that is worse than a constant is scaled down.
 
 use ndarray::{Array2, ArrayView1, ArrayView2, s};
 use serde::{Deserialize, Serialize};
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::outliers::Fences;
 use super::scaling::Scaling;
 use super::targets::Targets;
-use crate::runtime::error::{Error, Result, require, require_all, require_finite, require_size};
+use crate::runtime::error::{Error, Result, require, require_all, require_size};
 use crate::runtime::limits::{self, MAX_VALUE};
 use crate::runtime::memory::{TryVec, copied_matrix, into_matrix};
 use crate::runtime::stored;
@@ -67,8 +67,8 @@ impl Coding {
 pub(crate) fn require_probabilities(given: ArrayView2<f64>) -> Result<()> {
     /// float32 probabilities may stray this far outside.
     const ROUNDING: f64 = 1e-6;
-    let is_chance = |x: f64| x.is_nan() || (-ROUNDING..=1.0 + ROUNDING).contains(&x);
-    require_all(given, "predictions", "probabilities from 0 to 1, as in fit", is_chance)
+    let is_probability = |x: f64| x.is_nan() || (-ROUNDING..=1.0 + ROUNDING).contains(&x);
+    require_all(given, "predictions", "probabilities from 0 to 1, as in fit", is_probability)
 }
 
 /// Whether each row holds, model after model, one probability for each of so many classes.
@@ -82,9 +82,9 @@ pub(crate) fn are_probabilities(given: ArrayView2<f64>, classes: usize) -> bool 
         && given.exact_chunks((1, classes)).into_iter().all(adds_up)
 }
 
-/// How one column of predictions goes with the truth, on the rows where it has an answer.
+/// The joint moments of one column of predictions and the truth, on the rows where it has an answer.
 #[derive(Default)]
-struct Agreement {
+struct Moments {
     mean: f64,
     deviation: f64,
     truth_mean: f64,
@@ -93,14 +93,14 @@ struct Agreement {
     rows: f64,
 }
 
-impl Agreement {
+impl Moments {
     /// On all rows, or on the bulk of both sides if the correlation is stronger there. So one far
-    /// value neither hides an agreement, nor is lost where the model foresaw it.
+    /// value neither hides a correlation, nor is lost where the model predicted it.
     fn robust(column: ArrayView1<f64>, truth: impl Fn(usize) -> f64, weights: &[f64]) -> Self {
         let counted = |row: usize, value: f64| if weights[row] > 0.0 { value } else { f64::NAN };
-        let own = Fences::of_scale((0..column.len()).map(|row| counted(row, column[row])));
-        let theirs = Fences::of_scale((0..column.len()).map(|row| counted(row, truth(row))));
-        let in_bulk = |row: usize| own.contain(column[row]) && theirs.contain(truth(row));
+        let x_fences = Fences::of_scale((0..column.len()).map(|row| counted(row, column[row])));
+        let y_fences = Fences::of_scale((0..column.len()).map(|row| counted(row, truth(row))));
+        let in_bulk = |row: usize| x_fences.contain(column[row]) && y_fences.contain(truth(row));
         let all = Self::of(column, &truth, |row| weights[row]);
         if (0..column.len()).all(in_bulk) {
             return all;
@@ -138,17 +138,11 @@ impl Agreement {
             let (x, y) = (x - mean, y - truth_mean);
             add(sums, [x * x, y * y, x * y], weight / total)
         });
+        let rows = pairs().count() as f64;
         let (deviation, truth_deviation) = (xx.sqrt(), yy.sqrt());
         let correlation = xy / deviation / truth_deviation;
         let correlation = if correlation.is_finite() { correlation.clamp(-1.0, 1.0) } else { 0.0 };
-        Self {
-            mean,
-            deviation,
-            truth_mean,
-            truth_deviation,
-            correlation,
-            rows: pairs().count() as f64,
-        }
+        Self { mean, deviation, truth_mean, truth_deviation, correlation, rows }
     }
 }
 
@@ -161,25 +155,27 @@ pub(crate) fn turn_down_poor_models(
     weights: &[f64],
 ) {
     /// A correlation of two standard errors counts half.
-    const CHANCE: f64 = 4.0;
+    const HALF_EVIDENCE: f64 = 4.0;
     for (spread, column) in scaling.spread.iter_mut().zip(predictions.columns()) {
-        let found = Agreement::robust(column, |row| targets[row], weights);
-        let slope = found.slope();
+        let moments = Moments::robust(column, |row| targets[row], weights);
+        let slope = moments.slope();
         // A constant model has no noise, only rounding.
         if slope < 0.5
-            && found.deviation > 1e-9 * found.truth_deviation.max(1e-3 * found.mean.abs())
+            && moments.deviation > 1e-9 * moments.truth_deviation.max(1e-3 * moments.mean.abs())
         {
-            let evidence = found.rows * found.correlation.powi(2);
-            *spread = (*spread / (slope * (1.0 + 2.0 * slope) * evidence / (evidence + CHANCE)))
+            let evidence = moments.rows * moments.correlation.powi(2);
+            *spread = (*spread
+                / (slope * (1.0 + 2.0 * slope) * evidence / (evidence + HALF_EVIDENCE)))
                 .min(f64::MAX);
         }
     }
 }
 
-/// Stands in for a model that had no answer, from the models that had one.
+/// Imputes a missing prediction from the other models', by a one-factor model.
 ///
-/// Each model is taken as `center + loading * t` plus noise, for one hidden `t` in each row. The
-/// answers at hand estimate `t` by weighted least squares, so a wild or useless model has no say.
+/// Each model is `center + loading * t` plus noise, for one latent `t` in each row. The known
+/// predictions give the posterior mean of `t` (Thomson's factor score), in which a noisy model
+/// counts for little.
 /// Among classes this is the mean of the other models' probabilities.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Gaps {
@@ -187,7 +183,7 @@ pub(crate) struct Gaps {
     columns: Vec<Factor>,
     /// Columns this far apart predict the same thing.
     stride: usize,
-    /// How firmly `t` is held at 0.
+    /// The precision of the prior of `t`.
     prior: f64,
 }
 
@@ -196,7 +192,7 @@ struct Factor {
     center: f64,
     loading: f64,
     /// The loading over the noise's variance.
-    pull: f64,
+    weight: f64,
 }
 
 impl Gaps {
@@ -208,24 +204,21 @@ impl Gaps {
     ) -> Result<Self> {
         /// Holds `t` near 0 when only useless models answer, and barely shrinks good ones.
         const PRIOR: f64 = 0.1;
-        /// Keeps a model without noise from having an infinite say.
+        /// Keeps a model without noise from an infinite weight.
         const LEAST_NOISE: f64 = 1e-6;
         let (width, outputs) = (predictions.ncols(), targets.outputs());
         let stride = if width.is_multiple_of(outputs) { outputs } else { width };
         let factor = |(index, column)| {
-            let found =
-                Agreement::robust(column, |row| targets.truth(row, index % outputs), weights);
-            let loading = found.correlation * found.deviation;
-            let pull = found.correlation
-                / found.deviation
-                / (1.0 - found.correlation.powi(2)).max(LEAST_NOISE);
+            let moments =
+                Moments::robust(column, |row| targets.truth(row, index % outputs), weights);
+            let loading = moments.correlation * moments.deviation;
+            let weight = moments.correlation
+                / moments.deviation
+                / (1.0 - moments.correlation.powi(2)).max(LEAST_NOISE);
+            let weight = if weight.abs() < MAX_VALUE * 1e20 { weight } else { 0.0 };
             match targets.are_classes() && stride == outputs {
-                true => Factor { center: found.truth_mean, loading: 1.0, pull: 1.0 },
-                false => Factor {
-                    center: found.mean,
-                    loading,
-                    pull: if pull.abs() < MAX_VALUE * 1e20 { pull } else { 0.0 },
-                },
+                true => Factor { center: moments.truth_mean, loading: 1.0, weight: 1.0 },
+                false => Factor { center: moments.mean, loading, weight },
             }
         };
         let columns = predictions.columns().into_iter().enumerate().map(factor).try_vec()?;
@@ -245,20 +238,15 @@ impl Gaps {
         predictions.mapv_inplace(|x| x.clamp(-MAX_VALUE, MAX_VALUE));
         for mut row in predictions.outer_iter_mut() {
             for first in 0..self.stride {
-                let (mut alike, factors) = (
-                    row.slice_mut(s![first..;self.stride]),
-                    self.columns[first..].iter().step_by(self.stride),
-                );
-                let known = alike.iter().zip(factors.clone()).filter(|(x, _)| !x.is_nan());
-                let (sum, firmness) =
-                    known.fold((0.0, self.prior), |(sum, firmness), (x, factor)| {
-                        (
-                            sum + factor.pull * (x - factor.center),
-                            firmness + factor.pull * factor.loading,
-                        )
-                    });
+                let mut alike = row.slice_mut(s![first..;self.stride]);
+                let factors = self.columns[first..].iter().step_by(self.stride);
+                let (mut sum, mut precision) = (0.0, self.prior);
+                for (x, factor) in alike.iter().zip(factors.clone()).filter(|(x, _)| !x.is_nan()) {
+                    sum += factor.weight * (x - factor.center);
+                    precision += factor.weight * factor.loading;
+                }
                 for (x, factor) in alike.iter_mut().zip(factors).filter(|(x, _)| x.is_nan()) {
-                    let guess = factor.center + factor.loading * (sum / firmness);
+                    let guess = factor.center + factor.loading * (sum / precision);
                     *x = if guess.abs() <= MAX_VALUE { guess } else { factor.center };
                 }
             }
@@ -268,15 +256,15 @@ impl Gaps {
 
     pub(crate) fn check(&self, columns: usize) -> Result<()> {
         require_size("columns of predictions", columns, self.columns.len())?;
+        let stride = self.stride;
         require(
-            (1..=columns).contains(&self.stride),
+            (1..=columns).contains(&stride),
             "the stride",
             "within the columns",
-            self.stride as f64,
+            stride as f64,
         )?;
-        self.columns.iter().try_for_each(|factor| {
-            limits::require_moderate(&[factor.center / 2.0], "a center")?;
-            require_finite(&[factor.loading, factor.pull], "a loading")
-        })
+        self.columns
+            .iter()
+            .try_for_each(|at| limits::require_moderate(&[at.center / 2.0], "a center"))
     }
 }

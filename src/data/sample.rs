@@ -17,7 +17,7 @@ pub(crate) struct Sample<'a> {
     /// For each input, the column of the caller's table that it comes from.
     pub(crate) sources: &'a [usize],
     pub(crate) targets: &'a Targets,
-    /// In any scale. A row of zero weight has no say at all.
+    /// In any scale. A row of zero weight is ignored.
     pub(crate) weights: &'a [f64],
     /// A row must not help to predict a scored row of its own group.
     pub(crate) groups: Option<&'a [usize]>,

@@ -1,4 +1,4 @@
-//! What the rows vote with.
+//! The targets: values or classes.
 
 use serde::{Deserialize, Serialize};
 

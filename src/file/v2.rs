@@ -76,7 +76,7 @@ const PREPROCESSOR: Shape = record! {
     },
     output: Count,
     gaps: record! {
-        columns: List(&record! { center: Float, loading: Float, pull: Float }),
+        columns: List(&record! { center: Float, loading: Float, weight: Float }),
         stride: Count, prior: Float,
     },
     standard: Optional(&SCALING), sources: COUNTS,

@@ -3,7 +3,7 @@
 
 use super::cholesky::{solve, view_mut};
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, TryVec, zeros};
+use crate::runtime::memory::Grow;
 
 /// The `x >= lower` that minimises `x' H x / 2 + g' x`. The `hessian` is symmetric and positive
 /// definite, and no bound is above 0. An `x` at its bound equals it exactly.
@@ -11,15 +11,16 @@ pub(crate) fn minimise(hessian: &[f64], gradient: &[f64], lower: &[f64]) -> Resu
     /// Added to the diagonal in proportion, so that rounding leaves the matrix definite.
     const JITTER: f64 = 1e-13;
     let size = gradient.len();
-    let (mut x, mut matrix) = (zeros::<f64>(size)?, Vec::new());
-    let mut is_free = lower.iter().map(|&bound| bound < 0.0).try_vec()?;
+    let (mut x, mut matrix) = (vec![0.0; size], Vec::new());
+    let mut is_free: Vec<bool> = lower.iter().map(|&bound| bound < 0.0).collect();
     let slope = |x: &[f64], i: usize| {
         gradient[i] + hessian[i * size..].iter().zip(x).map(|(h, x)| h * x).sum::<f64>()
     };
     // The limit only ends a cycle that rounding causes.
     for _ in 0..4 * size {
-        let free = (0..size).filter(|&i| is_free[i]).try_vec()?;
-        let (count, mut step) = (free.len(), free.iter().map(|&i| -slope(&x, i)).try_vec()?);
+        let free: Vec<usize> = (0..size).filter(|&i| is_free[i]).collect();
+        let (count, mut step) =
+            (free.len(), free.iter().map(|&i| -slope(&x, i)).collect::<Vec<_>>());
         matrix.try_resize(count * count)?;
         for (index, entry) in matrix.iter_mut().enumerate() {
             let (i, j) = (free[index / count], free[index % count]);

@@ -8,19 +8,13 @@ use ndarray::s;
 
 use super::global::Term;
 use super::link::Link;
-use super::numbers::{add_scaled, inner, map_rows};
+use super::numbers::{add_scaled, inner, map_rows, row_of};
 use super::predict::Workspace;
 use super::{Stack, Terms};
 use crate::data::features::Features;
 use crate::runtime::control::Control;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, copied_matrix};
-
-#[derive(Default)]
-struct Weights {
-    of_terms: Vec<f64>,
-    of_learners: Vec<f64>,
-}
+use crate::runtime::memory::copied_matrix;
 
 impl Stack {
     pub(crate) fn explain(&self, rows: Features, control: &Control) -> Result<Terms> {
@@ -32,28 +26,31 @@ impl Stack {
             Link::Classes(_) => &["expert", "calibration"],
         };
         let (outputs, width) = (link.outputs(), models + names.len() * link.outputs());
-        let all = map_rows(rows.len(), width, control, |row, (work, weights), out| {
+        let all = map_rows(rows.len(), width, control, |row, work, out| {
             let (of_models, others) = out.split_at_mut(models);
             let last = others.len() - outputs;
             self.predict_row(control, rows, row, work, &mut others[last..])?;
-            self.weights_at(work, weights)?;
+            let (of_terms, of_learners) = self.weights_at(work);
             match link {
-                Link::Values { center, spread } => {
-                    others.copy_from_slice(&self.value_terms(work, weights, center, spread))
-                }
+                Link::Values { center, spread } => others.copy_from_slice(&self.value_terms(
+                    work,
+                    &of_terms,
+                    &of_learners,
+                    [center, spread],
+                )),
                 Link::Classes(_) => {
                     let (process, rest) = others.split_at_mut(outputs);
                     let shares = work.learners.predictions.chunks_exact(outputs);
-                    for (&weight, shares) in weights.of_learners.iter().zip(shares).skip(models) {
+                    for (&weight, shares) in of_learners.iter().zip(shares).skip(models) {
                         add_scaled(process, weight, shares);
                     }
                     add_scaled(rest, -1.0, process);
                     for (column, share) in rows.predictions.row(row).iter().enumerate() {
-                        rest[column % outputs] -= weights.of_learners[column / outputs] * share;
+                        rest[column % outputs] -= of_learners[column / outputs] * share;
                     }
                 }
             }
-            of_models.copy_from_slice(&weights.of_learners[..models]);
+            of_models.copy_from_slice(&of_learners[..models]);
             self.learners.to_model_units(of_models);
             Ok(())
         })?;
@@ -64,44 +61,41 @@ impl Stack {
         Ok(Terms { model_weights: copied_matrix(all.slice(s![.., ..models]))?, others })
     }
 
-    /// The global weights, plus the local correction's slopes in the terms.
-    fn weights_at(&self, work: &Workspace, out: &mut Weights) -> Result<()> {
-        out.of_terms.refill(self.global.weights.iter().copied())?;
-        let directions = self.local.features.directions.outer_iter();
-        for (direction, slope) in directions.zip(&work.correction.plane) {
-            out.of_terms
-                .iter_mut()
-                .zip(direction)
-                .for_each(|(weight, part)| *weight += slope * part);
+    /// The weights of the terms and of the learners: the global ones, plus the local slopes.
+    fn weights_at(&self, work: &Workspace) -> (Vec<f64>, Vec<f64>) {
+        let (mut of_terms, directions) =
+            (self.global.weights.clone(), &self.local.features.directions);
+        for direction in 0..directions.nrows() {
+            let slope = work.correction.plane[direction];
+            add_scaled(&mut of_terms, slope, row_of(directions, direction));
         }
-        out.of_learners.refill(std::iter::repeat_n(0.0, self.learners.count()))?;
-        self.global.learner_weights(&out.of_terms, &mut out.of_learners);
-        work.outvoted.move_weights(&mut out.of_learners);
+        let mut of_learners = self.global.learner_weights(&of_terms, self.learners.count());
+        work.shrinkage.move_weights(&mut of_learners);
         // Constant targets are predicted without any learner.
         if matches!(self.learners.link, Link::Values { spread, .. } if spread == 0.0) {
-            out.of_learners.fill(0.0);
+            of_learners.fill(0.0);
         }
-        Ok(())
+        (of_terms, of_learners)
     }
 
     /// The intercept, the Gaussian process's part, and the local correction's slopes on the inputs.
     fn value_terms(
         &self,
         work: &Workspace,
-        weights: &Weights,
-        center: f64,
-        spread: f64,
+        of_terms: &[f64],
+        of_learners: &[f64],
+        [center, spread]: [f64; 2],
     ) -> [f64; 3] {
         let (plane, design) = (&work.correction.plane, &work.local.design);
         let mut offset = self.global.offsets[0] + plane[design.len()];
         if let Some(term) = self.global.terms.iter().position(|&term| term == Term::Disagreement) {
-            offset += weights.of_terms[term] * work.terms[term];
+            offset += of_terms[term] * work.margin.terms[term];
         }
-        let learners = weights.of_learners.iter().zip(&work.learners.predictions);
+        let learners = of_learners.iter().zip(&work.learners.predictions);
         let process = learners.skip(self.learners.models());
         let first_input = self.local.features.directions.nrows();
         [
-            self.learners.intercept(offset, &weights.of_learners),
+            self.learners.intercept(offset, of_learners),
             process.map(|(weight, score)| weight * (center + spread * score)).sum(),
             spread * inner(&design[first_input..], &plane[first_input..]),
         ]

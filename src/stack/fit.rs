@@ -6,10 +6,10 @@
 //!    Their losses on the validation rows weigh the local fits.
 //! 3. All rows give the final process, global stack and local fits.
 
-use super::global::LinearStack;
 use super::learners::{Evaluation, Learners};
+use super::linear::LinearStack;
 use super::link::Link;
-use super::local::fit::LocalProblem;
+use super::local::fit::LocalFits;
 use super::metric::Metric;
 use super::noise::set_precisions;
 use super::numbers::map_rows;
@@ -39,13 +39,9 @@ impl Stack {
     ) -> Result<(Self, Tuning)> {
         let (columns, outputs) = (sample.rows.predictions.ncols(), sample.targets.outputs());
         require_size("rows of predictions", sample.len(), sample.rows.len())?;
-        let whole = columns > 0 && columns % outputs == 0;
-        require(
-            whole,
-            "the columns of predictions",
-            "one for each model and class",
-            columns as f64,
-        )?;
+        let name = "the columns of predictions";
+        let is_whole = columns > 0 && columns % outputs == 0;
+        require(is_whole, name, "one for each model and class", columns as f64)?;
         if let Criterion::BuiltIn(loss) = criterion {
             loss.check_for(sample.targets.are_classes())?;
         }
@@ -60,19 +56,18 @@ impl Stack {
         };
         let (mut table, metrics, hyperparameters) = first_level.cross_fit()?;
 
-        let surrogate =
-            CrossValidation::new(&table, &plan.scored, criterion, control)?.surrogate()?;
-        set_precisions(&mut table, surrogate)?;
-        let validation = CrossValidation::new(&table, &plan.scored, criterion, control)?;
-        let (global, by_split) = validation.global_stacks(surrogate)?;
-        let corrections = validation.local_corrections(&sample, &metrics, &by_split, surrogate)?;
+        let loss = CrossValidation::new(&table, &plan.scored, criterion, control).surrogate()?;
+        set_precisions(&mut table, loss)?;
+        let validation = CrossValidation::new(&table, &plan.scored, criterion, control);
+        let (global, by_split) = validation.global_stacks(loss)?;
+        let corrections = validation.local_corrections(&sample, &metrics, &by_split, loss)?;
         let (weights, tuning) = validation.weigh_local_fits(&by_split, &corrections)?;
 
-        let (all, metric) = (table.all()?, &hyperparameters.metric);
-        let local = LocalProblem::new(&sample, &table, metric, &global, surrogate, &all)?
-            .finish(&weights, control)?;
+        let parts = (&hyperparameters.metric, &global);
+        let local =
+            LocalFits::new(&sample, &table, parts, loss, &table.all(), control)?.average(&weights);
         let (learners, _) = first_level.learners(hyperparameters, &plan.rows, &[])?;
-        Ok((Self { learners, global, local, linear: LinearStack::fit(&table, surrogate)? }, tuning))
+        Ok((Self { learners, global, local, linear: LinearStack::fit(&table, loss)? }, tuning))
     }
 }
 
@@ -127,7 +122,7 @@ impl FirstLevel<'_, '_> {
         let sample = self.process_sample();
         let (process, left_out) =
             GaussianProcess::fit(&sample, &hyperparameters, train, one_by_one, self.control)?;
-        let (inputs, units) = (sample.rows.input_width(), copied(self.units)?);
+        let (inputs, units) = (sample.rows.input_width(), self.units.to_vec());
         let metric = hyperparameters.metric;
         Ok((Learners { link: self.link, inputs, units, metric, process }, left_out))
     }
@@ -143,7 +138,7 @@ impl FirstLevel<'_, '_> {
             let one_by_one = plan.leaves_one_out && self.link.classes().is_none();
             let one_by_one = if one_by_one { validation.as_slice() } else { &[] };
             let (learners, left_out) =
-                self.learners(estimate.hyperparameters()?, train, one_by_one)?;
+                self.learners(estimate.hyperparameters(), train, one_by_one)?;
             let predict = |index: usize, work: &mut Evaluation, out: &mut [f64]| {
                 let left_out = left_out.get(index).copied().flatten();
                 learners.evaluate(control.level, sample.rows, validation[index], left_out, work)?;
@@ -158,23 +153,24 @@ impl FirstLevel<'_, '_> {
         let mut rows = validated.try_vec()?;
         rows.sort_unstable();
         let mut predictions = zero_matrix(rows.len(), fitted[0].2.ncols())?;
-        for (split, (_, _, own)) in plan.cross_fitted.iter().zip(&fitted) {
-            for (row, own) in split.validation.iter().zip(own.outer_iter()) {
-                predictions.row_mut(rows.partition_point(|other| other < row)).assign(&own);
+        for (split, (_, _, predicted)) in plan.cross_fitted.iter().zip(&fitted) {
+            for (row, values) in split.validation.iter().zip(predicted.outer_iter()) {
+                predictions.row_mut(rows.partition_point(|other| other < row)).assign(&values);
             }
         }
         let weights = rows.iter().map(|&row| sample.weights[row]).try_vec()?;
         let targets = sample.targets.select(&rows)?;
         let table =
-            OutOfFold::new(self.link, self.units.len(), rows, predictions, targets, weights)?;
+            OutOfFold::new(self.link, self.units.len(), rows, predictions, targets, weights);
 
         // The mean of the splits' estimates is steadier than any one, if each saw most of the rows.
         let saw_most = |split: &Split| 3 * split.train.len() >= 2 * plan.rows.len();
         let estimates = fitted.iter().zip(&plan.cross_fitted).filter(|(_, split)| saw_most(split));
-        let estimate = match Estimate::average(&estimates.map(|(own, _)| &own.0).try_vec()?) {
-            Some(average) => average,
-            None => self.estimate(&plan.rows, plan.cross_fitted.len())?,
-        };
-        Ok((table, fitted.into_iter().map(|own| own.1).try_vec()?, estimate.hyperparameters()?))
+        let estimate =
+            match Estimate::average(&estimates.map(|(fit, _)| &fit.0).collect::<Vec<_>>()) {
+                Some(average) => average,
+                None => self.estimate(&plan.rows, plan.cross_fitted.len())?,
+            };
+        Ok((table, fitted.into_iter().map(|fit| fit.1).collect(), estimate.hyperparameters()))
     }
 }

@@ -72,21 +72,18 @@ impl Learners {
         out: &mut Evaluation,
     ) -> Result<()> {
         let Evaluation { point, predictions, scratch } = out;
-        point.try_resize(self.metric.width())?;
+        point.resize(self.metric.width(), 0.0);
         if let Some(inputs) = rows.inputs {
             self.metric.embed(inputs.row(row), point);
         }
         predictions.try_resize(self.width())?;
-        let (models, own) = predictions.split_at_mut(rows.predictions.ncols());
+        let (models, of_process) = predictions.split_at_mut(rows.predictions.ncols());
         models.iter_mut().zip(rows.predictions.row(row)).for_each(|(out, value)| *out = *value);
         if self.link.classes().is_none() {
-            models
-                .iter_mut()
-                .zip(&self.units)
-                .for_each(|(value, unit)| *value = unit.apply(*value));
+            models.iter_mut().zip(&self.units).for_each(|(x, unit)| *x = unit.apply(*x));
         }
         if let Some(process) = &self.process {
-            process.predict(level, point, left_out, scratch, own)?;
+            process.predict(level, point, left_out, scratch, of_process);
         }
         predictions.iter_mut().for_each(|value| *value = self.link.standardised(*value));
         Ok(())
@@ -111,13 +108,8 @@ impl Learners {
         let outputs = link.outputs();
         let same = link.classes() == classes && outputs > 0;
         require(same, "the stack's classes", "those of the model", outputs as f64)?;
-        if let Link::Values { center, spread } = link {
-            require_finite([center, spread], "the stack's scale")?;
-        }
         require_size("inputs of the stack", inputs, self.inputs)?;
         require_size("predictions of the stack", columns, units.len().saturating_mul(outputs))?;
-        let maps = units.iter().flat_map(|unit| [&unit.shift, &unit.slope]);
-        require_finite(maps, "the models' units")?;
         metric.check(inputs)?;
         process.iter().try_for_each(|process| process.check(metric.width(), classes))
     }

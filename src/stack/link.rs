@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::numbers::{quantile, softmax, sorted, variance};
+use super::numbers::{quantiles, softmax, variance};
 use crate::data::scaling::standardised;
 use crate::data::targets::Targets;
 use crate::runtime::error::Result;
@@ -19,14 +19,14 @@ impl Link {
     /// Centres and scales by quantiles of the targets, so that a few far ones change nothing.
     pub(super) fn new(targets: &Targets, rows: &[usize]) -> Result<Self> {
         let Some(values) = targets.values() else { return Ok(Self::Classes(targets.outputs())) };
-        let values = sorted(rows.iter().map(|&row| values[row]))?;
+        let values = rows.iter().map(|&row| values[row]);
+        let [least, low, center, high, most] =
+            quantiles(values.clone(), [0.0, 0.05, 0.5, 0.95, 1.0])?;
         // For normal targets, this is their standard deviation.
-        let bulk = (quantile(&values, 0.95) - quantile(&values, 0.05)) / 3.29;
-        let range = values[values.len() - 1] - values[0];
-        let deviation =
-            || range * variance(values.iter().map(|value| (value - values[0]) / range)).sqrt();
-        let spread = if bulk > 1e-6 * range || range == 0.0 { bulk } else { deviation() };
-        Ok(Self::Values { center: quantile(&values, 0.5), spread })
+        let (robust, range) = ((high - low) / 3.29, most - least);
+        let deviation = || range * variance(values.map(|value| (value - least) / range)).sqrt();
+        let spread = if robust > 1e-6 * range || range == 0.0 { robust } else { deviation() };
+        Ok(Self::Values { center, spread })
     }
 
     pub(super) fn outputs(self) -> usize {

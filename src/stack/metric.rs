@@ -4,26 +4,23 @@
 //! by its own length scale `l`. A shear then mixes the columns, so that a direction that matters
 //! need not be an axis: `z = (I + shear)' ((x + s (rank(x) - x)) / l)`.
 
-use ndarray::{Array2, ArrayView1, ArrayView2};
+use ndarray::{Array2, ArrayView1};
 use serde::{Deserialize, Serialize};
 
 use super::numbers::{
-    Fade, add_scaled, bulk, excess, flat, largest, mean, quantile, require_learned, sorted,
-    variance,
+    Fade, add_scaled, excess, flat, inliers, largest, mean, quantiles, row_of, variance,
 };
-use super::splits::subsample;
+use super::splits::{SAMPLED, subsample};
 use crate::data::sample::Sample;
 use crate::data::scaling::standardised;
-use crate::runtime::error::{Result, require, require_finite, require_size};
-use crate::runtime::memory::{TryVec, filled, zero_matrix, zeros};
+use crate::data::targets::Targets;
+use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::stored;
 
-/// Wider tables keep their most relevant columns, since a few thousand rows cannot determine more length scales.
+/// Wider tables keep their most relevant columns: a few thousand rows cannot determine more scales.
 const MAX_COLUMNS: usize = 96;
 /// Quantiles that a column's ranks are interpolated between.
 const KNOTS: usize = 17;
-/// Rows that quantiles and relevance are estimated from.
-const SAMPLED: usize = 2000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Metric {
@@ -57,56 +54,53 @@ pub(super) struct Axes {
 
 impl Metric {
     /// Standardises the given columns, and nothing else.
-    pub(super) fn standard(
-        columns: Vec<usize>,
-        centers: Vec<f64>,
-        spreads: Vec<f64>,
-    ) -> Result<Self> {
+    pub(super) fn standard(columns: Vec<usize>, centers: Vec<f64>, spreads: Vec<f64>) -> Self {
         let width = columns.len();
-        let (rank_shares, inverse_lengths) = (zeros(width)?, filled(1.0, width)?);
-        Ok(Self {
+        let (rank_shares, inverse_lengths) = (vec![0.0; width], vec![1.0; width]);
+        Self {
             axes: Axes { columns, centers, spreads, rank_shares, inverse_lengths },
-            shear: zero_matrix(0, 0)?,
-            knots: zero_matrix(width, 1)?,
-            ranks: zero_matrix(width, 1)?,
-            fade: Fade::FITTED,
-        })
+            shear: Array2::zeros((0, 0)),
+            knots: Array2::zeros((width, 1)),
+            ranks: Array2::zeros((width, 1)),
+            fade: Fade::OF_PROCESS,
+        }
     }
 
     /// The metric that learning starts from. Only the targets of `train` are looked at.
     pub(super) fn initial(sample: &Sample, all: &[usize], train: &[usize]) -> Result<Self> {
         let Some(inputs) = sample.rows.inputs else {
-            return Self::standard(vec![], vec![], vec![]);
+            return Ok(Self::standard(vec![], vec![], vec![]));
         };
         let varies = |&column: &usize| {
             all.iter().any(|&row| inputs[[row, column]] != inputs[[all[0], column]])
         };
-        let mut columns = (0..inputs.ncols()).filter(varies).try_vec()?;
+        let mut columns: Vec<usize> = (0..inputs.ncols()).filter(varies).collect();
         if columns.len() > MAX_COLUMNS {
             let rows = subsample(train.iter().copied(), SAMPLED, sample.seed)?;
-            let scores = columns.iter().map(|&column| relevance(sample, inputs, column, &rows));
-            let kept = largest(&scores.collect::<Result<Vec<_>>>()?, MAX_COLUMNS)?;
-            columns = kept.iter().map(|&index| columns[index]).try_vec()?;
+            let scores = columns
+                .iter()
+                .map(|&column| relevance(sample.targets, inputs.column(column), &rows));
+            let kept = largest(&scores.collect::<Vec<_>>(), MAX_COLUMNS);
+            columns = kept.iter().map(|&index| columns[index]).collect();
         }
         let rows = subsample(all.iter().copied(), SAMPLED, sample.seed)?;
         let width = columns.len();
-        let mut metric = Self::standard(columns, zeros(width)?, filled(1.0, width)?)?;
-        (metric.knots, metric.ranks) = (zero_matrix(width, KNOTS)?, zero_matrix(width, KNOTS)?);
+        let mut metric = Self::standard(columns, vec![0.0; width], vec![1.0; width]);
+        (metric.knots, metric.ranks) =
+            (Array2::zeros((width, KNOTS)), Array2::zeros((width, KNOTS)));
         for axis in 0..width {
-            let mut values =
-                sorted(rows.iter().map(|&row| inputs[[row, metric.axes.columns[axis]]]))?;
-            metric.axes.centers[axis] = quantile(&values, 0.5);
-            values.iter_mut().for_each(|value| *value = metric.standardised(axis, *value));
-            for knot in 0..KNOTS {
-                let at = quantile(&values, knot as f64 / (KNOTS - 1) as f64);
-                metric.knots[[axis, knot]] = at;
-                metric.ranks[[axis, knot]] = (values.partition_point(|&value| value < at)
-                    + values.partition_point(|&value| value <= at))
-                    as f64;
+            let mut values = sorted(inputs.column(metric.axes.columns[axis]), &rows);
+            let levels = std::array::from_fn(|knot| knot as f64 / (KNOTS - 1) as f64);
+            let knots = quantiles::<KNOTS>(values.iter().copied(), levels)?;
+            metric.axes.centers[axis] = knots[KNOTS / 2];
+            for (index, &knot) in knots.iter().enumerate() {
+                metric.knots[[axis, index]] = metric.standardised(axis, knot);
+                metric.ranks[[axis, index]] = mid_rank(&values, knot);
             }
-            let values = bulk(ArrayView1::from(&values));
+            values.iter_mut().for_each(|value| *value = metric.standardised(axis, *value));
+            let values = inliers(ArrayView1::from(&values));
             let ranked = variance(values.clone().map(|value| metric.rank(axis, value)));
-            let factor = (variance(values) / ranked.max(1e-12)).sqrt();
+            let factor = (variance(values) / ranked.max(1e-20)).sqrt();
             let middle = metric.rank(axis, 0.0);
             metric.ranks.row_mut(axis).mapv_inplace(|rank| (rank - middle) * factor);
         }
@@ -122,7 +116,7 @@ impl Metric {
     }
 
     pub(super) fn rank(&self, axis: usize, value: f64) -> f64 {
-        let (knots, ranks) = (self.knots.row(axis), self.ranks.row(axis));
+        let (knots, ranks) = (row_of(&self.knots, axis), row_of(&self.ranks, axis));
         match knots.iter().filter(|&&knot| knot <= value).count() {
             0 => ranks[0],
             above if above == knots.len() => ranks[above - 1],
@@ -174,62 +168,41 @@ impl Metric {
     }
 
     pub(super) fn check(&self, inputs: usize) -> Result<()> {
-        let (Axes { columns, centers, spreads, rank_shares, inverse_lengths }, width) =
-            (&self.axes, self.width());
-        let last = columns.iter().copied().max();
-        require(
-            last.is_none_or(|last| last < inputs) && width <= inputs,
-            "the metric's columns",
-            "among the inputs",
-            width as f64,
-        )?;
+        let Axes { columns, centers, spreads, rank_shares, inverse_lengths } = &self.axes;
+        let width = self.width();
+        let holds = |condition, name| require(condition, name, "one an axis", width as f64);
+        holds(columns.iter().all(|&column| column < inputs), "the metric's inputs")?;
         for list in [centers, spreads, rank_shares, inverse_lengths] {
             require_size("the metric's axes", width, list.len())?;
-            require_finite(list, "the metric")?;
         }
-        self.fade.check()?;
-        let side = if self.shear.is_empty() { 0 } else { width };
-        require(self.shear.dim() == (side, side), "the metric's shear", "square", side as f64)?;
+        holds([(0, 0), (width, width)].contains(&self.shear.dim()), "the shear's rows")?;
         let shape = (width, self.knots.ncols().max(1));
-        let rising = self.knots.dim() == shape
-            && self.knots.outer_iter().all(|knots| knots.iter().is_sorted());
-        require(
-            rising && self.ranks.dim() == shape,
-            "the metric's knots",
-            "one rising row a column",
-            width as f64,
-        )?;
-        require_learned(rank_shares.iter().chain(inverse_lengths), "the metric")?;
-        [&self.shear, &self.knots, &self.ranks]
-            .into_iter()
-            .try_for_each(|part| require_learned(part, "the metric"))
+        holds(self.knots.dim() == shape && self.ranks.dim() == shape, "the metric's rows of knots")
     }
 }
 
-/// The variance of the targets' means between eighths of a column.
-fn relevance(
-    sample: &Sample,
-    inputs: ArrayView2<f64>,
-    column: usize,
-    rows: &[usize],
-) -> Result<f64> {
+fn sorted(column: ArrayView1<f64>, rows: &[usize]) -> Vec<f64> {
+    let mut values: Vec<f64> = rows.iter().map(|&row| column[row]).collect();
+    values.sort_unstable_by(f64::total_cmp);
+    values
+}
+
+/// The share of the `sorted` values below `at`, where ties count half.
+fn mid_rank(sorted: &[f64], at: f64) -> f64 {
+    let twice = sorted.partition_point(|&x| x < at) + sorted.partition_point(|&x| x <= at);
+    twice as f64 / (2 * sorted.len()) as f64
+}
+
+/// The targets' sum of squares between the octiles of a column, as in an analysis of variance.
+fn relevance(targets: &Targets, column: ArrayView1<f64>, rows: &[usize]) -> f64 {
     const BINS: usize = 8;
-    let values = sorted(rows.iter().map(|&row| inputs[[row, column]]))?;
-    let targets = sample.targets;
-    let center = mean(rows.iter().map(|&row| targets.value(row)));
-    let (mut sums, mut counts) = (zero_matrix(BINS, targets.outputs())?, [0.0; BINS]);
+    let (values, center) = (sorted(column, rows), mean(rows.iter().map(|&row| targets.value(row))));
+    let (mut sums, mut counts) = (Array2::<f64>::zeros((BINS, targets.outputs())), [0.0; BINS]);
     for &row in rows {
-        let at = inputs[[row, column]];
-        let twice = values.partition_point(|&value| value < at)
-            + values.partition_point(|&value| value <= at);
-        let bin = twice * BINS / (2 * rows.len());
+        let (bin, class) =
+            ((mid_rank(&values, column[row]) * BINS as f64) as usize, targets.class(row));
         counts[bin] += 1.0;
-        sums[[bin, targets.class(row)]] +=
-            if targets.are_classes() { 1.0 } else { targets.value(row) - center };
+        sums[[bin, class]] += targets.truth(row, class) - center;
     }
-    Ok(sums
-        .outer_iter()
-        .zip(counts)
-        .map(|(sums, count)| sums.dot(&sums) / f64::max(count, 1.0))
-        .sum())
+    sums.outer_iter().zip(counts).map(|(sums, count)| sums.dot(&sums) / f64::max(count, 1.0)).sum()
 }

@@ -9,6 +9,7 @@ mod explain;
 mod fit;
 mod global;
 mod learners;
+mod linear;
 mod link;
 mod local;
 mod metric;
@@ -29,12 +30,13 @@ mod validation;
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
-use self::global::{Global, LinearStack};
+use self::global::Global;
 use self::learners::Learners;
+use self::linear::LinearStack;
 use self::local::Local;
 use crate::Candidate;
 use crate::data::sample::HeldOut;
-use crate::runtime::error::Result;
+use crate::runtime::error::{Result, require_size};
 use crate::tune::grid::Surface;
 
 /// A fitted local stack, for one output or for classes.
@@ -68,8 +70,7 @@ pub(crate) struct Terms {
 impl Stack {
     /// The weight of each base model in the global stack, and then the Gaussian process's.
     pub(crate) fn member_weights(&self) -> Vec<f64> {
-        let mut weights = vec![0.0; self.learners.count()];
-        self.global.learner_weights(&self.global.weights, &mut weights);
+        let mut weights = self.global.learner_weights(&self.global.weights, self.learners.count());
         let process = weights.drain(self.learners.models()..).fold(0.0, |sum, weight| sum + weight);
         self.learners.to_model_units(&mut weights);
         weights.push(process);
@@ -129,7 +130,7 @@ impl Stack {
         let learners = &self.learners;
         learners.check(inputs, columns, classes)?;
         self.global.check(learners.count(), learners.link.outputs())?;
-        self.linear.check(learners.models())?;
+        require_size("weights of the linear stack", learners.models(), self.linear.weights.len())?;
         self.local.check(learners.metric.width(), self.global.terms.len())
     }
 }

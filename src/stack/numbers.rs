@@ -1,51 +1,33 @@
 //! Small numerical helpers that the parts of a stack share.
 
-use ndarray::{Array2, ArrayView1, s};
+use ndarray::{Array2, ArrayView1};
 use serde::{Deserialize, Serialize};
 
 use crate::data::outliers::Fences;
 use crate::runtime::control::{Control, ScratchPool};
-use crate::runtime::error::{Result, require_all};
+use crate::runtime::error::{Result, require_finite};
 use crate::runtime::limits;
-use crate::runtime::memory::{TryVec, into_matrix, zero_matrix};
-
-/// No learned number comes near this, and products of a few such numbers stay finite.
-const MAX_LEARNED: f64 = 1e40;
-
-/// Refuses numbers that no fit produces.
-pub(super) fn require_learned<'a>(
-    values: impl IntoIterator<Item = &'a f64> + Clone,
-    name: &'static str,
-) -> Result<()> {
-    require_all(values, name, "finite and at most 1e40 in size", |value| value.abs() <= MAX_LEARNED)
-}
-
-/// Refuses a stored tuning constant that is so small or large that a power of it could overflow.
-pub(super) fn require_tuning(values: &[f64], name: &'static str) -> Result<()> {
-    require_all(values, name, "from 1e-12 to 1e6", |value| (1e-12..=1e6).contains(&value))
-}
-
-/// A copy with so many columns: the last ones are cut off, or zeros are added.
-pub(super) fn with_columns(matrix: &Array2<f64>, columns: usize) -> Result<Array2<f64>> {
-    let (mut copy, kept) = (zero_matrix(matrix.nrows(), columns)?, columns.min(matrix.ncols()));
-    copy.slice_mut(s![.., ..kept]).assign(&matrix.slice(s![.., ..kept]));
-    Ok(copy)
-}
+use crate::runtime::memory::{TryVec, into_matrix};
 
 /// Every matrix that a stack makes or reads is stored row by row.
 pub(super) fn flat(matrix: &Array2<f64>) -> &[f64] {
     matrix.as_slice().expect("the matrix is stored row by row")
 }
 
-pub(super) fn sorted(values: impl Iterator<Item = f64>) -> Result<Vec<f64>> {
-    let mut values = values.try_vec()?;
-    values.sort_unstable_by(f64::total_cmp);
-    Ok(values)
+pub(super) fn row_of(matrix: &Array2<f64>, row: usize) -> &[f64] {
+    &flat(matrix)[row * matrix.ncols()..][..matrix.ncols()]
 }
 
-/// The element of `sorted`, which is not empty, nearest to a `share` of the way along it.
-pub(super) fn quantile(sorted: &[f64], share: f64) -> f64 {
-    sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+/// Empirical quantiles. A level between two values gets their midpoint.
+pub(super) fn quantiles<const N: usize>(
+    values: impl Iterator<Item = f64>,
+    levels: [f64; N],
+) -> Result<[f64; N]> {
+    let mut values = values.try_vec()?;
+    values.sort_unstable_by(f64::total_cmp);
+    let at = |rank: f64| values[(rank as usize).min(values.len() - 1)];
+    let ranks = levels.map(|level| level * values.len() as f64);
+    Ok(ranks.map(|rank| at(rank - 1e-9).midpoint(at(rank + 1e-9))))
 }
 
 pub(super) fn mean(values: impl Iterator<Item = f64>) -> f64 {
@@ -58,7 +40,18 @@ pub(super) fn variance(values: impl Iterator<Item = f64> + Clone) -> f64 {
     mean(values.map(|value| (value - center).powi(2)))
 }
 
-/// For vectors too short to be worth a dispatch.
+/// The least and the greatest value.
+pub(super) fn range(values: impl Iterator<Item = f64>) -> [f64; 2] {
+    values.fold([f64::MAX, f64::MIN], |[low, high], value| [low.min(value), high.max(value)])
+}
+
+/// The values within their [`Fences`].
+pub(super) fn inliers(values: ArrayView1<'_, f64>) -> impl Iterator<Item = f64> + Clone {
+    let fences = Fences::of_scale(values.iter().copied());
+    values.into_iter().copied().filter(move |&value| fences.contain(value))
+}
+
+/// The inner product, for vectors too short to be worth a dispatch.
 pub(super) fn inner(left: &[f64], right: &[f64]) -> f64 {
     left.iter().zip(right).map(|(a, b)| a * b).sum()
 }
@@ -68,11 +61,16 @@ pub(super) fn add_scaled(out: &mut [f64], factor: f64, values: &[f64]) {
 }
 
 /// The indices of the `most` largest values, largest first; the earlier wins a tie.
-pub(super) fn largest(values: &[f64], most: usize) -> Result<Vec<usize>> {
-    let mut order = (0..values.len()).try_vec()?;
-    order.sort_unstable_by(|&a, &b| values[b].total_cmp(&values[a]).then(a.cmp(&b)));
+pub(super) fn largest(values: &[f64], most: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..values.len()).collect();
+    order.sort_by(|&a, &b| values[b].total_cmp(&values[a]));
     order.truncate(most);
-    Ok(order)
+    order
+}
+
+/// The index of the least value; the earlier wins a tie.
+pub(super) fn argmin(values: &[f64]) -> usize {
+    (0..values.len()).min_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0)
 }
 
 pub(super) fn softmax(scores: &mut [f64]) {
@@ -80,17 +78,6 @@ pub(super) fn softmax(scores: &mut [f64]) {
     scores.iter_mut().for_each(|score| *score = (*score - top).exp());
     let total: f64 = scores.iter().sum();
     scores.iter_mut().for_each(|score| *score /= total);
-}
-
-/// The index of the least value; the earlier wins a tie.
-pub(super) fn smallest(values: &[f64]) -> usize {
-    (0..values.len()).min_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0)
-}
-
-/// The values, without any that would wreck a scale.
-pub(super) fn bulk(values: ArrayView1<'_, f64>) -> impl Iterator<Item = f64> + Clone {
-    let fences = Fences::of_scale(values.iter().copied());
-    values.into_iter().copied().filter(move |&value| fences.contain(value))
 }
 
 /// How far a standardised value lies outside a range, in lengths of that range, or of 1 if more.
@@ -105,17 +92,18 @@ pub(super) struct Fade(f64);
 
 impl Fade {
     pub(super) const FITTED: Self = Self(0.5);
+    /// The Gaussian process stops at the margin of its targets' range, so it must give way sooner.
+    pub(super) const OF_PROCESS: Self = Self(0.25);
 
     pub(super) fn at(self, squared_excess: f64) -> f64 {
         1.0 / (1.0 + (squared_excess / self.0.powi(2)).powi(2))
     }
-
-    pub(super) fn check(self) -> Result<()> {
-        require_tuning(&[self.0], "the reach of a fade")
-    }
 }
 
 /// Fills `width` numbers for each of `rows` in parallel, with a workspace for each thread.
+///
+/// Only a damaged model gives a number that is not finite. Refusing it here lets each stored
+/// part check just its shapes.
 pub(super) fn map_rows<W: Default + Send>(
     rows: usize,
     width: usize,
@@ -127,5 +115,6 @@ pub(super) fn map_rows<W: Default + Send>(
         let mut rows = block.zip(out.chunks_exact_mut(width));
         pool.with(|workspace| rows.try_for_each(|(row, out)| work(row, workspace, out)))
     })?;
+    require_finite(&out, "the stack's answers")?;
     Ok(into_matrix(out, rows, width))
 }

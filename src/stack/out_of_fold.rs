@@ -1,16 +1,17 @@
 //! The learners' out-of-fold predictions, from which a stack learns how to weigh them.
 //!
-//! An *index* counts the rows of this table, and a *row* those of the whole sample.
+//! An *index* counts the rows of this table, and a *row* those of the whole sample. The
+//! table has at most about 10,000 rows, however large the sample is.
 
 use ndarray::{Array2, ArrayView3, s};
 
 use super::link::Link;
-use super::numbers::mean;
-use crate::data::features::Features;
+use super::numbers::{inner, row_of};
+use crate::data::features::select_rows;
 use crate::data::targets::Targets;
 use crate::formula::criterion::Criterion;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{TryVec, copied, copied_matrix, filled, zeros};
+use crate::runtime::memory::zeros;
 
 /// Numbers that a criterion is handed in one call.
 const BATCH: usize = 4_000_000;
@@ -38,14 +39,13 @@ impl OutOfFold {
         predictions: Array2<f64>,
         targets: Targets,
         mut weights: Vec<f64>,
-    ) -> Result<Self> {
+    ) -> Self {
         let top = weights.iter().copied().fold(0.0, f64::max);
         weights.iter_mut().for_each(|weight| *weight = (*weight / top).max(1e-100));
-        let factor =
-            mean(weights.iter().copied()) / mean(weights.iter().map(|weight| weight * weight));
+        let factor = weights.iter().sum::<f64>() / inner(&weights, &weights);
         weights.iter_mut().for_each(|weight| *weight *= factor);
-        let precisions = filled(1.0, rows.len())?;
-        Ok(Self { link, models, rows, predictions, targets, weights, precisions })
+        let precisions = vec![1.0; rows.len()];
+        Self { link, models, rows, predictions, targets, weights, precisions }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -57,8 +57,8 @@ impl OutOfFold {
     }
 
     /// Each weight times its precision.
-    pub(super) fn fit_weights(&self) -> Result<Vec<f64>> {
-        self.weights.iter().zip(&self.precisions).map(|(weight, factor)| weight * factor).try_vec()
+    pub(super) fn fit_weights(&self) -> Vec<f64> {
+        self.weights.iter().zip(&self.precisions).map(|(weight, factor)| weight * factor).collect()
     }
 
     pub(super) fn learners(&self) -> usize {
@@ -66,7 +66,7 @@ impl OutOfFold {
     }
 
     pub(super) fn predictions(&self, index: usize) -> &[f64] {
-        self.predictions.row(index).to_slice().expect("predictions are stored row by row")
+        row_of(&self.predictions, index)
     }
 
     /// The standardised target.
@@ -74,38 +74,22 @@ impl OutOfFold {
         self.link.standardised(self.targets.value(index))
     }
 
-    pub(super) fn all(&self) -> Result<Vec<usize>> {
-        (0..self.len()).try_vec()
+    pub(super) fn all(&self) -> Vec<usize> {
+        (0..self.len()).collect()
     }
 
     /// The indices of those of the rising `rows` that are here.
-    pub(super) fn indices(&self, rows: &[usize]) -> Result<Vec<usize>> {
-        (0..self.len()).filter(|&index| rows.binary_search(&self.rows[index]).is_ok()).try_vec()
+    pub(super) fn indices(&self, rows: &[usize]) -> Vec<usize> {
+        (0..self.len()).filter(|&index| rows.binary_search(&self.rows[index]).is_ok()).collect()
     }
 
     pub(super) fn select(&self, indices: &[usize]) -> Result<Self> {
-        let some = |all: &[f64]| indices.iter().map(|&index| all[index]).try_vec();
-        let selected = Self::new(
-            self.link,
-            self.models,
-            indices.iter().map(|&index| self.rows[index]).try_vec()?,
-            Features::predictions(self.predictions.view()).select(indices)?.predictions,
-            self.targets.select(indices)?,
-            some(&self.weights)?,
-        )?;
-        Ok(Self { precisions: some(&self.precisions)?, ..selected })
-    }
-
-    pub(super) fn base_models_only(&self) -> Result<Self> {
-        let columns = self.models * self.link.outputs();
-        Ok(Self {
-            rows: copied(&self.rows)?,
-            predictions: copied_matrix(self.predictions.slice(s![.., ..columns]))?,
-            targets: self.targets.try_clone()?,
-            weights: copied(&self.weights)?,
-            precisions: copied(&self.precisions)?,
-            ..*self
-        })
+        let some = |all: &[f64]| indices.iter().map(|&index| all[index]).collect();
+        let rows = indices.iter().map(|&index| self.rows[index]).collect();
+        let predictions = select_rows(self.predictions.view(), indices)?;
+        let (targets, weights) = (self.targets.select(indices)?, some(&self.weights));
+        let selected = Self::new(self.link, self.models, rows, predictions, targets, weights);
+        Ok(Self { precisions: some(&self.precisions), ..selected })
     }
 
     /// The loss of each of `count` candidates at the `indices`, under `weights` for the whole table.
@@ -118,8 +102,8 @@ impl OutOfFold {
         mut scores: impl FnMut(usize, usize, &mut [f64]),
     ) -> Result<Vec<f64>> {
         let (outputs, targets) = (self.link.outputs(), self.targets.select(indices)?);
-        let weights = indices.iter().map(|&index| weights[index]).try_vec()?;
-        // A caller's loss of counts or amounts, such as a deviance, may refuse a value at or below 0.
+        let weights: Vec<f64> = indices.iter().map(|&index| weights[index]).collect();
+        // A custom loss of counts or amounts, such as a deviance, may refuse a value at or below 0.
         let floor = match (criterion, self.link, targets.values()) {
             (Criterion::Custom(_), Link::Values { spread, .. }, Some(values))
                 if values.iter().all(|&value| value >= 0.0) =>
@@ -141,11 +125,8 @@ impl OutOfFold {
             }
             let predicted = ArrayView3::from_shape((indices.len(), batch, outputs), &memory);
             let predicted = predicted.expect("the memory was sized from this shape");
-            losses.extend(criterion.scores(
-                &targets,
-                predicted.slice(s![.., ..size, ..]),
-                &weights,
-            )?);
+            let predicted = predicted.slice_move(s![.., ..size, ..]);
+            losses.extend(criterion.scores(&targets, predicted, &weights)?);
         }
         losses.iter_mut().filter(|loss| loss.is_nan()).for_each(|loss| *loss = f64::INFINITY);
         Ok(losses)

@@ -3,26 +3,23 @@
 use ndarray::{Array2, s};
 
 use super::Stack;
-use super::global::Outvoted;
 use super::learners::Evaluation;
+use super::linear::Shrinkage;
 use super::local::Correction;
 use super::local::features::{LocalFeatures, Margin};
 use super::numbers::map_rows;
 use crate::data::features::{Features, Table};
 use crate::runtime::control::Control;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, copied_matrix, zero_matrix};
+use crate::runtime::memory::{copied_matrix, zero_matrix};
 use crate::runtime::simd::Level;
 
 /// The intermediate results for one query.
 #[derive(Default)]
 pub(super) struct Workspace {
     pub(super) learners: Evaluation,
-    pub(super) outvoted: Outvoted,
-    /// The global stack's terms, and its scores.
-    pub(super) terms: Vec<f64>,
-    scores: Vec<f64>,
-    margin: Margin,
+    pub(super) shrinkage: Shrinkage,
+    pub(super) margin: Margin,
     pub(super) local: LocalFeatures,
     pub(super) correction: Correction,
 }
@@ -36,22 +33,19 @@ impl Stack {
         row: usize,
         work: &mut Workspace,
     ) -> Result<()> {
-        let Workspace { learners, outvoted, terms, scores, margin, local, .. } = work;
+        let Workspace { learners, shrinkage, margin, local, .. } = work;
         self.learners.evaluate(level, rows, row, None, learners)?;
         if self.learners.link.classes().is_none() {
-            self.linear.outvote(&mut learners.predictions, outvoted)?;
+            self.linear.shrink_to_median(&mut learners.predictions, shrinkage);
             // Far from its rows the process only returns to the mean, where a model may extrapolate.
             if let Some(inputs) = rows.inputs {
                 let share = 1.0 - self.learners.metric.support(inputs.row(row));
                 self.linear.replace_process(&mut learners.predictions, share);
             }
         }
-        terms.try_resize(self.global.width())?;
-        scores.try_resize(self.learners.link.outputs())?;
-        self.global.evaluate_terms(&learners.predictions, terms);
-        self.global.scores(terms, scores);
-        margin.set(terms, scores)?;
-        self.local.features.apply(&learners.point, &margin.gradient, local)
+        margin.set(&self.global, &learners.predictions)?;
+        self.local.features.apply(&learners.point, &margin.gradient, local);
+        Ok(())
     }
 
     pub(super) fn predict_row(
@@ -64,7 +58,7 @@ impl Stack {
     ) -> Result<()> {
         control.check()?;
         self.prepare(control.level, rows, row, work)?;
-        out.copy_from_slice(&work.scores);
+        out.copy_from_slice(&work.margin.scores);
         out[work.margin.output] +=
             self.local.correct(control.level, &work.local, &mut work.correction)?;
         self.learners.link.predict(out);

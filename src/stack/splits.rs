@@ -8,10 +8,13 @@ use crate::data::sample::Sample;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::{Grow, TryVec, copied, filled};
 
-/// As many as the base models usually had, so that the process meets them on equal terms.
+/// As many as the base models usually had, so that the process trains on as many rows as they did.
 const SPLITS: usize = 5;
 /// A few dozen weights gain nothing from more rows than this.
 const MAX_SCORED: usize = 8000;
+
+/// A scale, a quantile or a slope is estimated from at most this many rows.
+pub(super) const SAMPLED: usize = 2000;
 
 /// Both lists rise, and hold rows of positive weight only.
 pub(super) struct Split {
@@ -42,9 +45,9 @@ impl Plan {
         let validation =
             subsample(rows.iter().copied().filter(|&row| is_scored(row)), MAX_SCORED, sample.seed)?;
 
-        let singly =
+        let leave_one_out =
             folds.folds.iter().all(|fold| fold.held_out.len() == 1 && fold.voters.is_none());
-        let (scored, mut cross_fitted) = if singly {
+        let (scored, mut cross_fitted) = if leave_one_out {
             // Where the scored rows are a small part of the table, fewer splits can hold them all
             // out, unless their groups take too many training rows with them.
             let count = (SPLITS * validation.len()).div_ceil(rows.len().max(1));
@@ -62,7 +65,7 @@ impl Plan {
                 "no held-out row can be scored: each has zero weight, or its fold leaves no row of positive weight outside its group",
             ));
         }
-        if !singly {
+        if !leave_one_out {
             // In time order the earliest rows are never held out, yet the first split has only
             // them to learn its weights from.
             let early = scored.iter().min_by_key(|split| split.train.len());
@@ -71,7 +74,7 @@ impl Plan {
             let validation = subsample(early.iter().copied(), MAX_SCORED / SPLITS, sample.seed)?;
             cross_fitted.extend(planner.deal(&validation, &early, 2)?);
         }
-        let leaves_one_out = singly && planner.groupings().next().is_none();
+        let leaves_one_out = leave_one_out && planner.groupings().next().is_none();
         Ok(Self { rows, scored, cross_fitted, leaves_one_out })
     }
 }
@@ -122,10 +125,10 @@ impl Planner<'_, '_> {
 
     /// Follows the caller's folds, and merges neighbouring ones where there are many.
     fn merge(&self, validation: &[usize]) -> Result<Vec<Split>> {
-        let mut waiting = filled(false, self.sample.len())?;
-        validation.iter().for_each(|&row| waiting[row] = true);
+        let mut unassigned = filled(false, self.sample.len())?;
+        validation.iter().for_each(|&row| unassigned[row] = true);
         // A row is validated where it is first held out, so repeated folds add nothing.
-        let mut unseen = copied(&waiting)?;
+        let mut unseen = copied(&unassigned)?;
         let mut adds_rows = |fold: &&Fold| {
             fold.held_out.iter().filter(|&&row| std::mem::take(&mut unseen[row])).count() > 0
         };
@@ -134,13 +137,13 @@ impl Planner<'_, '_> {
         for batch in folds.chunks(folds.len().div_ceil(2 * SPLITS).max(1)) {
             // For each row, the number of folds from the first on that all list it for training.
             let mut listed_by = filled(0, self.sample.len())?;
-            let (mut listing, mut barred, mut validation) = (0, 0, Vec::new());
+            let (mut listing, mut excluded, mut validation) = (0, 0, Vec::new());
             for fold in batch {
                 // Folds that would leave too few training rows between them go unscored.
-                if SPLITS * barred >= self.sample.len() {
+                if SPLITS * excluded >= self.sample.len() {
                     break;
                 }
-                barred += fold.held_out.len();
+                excluded += fold.held_out.len();
                 if let Some(voters) = &fold.voters {
                     // So do sliding windows, which soon have little in common.
                     let common = voters.iter().filter(|&&row| listed_by[row] == listing).count();
@@ -154,7 +157,7 @@ impl Planner<'_, '_> {
                 }
                 for &row in &fold.held_out {
                     listed_by[row] = usize::MAX;
-                    if std::mem::take(&mut waiting[row]) {
+                    if std::mem::take(&mut unassigned[row]) {
                         validation.try_push(row)?;
                     }
                 }
@@ -172,9 +175,9 @@ impl Planner<'_, '_> {
     /// Keeps the validation rows and their groups out of training. `None` if a side is empty.
     fn split(&self, mut validation: Vec<usize>, train: &[usize]) -> Result<Option<Split>> {
         validation.sort_unstable();
-        let mut barred = filled(false, self.sample.len())?;
-        validation.iter().for_each(|&row| barred[row] = true);
-        let mut train = train.iter().copied().filter(|&row| !barred[row]).try_vec()?;
+        let mut excluded = filled(false, self.sample.len())?;
+        validation.iter().for_each(|&row| excluded[row] = true);
+        let mut train = train.iter().copied().filter(|&row| !excluded[row]).try_vec()?;
         for groups in self.groupings() {
             let mut validated = validation.iter().map(|&row| groups[row]).try_vec()?;
             validated.sort_unstable();

@@ -5,9 +5,10 @@ use ndarray::{Array2, Axis};
 use proptest::prelude::*;
 use rand_mt::Mt;
 
-use super::global::{Global, Surrogate};
+use super::global::{Global, surrogate};
 use super::link::Link;
 use super::metric::Metric;
+use super::numbers::row_of;
 use super::out_of_fold::OutOfFold;
 use super::splits::Plan;
 use super::v1::V1;
@@ -156,18 +157,16 @@ fn no_target_reaches_the_local_corrections_of_its_own_split() {
         plan.scored[0].validation.iter().for_each(|&row| values[row] += shift);
         let (link, targets) = (Link::Values { center: 0.0, spread: 1.0 }, Targets::Values(values));
         let (rows, predictions) = (plan.rows.clone(), problem.predictions.clone());
-        let table = OutOfFold::new(link, 3, rows, predictions, targets, vec![1.0; 100]).unwrap();
+        let table = OutOfFold::new(link, 3, rows, predictions, targets, vec![1.0; 100]);
         let criterion = Criterion::BuiltIn(Loss::Squared);
-        let validation = CrossValidation::new(&table, &plan.scored, criterion, &control).unwrap();
-        let (_, by_split) = validation.global_stacks(Surrogate::Squared).unwrap();
-        let metrics = [Metric::standard(vec![0, 1], vec![0.0; 2], vec![1.0; 2]).unwrap()];
-        validation
-            .local_corrections(&problem.sample(), &metrics, &by_split, Surrogate::Squared)
-            .unwrap()
+        let validation = CrossValidation::new(&table, &plan.scored, criterion, &control);
+        let (_, by_split) = validation.global_stacks(Loss::Squared).unwrap();
+        let metrics = [Metric::standard(vec![0, 1], vec![0.0; 2], vec![1.0; 2])];
+        validation.local_corrections(&problem.sample(), &metrics, &by_split, Loss::Squared).unwrap()
     };
     let (plain, shifted) = (corrections(0.0), corrections(3.0));
-    assert_eq!(plain[0].by_fit, shifted[0].by_fit);
-    assert_ne!(plain[1].by_fit, shifted[1].by_fit);
+    assert!(plan.scored[0].validation.iter().all(|&row| plain[row] == shifted[row]));
+    assert!(plan.scored[1].validation.iter().all(|&row| plain[row] != shifted[row]));
 }
 
 #[test]
@@ -194,10 +193,9 @@ fn the_global_weights_are_where_their_loss_is_least() {
         predictions.dot(&ndarray::aview1(&[0.7, 0.5, -0.3])) + 0.1 * &noise.column(0) + 2.0;
     let (link, targets) =
         (Link::Values { center: 0.0, spread: 1.0 }, Targets::Values(values.to_vec()));
-    let table = OutOfFold::new(link, 3, (0..rows).collect(), predictions, targets, vec![1.0; rows])
-        .unwrap();
+    let table = OutOfFold::new(link, 3, (0..rows).collect(), predictions, targets, vec![1.0; rows]);
     for (loss, _) in &LOSSES[..4] {
-        let global = Global::fit(&table, Surrogate::of(*loss, link)).unwrap();
+        let global = Global::fit(&table, surrogate(*loss, link)).unwrap();
         assert_eq!(global.weights[2], 0.0, "no weight is negative");
         let mut trials = vec![global; 7];
         for (trial, nudge) in trials[1..].chunks_mut(3).zip([0.03, -0.03]) {
@@ -205,9 +203,9 @@ fn the_global_weights_are_where_their_loss_is_least() {
             trial[1].weights[1] += nudge;
             trial[2].offsets[0] += nudge;
         }
-        let (features, width) = (trials[0].all_terms(&table).unwrap(), trials[0].width());
+        let terms = trials[0].all_terms(&table).unwrap();
         let scores = |index: usize, trial: usize, out: &mut [f64]| {
-            trials[trial].scores(&features[index * width..], out)
+            trials[trial].scores(row_of(&terms, index), out)
         };
         let losses = table
             .losses(Criterion::BuiltIn(*loss), (&table.rows, &table.weights), 7, scores)
@@ -246,8 +244,8 @@ fn a_stack_of_format_1_is_a_ridge_around_the_query() {
     for (query, predicted) in
         stack.predict(queries.rows(), &Control::serial()).unwrap().iter().enumerate()
     {
-        let gap = |all: &Array2<f64>, own: &Array2<f64>, row| {
-            (&all.row(row) - &own.row(query)).pow2().sum().sqrt()
+        let gap = |all: &Array2<f64>, queried: &Array2<f64>, row| {
+            (&all.row(row) - &queried.row(query)).pow2().sum().sqrt()
         };
         let mixed = |row| {
             2.0 * gap(&voters.inputs, &queries.inputs, row)

@@ -6,13 +6,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::splits::subsample;
+use super::splits::{SAMPLED, subsample};
 use crate::data::sample::Sample;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{TryVec, filled};
 
-/// The rows that a line is fitted to.
-const SAMPLED: usize = 2000;
 /// The line must at least halve the mean absolute error.
 const GAIN: f64 = 0.5;
 /// And its slope must lie this many standard errors above 0.
@@ -36,7 +33,7 @@ impl UnitMap {
     pub(super) fn fit(sample: &Sample, rows: &[usize]) -> Result<Vec<Self>> {
         let predictions = sample.rows.predictions;
         let Some(targets) = sample.targets.values() else {
-            return filled(Self::IDENTITY, predictions.ncols() / sample.targets.outputs());
+            return Ok(vec![Self::IDENTITY; predictions.ncols() / sample.targets.outputs()]);
         };
         let rows = subsample(rows.iter().copied(), SAMPLED, sample.seed)?;
         let top = rows.iter().map(|&row| sample.weights[row]).fold(0.0, f64::max);
@@ -48,12 +45,12 @@ impl UnitMap {
         let (effective, center) = (total / mean(&weight), mean(&|row| targets[row]));
         let spread = mean(&|row| (targets[row] - center).powi(2)).sqrt();
         let units = predictions.columns().into_iter().map(|model| {
-            let own_center = mean(&|row| model[row]);
-            let size = mean(&|row| (model[row] - own_center).powi(2)).sqrt();
+            let model_center = mean(&|row| model[row]);
+            let size = mean(&|row| (model[row] - model_center).powi(2)).sqrt();
             let correlation =
-                mean(&|row| (model[row] - own_center) / size * (targets[row] - center) / spread);
+                mean(&|row| (model[row] - model_center) / size * (targets[row] - center) / spread);
             let slope = correlation * spread / size;
-            let line = Self { shift: center - slope * own_center, slope };
+            let line = Self { shift: center - slope * model_center, slope };
             let error = |unit: Self| mean(&|row| (unit.apply(model[row]) - targets[row]).abs());
             // A constant makes these NaN, and so stays as it is.
             let significant = correlation * (effective - 2.0).sqrt()
@@ -64,6 +61,6 @@ impl UnitMap {
                 Self::IDENTITY
             }
         });
-        units.try_vec()
+        Ok(units.collect())
     }
 }

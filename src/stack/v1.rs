@@ -1,14 +1,15 @@
 //! A stack stored in format 1, as a setting of today's: a plain metric, no process, and the local
 //! ridge solved at each query from the stored rows.
 
-use ndarray::{Array2, s};
+use ndarray::Array2;
 
 use super::Stack;
-use super::global::{Global, LinearStack, Term};
+use super::global::{Global, Term};
 use super::learners::Learners;
+use super::linear::LinearStack;
 use super::link::Link;
 use super::local::features::{FeatureMap, LocalFeatures};
-use super::local::rows::Rows;
+use super::local::ridge::LocalRidge;
 use super::local::{Grid, Local, Solutions};
 use super::metric::Metric;
 use super::numbers::{Fade, inner};
@@ -17,8 +18,8 @@ use crate::data::features::Table;
 use crate::data::sample::HeldOut;
 use crate::data::weights::relative_weights;
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
-use crate::runtime::memory::{TryVec, copied_matrix, filled, into_matrix, zero_matrix};
-use crate::{Candidate, Control, Folds, Scaling};
+use crate::runtime::memory::{TryVec, copied_matrix, zero_matrix};
+use crate::{Candidate, Control, Folds, Scaling, Validation};
 
 /// The rows that format 1 scored at most.
 const HELD_OUT_ROWS: usize = 5000;
@@ -51,19 +52,15 @@ impl Stack {
         input_scaling.check(inputs)?;
         prediction_scaling.check(models)?;
         require_size("column weights", inputs, parts.column_weights.len())?;
-        require(
-            prediction_design.dim() == (models, models + 1),
-            "the prediction design",
-            "models by models + 1",
-            models as f64,
-        )?;
+        require_size("rows of the prediction design", models, prediction_design.nrows())?;
+        require_size("columns of the prediction design", models + 1, prediction_design.ncols())?;
 
         // The stored spreads were divided by the column weights, which become the inverse lengths.
         let weights = &parts.column_weights;
         let spreads =
             input_scaling.spread.iter().zip(weights).map(|(spread, weight)| spread * weight);
         let mut metric =
-            Metric::standard((0..inputs).try_vec()?, input_scaling.center, spreads.try_vec()?)?;
+            Metric::standard((0..inputs).collect(), input_scaling.center, spreads.collect());
         metric.axes.inverse_lengths =
             weights.iter().map(|weight| weight * input_scaling.factor).try_vec()?;
         let factor = prediction_scaling.factor;
@@ -102,50 +99,36 @@ impl Stack {
                 voters.inputs.iter().flat_map(|inputs| inputs.row(row)).copied().try_vec()?;
             let gradient =
                 voters.predictions.row(row).iter().map(|value| value / factor).try_vec()?;
-            features.apply(&coordinates, &gradient, &mut local)?;
+            features.apply(&coordinates, &gradient, &mut local);
             design.assign(&ndarray::aview1(&local.design));
             *residual = link.standardised(*residual)
                 - inner(&global.weights, &gradient)
                 - parts.stack_offset;
         }
-        let rows = Rows::new(
-            voters,
-            design,
-            residuals,
-            &relative_weights(parts.weights.as_deref(), count)?,
-            |_| 1.0,
-        )?;
-        let local =
-            Local { features, grid: grid(&parts.candidates)?, solutions: Solutions::AtQuery(rows) };
-        let stack = Self {
-            linear: LinearStack::of(&global, models)?,
-            learners: Learners {
-                link,
-                inputs,
-                units: filled(UnitMap::IDENTITY, models)?,
-                metric,
-                process: None,
-            },
-            global,
-            local,
-        };
+        let weights = relative_weights(parts.weights.as_deref(), count)?;
+        let solutions =
+            Solutions::AtQuery(LocalRidge::new(voters, design, residuals, weights, |_| 1.0));
+        let local = Local { features, grid: grid(&parts.candidates)?, solutions };
+        let units = vec![UnitMap::IDENTITY; models];
+        let learners = Learners { link, inputs, units, metric, process: None };
+        let stack = Self { linear: LinearStack::of(&global, models), learners, global, local };
         stack.check(inputs, models, None).map(|()| stack)
     }
 
     /// Held-out predictions for the stored rows, of a stack that has them.
     pub(crate) fn v1_held_out(&self, folds: &Folds, control: &Control) -> Result<HeldOut> {
-        let Solutions::AtQuery(rows) = &self.local.solutions else {
+        let Solutions::AtQuery(ridge) = &self.local.solutions else {
             return Err(Error::WrongMethod { method: "this stack", request: "rows to score" });
         };
-        let corrections = rows.held_out(&self.local.grid, folds, HELD_OUT_ROWS, control)?;
-        let stacked = rows.design().slice_move(s![.., self.local.features.directions.nrows() - 1]);
-        let scores = corrections
-            .iter()
-            .map(|&(row, correction)| self.global.offsets[0] + stacked[row] + correction);
-        let mut predicted = scores.try_vec()?;
-        predicted.chunks_mut(1).for_each(|score| self.learners.link.predict(score));
-        let rows = corrections.iter().map(|&(row, _)| row).try_vec()?;
-        Ok(HeldOut { predicted: into_matrix(predicted, rows.len(), 1), rows })
+        let validation = Validation::new(ridge.voters()?, folds)?.sample(HELD_OUT_ROWS)?;
+        let mut predicted = ridge.held_out(&self.local.grid, &validation, control)?;
+        let rows: Vec<usize> = validation.rows().map(|(row, _)| row).collect();
+        let stacked = ridge.design.column(self.local.features.directions.nrows() - 1);
+        for (score, &row) in predicted.iter_mut().zip(&rows) {
+            *score += self.global.offsets[0] + stacked[row];
+            self.learners.link.predict(std::slice::from_mut(score));
+        }
+        Ok(HeldOut { predicted, rows })
     }
 }
 

@@ -43,7 +43,7 @@ def labelled(rows, offsets=(0, 0, 0), seed=0):
     return X, y, softmax(2 * seen, axis=2), softmax(odds, axis=1)
 
 
-def test_the_expert_finds_what_every_model_missed():
+def test_the_gaussian_process_finds_what_every_model_missed():
     X, y, _ = problem(300)
     model = regressor(X, y, X[:, 1:])
     assert rmse(model.predict(X_NEW, X_NEW[:, 1:])) < 1.15 * NOISE
@@ -111,7 +111,7 @@ def pinball(y, guess):
 )
 def test_an_asymmetric_loss_gives_its_quantile(settings):
     fits = [regressor(*problem(600, seed), **settings) for seed in (0, 2, 3)]
-    assert np.mean([own.predict(X_NEW, P_NEW) >= Y_NEW for own in fits]) == pytest.approx(
+    assert np.mean([fit.predict(X_NEW, P_NEW) >= Y_NEW for fit in fits]) == pytest.approx(
         0.8, abs=0.03
     )
 
@@ -184,6 +184,15 @@ def test_overconfident_models_come_out_calibrated(offsets):
     best, plain = log_loss(y_new, truth), log_loss(y_new, P_new.mean(axis=1))
     assert log_loss(y_new, shares) < (best + plain) / 2
     assert shares.max(axis=1).mean() == pytest.approx(np.mean(shares.argmax(1) == y_new), abs=0.04)
+
+
+@pytest.mark.parametrize("classes", [2, 5])
+def test_separable_classes_lose_no_more_than_under_a_near_perfect_model(classes):
+    X = problem(900)[0]
+    y = np.random.default_rng(0).integers(0, classes, 900)
+    P = softmax(12 * np.eye(classes)[y], axis=1)[:, None]
+    shares = classifier(X[:600], y[:600], P[:600]).predict_proba(X[600:], P[600:])
+    assert log_loss(y[600:], shares) < 2 * log_loss(y[600:], P[600:, 0])
 
 
 def test_the_order_of_classes_does_not_matter():

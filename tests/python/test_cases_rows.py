@@ -119,6 +119,14 @@ def test_close_neighbours_on_a_curve_are_no_copies(rows):
         assert copies_in(np.c_[x, x**2], np.sin(x)) == 0
 
 
+@pytest.mark.parametrize("columns", [2, 5, 12])
+@pytest.mark.parametrize("noise", [1e-7, 1e-3, 3e-3])
+def test_near_copies_show_by_their_inputs_alone(columns, noise):
+    random, copies = np.random.default_rng(0), np.tile(ROWS, 3)
+    X = random.normal(size=(300, columns))[copies] + noise * random.normal(size=(900, columns))
+    assert copies_in(X, np.zeros(900)) >= 590
+
+
 def test_copies_in_a_discrete_table_show_by_their_targets():
     copies = np.tile(ROWS, 3)
     assert copies_in((F > 0.5).to_numpy()[copies], Y[copies]) == 600
@@ -326,8 +334,8 @@ def test_the_scale_of_the_weights_never_matters(kind):
     weights = np.random.default_rng(0).uniform(0.2, 2, 300)
     models = ["svc", "decision_tree_classifier"] if kind in CLASSIFIERS else ["ridge", "svr"]
     found = [
-        answers(kind, F, Y, NEW, {"estimators": models}, sample_weight=own)
-        for own in (weights, weights / weights.sum(), weights * 1e9)
+        answers(kind, F, Y, NEW, {"estimators": models}, sample_weight=scaled)
+        for scaled in (weights, weights / weights.sum(), weights * 1e9)
     ]
     assert_allclose(found[1:], [found[0]] * 2, atol=1e-5)
 
@@ -352,7 +360,7 @@ def test_noisy_rows_do_not_spoil_quiet_ones(loss, with_inputs, rows, sign):
         found = model.fit(P, y, as_predictions=True).predict(P_new)
     assert (sign * found > 0).all()
     for part in (abs(level) < 100, abs(level) > 1e4):
-        errors = [rmse(own[part], y_new[part]) for own in (found, P_new.mean(axis=1))]
+        errors = [rmse(guess[part], y_new[part]) for guess in (found, P_new.mean(axis=1))]
         assert errors[0] < 1.15 * errors[1]
 
 

@@ -6,84 +6,52 @@
 //! step is linear in the classes. A loss with a kink is minimised through quadratic majorants
 //! (Hunter and Lange, 2000).
 
+use ndarray::{Array2, aview1};
+
 use super::{Global, Term};
-use crate::formula::loss::Loss;
+use crate::Loss;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{TryVec, copied, filled, zeros};
 use crate::solve::quadratic::minimise;
 use crate::stack::link::Link;
-use crate::stack::numbers::{add_scaled, inner, quantile, softmax, sorted};
+use crate::stack::numbers::{add_scaled, inner, quantiles, row_of, softmax};
 use crate::stack::out_of_fold::OutOfFold;
 
-/// The priors' precisions: of a weight in regression, among classes, and of a class's offset.
-const VALUE_PRIOR: f64 = 100.0;
-const LOG_PRIOR: f64 = 15.0;
-const LINEAR_PRIOR: f64 = 3.0;
-const OFFSET_PRIOR: f64 = 5.0;
 /// Steps for the log loss, and for those losses that are bounded by a parabola at each step.
 const NEWTON_STEPS: usize = 12;
 const REWEIGHTINGS: usize = 30;
-/// Keeps the log loss of a mixture finite.
-const LEAST_PROBABILITY: f64 = 1e-3;
 
-/// A differentiable stand-in for the loss, of standardised residuals or of classes.
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::stack) enum Surrogate {
-    Squared,
-    Huber(f64),
-    Quantile(f64),
-    Log,
-}
-
-impl Surrogate {
-    /// Log loss stands in for every loss of classes.
-    pub(in crate::stack) fn of(loss: Loss, link: Link) -> Self {
-        match (link, loss) {
-            (Link::Classes(_), _) => Self::Log,
-            (_, Loss::Absolute) => Self::Quantile(0.5),
-            (_, Loss::Quantile { tau }) => Self::Quantile(tau),
-            (Link::Values { spread, .. }, Loss::Huber { delta }) => {
-                Self::Huber((delta / spread).clamp(1e-12, 1e12))
-            }
-            _ => Self::Squared,
+/// What the stack minimises for a `loss`: the log loss among classes, and else the squared, Huber
+/// or quantile loss of standardised residuals.
+pub(in crate::stack) fn surrogate(loss: Loss, link: Link) -> Loss {
+    match (link, loss) {
+        (Link::Classes(_), _) => Loss::Log,
+        (_, Loss::Absolute) => Loss::Quantile { tau: 0.5 },
+        (Link::Values { spread, .. }, Loss::Huber { delta }) => {
+            Loss::Huber { delta: (delta / spread).clamp(1e-12, 1e12) }
         }
-    }
-
-    /// Learners are compared before any offset shifts them, so without a preference for either side.
-    pub(in crate::stack) fn symmetric(self) -> Self {
-        if let Self::Quantile(_) = self { Self::Quantile(0.5) } else { self }
-    }
-
-    /// Replaces residuals, or the true classes' probabilities, by their losses.
-    pub(in crate::stack) fn apply(self, values: &mut [f64]) {
-        let loss = match self {
-            Self::Squared => Loss::Squared,
-            Self::Huber(delta) => Loss::Huber { delta },
-            Self::Quantile(tau) => Loss::Quantile { tau },
-            Self::Log => {
-                values.iter_mut().for_each(|value| {
-                    *value = value.max(0.0) * (1.0 - LEAST_PROBABILITY) + LEAST_PROBABILITY
-                });
-                Loss::Log
-            }
-        };
-        loss.apply(values);
-    }
-
-    /// The slope at a residual, and the curvature of a parabola that touches the loss there and
-    /// stays above it. Residuals within `flat` of a kink count as lying in a quadratic.
-    pub(in crate::stack) fn majorant(self, residual: f64, flat: f64) -> (f64, f64) {
-        let (curvature, tilt) = match self {
-            Self::Huber(delta) => (delta / residual.abs().max(delta).max(flat), 0.0),
-            Self::Quantile(tau) => (0.5 / residual.abs().max(flat), 0.5 - tau),
-            _ => (1.0, 0.0),
-        };
-        (curvature * residual + tilt, curvature)
+        _ => loss,
     }
 }
 
-/// A quadratic model of the loss, in the weights and the offsets.
+/// Learners are compared before any offset shifts them, so without a preference for either side.
+pub(in crate::stack) fn symmetric(loss: Loss) -> Loss {
+    if let Loss::Quantile { .. } = loss { Loss::Quantile { tau: 0.5 } } else { loss }
+}
+
+/// The slope at a residual, and the curvature of a parabola that touches the loss there and stays
+/// above it. The loss is taken as quadratic within `smoothing` of a kink.
+pub(in crate::stack) fn majorant(loss: Loss, residual: f64, smoothing: f64) -> (f64, f64) {
+    let (curvature, tilt) = match loss {
+        Loss::Huber { delta } => (delta / residual.abs().max(delta).max(smoothing), 0.0),
+        Loss::Quantile { tau } => (0.5 / residual.abs().max(smoothing), 0.5 - tau),
+        _ => (1.0, 0.0),
+    };
+    (curvature * residual + tilt, curvature)
+}
+
+/// A quadratic model of the negative log posterior around a stack, in its weights and offsets.
 struct Quadratic {
+    value: f64,
     slopes: Vec<f64>,
     /// Terms by terms.
     hessian: Vec<f64>,
@@ -94,14 +62,31 @@ struct Quadratic {
 }
 
 impl Quadratic {
-    fn new(terms: usize, outputs: usize) -> Result<Self> {
-        Ok(Self {
-            slopes: zeros(terms)?,
-            hessian: zeros(terms * terms)?,
-            offset_slopes: zeros(outputs)?,
-            offset_curvatures: zeros(outputs)?,
-            cross_terms: zeros(outputs * terms)?,
-        })
+    /// The prior's part. The weights are normal around `center`, and the offsets around 0.
+    fn of_prior(global: &Global, center: &[f64], classifying: bool) -> Self {
+        let precision = |term: Term| match (term, classifying) {
+            (Term::Disagreement, _) => 1.0,
+            (_, false) => 100.0,
+            (Term::Value(_), true) => 3.0,
+            (_, true) => 15.0,
+        };
+        let offset_precision = if classifying { 5.0 } else { 1e-9 };
+        let (terms, outputs) = (center.len(), global.offsets.len());
+        let mut model = Self {
+            value: 0.5 * offset_precision * inner(&global.offsets, &global.offsets),
+            slopes: Vec::new(),
+            hessian: vec![0.0; terms * terms],
+            offset_slopes: global.offsets.iter().map(|offset| offset_precision * offset).collect(),
+            offset_curvatures: vec![offset_precision; outputs],
+            cross_terms: vec![0.0; outputs * terms],
+        };
+        for (index, &term) in global.terms.iter().enumerate() {
+            let deviation = global.weights[index] - center[index];
+            model.value += 0.5 * precision(term) * deviation * deviation;
+            model.slopes.push(precision(term) * deviation);
+            model.hessian[index * terms + index] = precision(term);
+        }
+        model
     }
 
     /// Adds a score that moves by `gradient` with the weights, and by 1 with the output's offset.
@@ -114,169 +99,120 @@ impl Quadratic {
         self.offset_slopes[output] += slope;
     }
 
-    /// The stack that minimises this model plus the prior.
-    fn minimum(mut self, global: &Global, prior: &Prior) -> Result<Global> {
+    /// The stack that minimises this model around `global`.
+    fn minimum(mut self, global: &Global) -> Result<Global> {
         let (terms, mut next) = (self.slopes.len(), global.clone());
+        // The Schur complement eliminates the offsets.
         for (output, cross_terms) in self.cross_terms.chunks_exact(terms).enumerate() {
-            self.offset_slopes[output] += prior.of_offsets * global.offsets[output];
-            self.offset_curvatures[output] += prior.of_offsets;
             let inverse = 1.0 / self.offset_curvatures[output];
             add_scaled(&mut self.slopes, -inverse * self.offset_slopes[output], cross_terms);
             for (row, value) in self.hessian.chunks_exact_mut(terms).zip(cross_terms) {
                 add_scaled(row, -inverse * value, cross_terms);
             }
         }
-        for (term, precision) in prior.precisions.iter().enumerate() {
-            self.hessian[term * terms + term] += precision;
-            self.slopes[term] += precision * (global.weights[term] - prior.center[term]);
-        }
         let lower = global.terms.iter().zip(&global.weights).map(|(&term, weight)| match term {
             Term::Disagreement => f64::NEG_INFINITY,
             _ => -weight,
         });
-        let steps = minimise(&self.hessian, &self.slopes, &lower.try_vec()?)?;
+        let steps = minimise(&self.hessian, &self.slopes, &lower.collect::<Vec<_>>())?;
         add_scaled(&mut next.weights, 1.0, &steps);
         for (output, offset) in next.offsets.iter_mut().enumerate() {
-            *offset -= (self.offset_slopes[output]
-                + inner(&self.cross_terms[output * terms..], &steps))
-                / self.offset_curvatures[output];
+            let coupling = inner(&self.cross_terms[output * terms..], &steps);
+            *offset -= (self.offset_slopes[output] + coupling) / self.offset_curvatures[output];
         }
         Ok(next)
     }
 }
 
-struct Prior {
-    center: Vec<f64>,
-    precisions: Vec<f64>,
-    of_offsets: f64,
+pub(super) fn fit(start: Global, table: &OutOfFold, loss: Loss) -> Result<Global> {
+    let terms = &start.all_terms(table)?;
+    match loss {
+        Loss::Log => fit_classes(start, table, terms),
+        _ => fit_values(start, table, terms, loss),
+    }
 }
 
-pub(super) fn fit(global: &mut Global, table: &OutOfFold, surrogate: Surrogate) -> Result<()> {
-    let features = global.all_terms(table)?;
-    match surrogate {
-        Surrogate::Log => fit_classes(global, table, &features),
-        _ => fit_values(global, table, &features, surrogate),
-    }
+/// Each row's score less its target, in regression.
+pub(super) fn residuals(global: &Global, table: &OutOfFold, terms: &Array2<f64>) -> Vec<f64> {
+    let scores = terms.dot(&aview1(&global.weights)) + global.offsets[0];
+    scores.iter().enumerate().map(|(index, score)| score - table.value(index)).collect()
 }
 
 fn fit_values(
-    global: &mut Global,
+    mut global: Global,
     table: &OutOfFold,
-    features: &[f64],
-    surrogate: Surrogate,
-) -> Result<()> {
-    let terms = global.terms.len();
-    let precisions =
-        global.terms.iter().map(|&term| if term == Term::Disagreement { 1.0 } else { VALUE_PRIOR });
-    let prior = Prior {
-        center: copied(&global.weights)?,
-        precisions: precisions.try_vec()?,
-        of_offsets: 1e-9,
-    };
-    let residuals = |global: &Global| {
-        let gradients = features.chunks_exact(terms).enumerate();
-        gradients
-            .map(|(index, gradient)| {
-                global.offsets[0] + inner(&global.weights, gradient) - table.value(index)
-            })
-            .try_vec()
-    };
-    let first = residuals(global)?;
-    let typical = quantile(&sorted(first.iter().map(|residual| residual.abs()))?, 0.5).max(1e-6);
-    let flat = 0.05 * typical;
+    terms: &Array2<f64>,
+    loss: Loss,
+) -> Result<Global> {
+    let (center, first) = (global.weights.clone(), residuals(&global, table, terms));
+    let typical = quantiles(first.iter().map(|residual| residual.abs()), [0.5])?[0].max(1e-6);
+    let (smoothing, weights) = (0.05 * typical, table.fit_weights());
     // For a likelihood, the mean of the slope times the residual is 1. Gross errors are left out
     // of it wherever the loss itself discounts them.
-    let cap = if surrogate == Surrogate::Squared { f64::MAX } else { 10.0 * typical };
-    let weights = table.fit_weights()?;
+    let cap = if loss == Loss::Squared { f64::MAX } else { 10.0 * typical };
     let products = first.iter().zip(&weights).map(|(residual, weight)| {
         let size = residual.abs().min(cap).max(1e-6);
-        weight * size * surrogate.symmetric().majorant(size, flat).0
+        weight * size * majorant(symmetric(loss), size, smoothing).0
     });
     let scale = products.sum::<f64>() / table.effective_size();
-    if let Surrogate::Quantile(tau) = surrogate {
-        global.offsets[0] = quantile(&sorted(first.iter().map(|residual| -residual))?, tau);
+    if let Loss::Quantile { tau } = loss {
+        global.offsets[0] = quantiles(first.iter().map(|residual| -residual), [tau])?[0];
     }
-    for _ in 0..if surrogate == Surrogate::Squared { 1 } else { REWEIGHTINGS } {
-        let mut quadratic = Quadratic::new(terms, 1)?;
-        for ((gradient, residual), weight) in
-            features.chunks_exact(terms).zip(residuals(global)?).zip(&weights)
-        {
-            let (slope, curvature) = surrogate.majorant(residual, flat);
-            quadratic.add(0, gradient, slope * weight / scale, curvature * weight / scale);
-            quadratic.offset_curvatures[0] += curvature * weight / scale;
+    for _ in 0..if loss == Loss::Squared { 1 } else { REWEIGHTINGS } {
+        let mut model = Quadratic::of_prior(&global, &center, false);
+        for (index, residual) in residuals(&global, table, terms).into_iter().enumerate() {
+            let ((slope, curvature), weight) =
+                (majorant(loss, residual, smoothing), weights[index] / scale);
+            model.add(0, row_of(terms, index), slope * weight, curvature * weight);
+            model.offset_curvatures[0] += curvature * weight;
         }
-        *global = quadratic.minimum(global, &prior)?;
+        global = model.minimum(&global)?;
     }
-    Ok(())
+    Ok(global)
 }
 
-fn fit_classes(global: &mut Global, table: &OutOfFold, features: &[f64]) -> Result<()> {
-    let (terms, classes) = (global.terms.len(), global.offsets.len());
-    let precisions = global
-        .terms
-        .iter()
-        .map(|term| if matches!(term, Term::Value(_)) { LINEAR_PRIOR } else { LOG_PRIOR });
-    let prior = Prior {
-        center: copied(&global.weights)?,
-        precisions: precisions.try_vec()?,
-        of_offsets: OFFSET_PRIOR,
-    };
-    let (mut shares, mut gradient, mut means) =
-        (zeros(classes)?, zeros::<f64>(terms)?, filled(0.0, terms)?);
-    let mut expand = |global: &Global| -> Result<(f64, Quadratic)> {
-        let mut quadratic = Quadratic::new(terms, classes)?;
-        let deviations = global.weights.iter().zip(&prior.center).zip(&prior.precisions);
-        let mut cost = 0.5
-            * deviations
-                .map(|((weight, center), precision)| precision * (weight - center).powi(2))
-                .sum::<f64>()
-            + 0.5 * prior.of_offsets * inner(&global.offsets, &global.offsets);
-        for (index, (features, weight)) in
-            features.chunks_exact(terms * classes).zip(&table.weights).enumerate()
-        {
-            global.scores(features, &mut shares);
-            softmax(&mut shares);
-            let own = table.targets.class(index);
-            cost -= weight * shares[own].max(1e-300).ln();
-            means
-                .iter_mut()
-                .zip(features.chunks_exact(classes))
-                .for_each(|(means, feature)| *means = inner(feature, &shares));
-            for (class, &share) in shares.iter().enumerate() {
-                gradient
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(term, out)| *out = features[term * classes + class] - means[term]);
-                quadratic.add(
-                    class,
-                    &gradient,
-                    weight * (share - f64::from(class == own)),
-                    weight * share,
-                );
-                quadratic.offset_curvatures[class] += 2.0 * weight * share * (1.0 - share);
+/// Multinomial logistic regression, with step halving.
+fn fit_classes(mut global: Global, table: &OutOfFold, terms: &Array2<f64>) -> Result<Global> {
+    let (center, classes) = (global.weights.clone(), global.offsets.len());
+    let (mut probabilities, mut gradient, mut means) =
+        (vec![0.0; classes], center.clone(), center.clone());
+    let mut model_at = |global: &Global| {
+        let mut model = Quadratic::of_prior(global, &center, true);
+        for (index, weight) in table.weights.iter().enumerate() {
+            let terms = row_of(terms, index);
+            global.scores(terms, &mut probabilities);
+            softmax(&mut probabilities);
+            model.value -= weight * probabilities[table.targets.class(index)].max(1e-300).ln();
+            for (mean, term) in means.iter_mut().zip(terms.chunks_exact(classes)) {
+                *mean = inner(term, &probabilities);
+            }
+            for (class, &p) in probabilities.iter().enumerate() {
+                for (term, out) in gradient.iter_mut().enumerate() {
+                    *out = terms[term * classes + class] - means[term];
+                }
+                let slope = weight * (p - table.targets.truth(index, class));
+                model.add(class, &gradient, slope, weight * p);
+                model.offset_curvatures[class] += 2.0 * weight * p * (1.0 - p);
             }
         }
-        Ok((cost, quadratic))
+        model
     };
-    let (mut least, quadratic) = expand(global)?;
-    let mut trial = quadratic.minimum(global, &prior)?;
+    let model = model_at(&global);
+    let (mut least, mut next) = (model.value, model.minimum(&global)?);
     for _ in 0..NEWTON_STEPS {
-        let (cost, quadratic) = expand(&trial)?;
-        if cost > least + 1e-9 {
-            let pairs = trial
-                .weights
-                .iter_mut()
-                .zip(&global.weights)
-                .chain(trial.offsets.iter_mut().zip(&global.offsets));
-            pairs.for_each(|(new, old)| *new = 0.5 * (*new + old));
+        let model = model_at(&next);
+        if model.value > least + 1e-9 {
+            let new = next.weights.iter_mut().chain(&mut next.offsets);
+            let old = global.weights.iter().chain(&global.offsets);
+            new.zip(old).for_each(|(new, old)| *new = new.midpoint(*old));
             continue;
         }
-        *global = trial;
-        // A hundredth of a nat over the whole table is nothing.
-        if least - cost < 0.01 {
+        global = next;
+        // A gain below 0.01 in the log posterior of the whole table is convergence.
+        if least - model.value < 0.01 {
             break;
         }
-        (least, trial) = (cost, quadratic.minimum(global, &prior)?);
+        (least, next) = (model.value, model.minimum(&global)?);
     }
-    Ok(())
+    Ok(global)
 }

@@ -3,11 +3,12 @@
 //! Greedy selection with replacement (Caruana and others, 2004) never picks a learner that would
 //! hurt, however far off it is, and is indifferent to near copies.
 
-use super::{Component, Surrogate};
+use super::{Component, symmetric};
+use crate::Loss;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{TryVec, zeros};
+use crate::runtime::memory::zero_matrix;
 use crate::runtime::simd::{Level, dot};
-use crate::stack::numbers::{add_scaled, largest};
+use crate::stack::numbers::{add_scaled, argmin, row_of, softmax};
 use crate::stack::out_of_fold::OutOfFold;
 
 /// The number of picks, and so the fineness of the shares, which the next step refines anyway.
@@ -17,74 +18,70 @@ const SHORTLIST: usize = 10;
 /// But not those with this many times the best learner's loss.
 const MAX_LOSS_RATIO: f64 = 30.0;
 /// A mixture's loss is multiplied by `1 + PROCESS_PENALTY s / rows`, for the Gaussian process's share
-/// `s`. Its folds are not the models', so it gains a little out of fold that is gone after refitting.
+/// `s`. On pure noise, the process would otherwise win some weight by chance.
 const PROCESS_PENALTY: f64 = 20.0;
 /// The prior share of a learner is in proportion to `exp(-rows (loss / least - 1) / TEMPERATURE)`.
 const TEMPERATURE: f64 = 30.0;
 /// The prior shares count as this many rows, against the picks.
 const PRIOR_ROWS: f64 = 200.0;
+/// Keeps the log loss of a mixture finite.
+const LEAST_PROBABILITY: f64 = 1e-3;
 
-pub(in crate::stack) fn select(table: &OutOfFold, surrogate: Surrogate) -> Result<Vec<Component>> {
-    let (rows, count, outputs) = (table.len(), table.learners(), table.link.outputs());
+/// A mixture of some of the first `count` learners.
+pub(in crate::stack) fn select(
+    table: &OutOfFold,
+    count: usize,
+    loss: Loss,
+) -> Result<Vec<Component>> {
+    let (rows, outputs, size) = (table.len(), table.link.outputs(), table.effective_size());
     // A mixture's loss depends only on its residual, or on its probability of the true class.
-    let mut columns = zeros(count * rows)?;
-    for index in 0..rows {
-        let target = if surrogate == Surrogate::Log { 0.0 } else { table.value(index) };
-        let own = table.predictions(index)[table.targets.class(index)..].iter().step_by(outputs);
-        columns[index..]
-            .iter_mut()
-            .step_by(rows)
-            .zip(own)
-            .for_each(|(out, value)| *out = value - target);
+    let mut residuals = zero_matrix(count, rows)?;
+    for ((learner, index), out) in residuals.indexed_iter_mut() {
+        let predicted = table.predictions(index)[learner * outputs + table.targets.class(index)];
+        *out = match loss {
+            Loss::Log => LEAST_PROBABILITY + (1.0 - LEAST_PROBABILITY) * predicted,
+            _ => predicted - table.value(index),
+        };
     }
-    let (mut total, mut trial, mut picks) =
-        (zeros::<f64>(rows)?, zeros(rows)?, zeros::<f64>(count)?);
-    let (mut alone, effective) = (Vec::new(), table.effective_size());
-    let weights = table.fit_weights()?;
-    for size in 1..=PICKS {
+    let (mut total, mut mixed, weights) = (vec![0.0; rows], vec![0.0; rows], table.fit_weights());
+    let (mut picks, mut alone) = (vec![0.0; count], Vec::new());
+    for pick in 1..=PICKS {
+        let share = 1.0 / pick as f64;
         let process_picks: f64 = picks[table.models..].iter().sum();
-        let gains = columns.chunks_exact(rows).enumerate().map(|(learner, column)| {
-            let share = 1.0 / size as f64;
-            trial
-                .iter_mut()
-                .zip(total.iter().zip(column))
-                .for_each(|(out, (sum, value))| *out = (sum + value) * share);
+        let losses = (0..count).map(|learner| {
+            let sums = total.iter().zip(row_of(&residuals, learner));
+            mixed.iter_mut().zip(sums).for_each(|(out, (sum, new))| *out = (sum + new) * share);
+            symmetric(loss).apply(&mut mixed);
             let process_share = (process_picks + f64::from(learner >= table.models)) * share;
-            surrogate.symmetric().apply(&mut trial);
-            let loss = dot(Level::new(), &trial, &weights)
-                * (1.0 + PROCESS_PENALTY * process_share / effective);
+            let penalty = 1.0 + PROCESS_PENALTY * process_share / size;
             // Rounding lets the earliest of equal learners win, whatever the units.
-            f64::from(-loss.min(1e38) as f32)
+            f64::from((penalty * dot(Level::new(), &mixed, &weights)).min(1e38) as f32)
         });
-        let gains = gains.try_vec()?;
-        let best = largest(&gains, 1)?[0];
+        let losses: Vec<f64> = losses.collect();
+        let best = argmin(&losses);
         picks[best] += 1.0;
-        add_scaled(&mut total, 1.0, &columns[best * rows..]);
-        if size == 1 {
-            alone = gains;
+        add_scaled(&mut total, 1.0, row_of(&residuals, best));
+        if pick == 1 {
+            alone = losses;
         }
     }
 
-    let ranking = largest(&alone, count)?;
-    let ratio = |learner: usize| (alone[learner] - 1e-30) / (alone[ranking[0]] - 1e-30);
-    let room = SHORTLIST.saturating_sub(picks.iter().filter(|&&share| share > 0.0).count());
-    let extras = ranking
-        .iter()
-        .copied()
-        .filter(|&learner| picks[learner] == 0.0 && ratio(learner) < MAX_LOSS_RATIO);
-    let mut learners =
-        (0..count).filter(|&learner| picks[learner] > 0.0).chain(extras.take(room)).try_vec()?;
+    let least = alone[argmin(&alone)];
+    let ratio = |learner: usize| (alone[learner] + 1e-30) / (least + 1e-30);
+    let (mut learners, mut others): (Vec<_>, Vec<_>) = (0..count).partition(|&at| picks[at] > 0.0);
+    others.retain(|&learner| ratio(learner) < MAX_LOSS_RATIO);
+    others.sort_by(|&a, &b| alone[a].total_cmp(&alone[b]));
+    others.truncate(SHORTLIST.saturating_sub(learners.len()));
+    learners.extend(others);
     learners.sort_unstable();
 
-    // Few rows cannot tell good learners apart, and an even mixture of them is then the safer one.
-    let prior = |learner: usize| (-(ratio(learner) - 1.0) * effective / TEMPERATURE).exp();
-    let (sum, shrinkage) = (
-        learners.iter().map(|&learner| prior(learner)).sum::<f64>(),
-        PRIOR_ROWS / (PRIOR_ROWS + effective),
-    );
-    let share = |learner: usize| {
-        (1.0 - shrinkage) * picks[learner] / PICKS as f64
-            + shrinkage * prior(learner) / sum.max(1e-300)
+    // Few rows cannot tell good learners apart, so the picks are shrunk towards the prior shares.
+    let mut priors: Vec<f64> = learners.iter().map(|&at| -ratio(at) * size / TEMPERATURE).collect();
+    softmax(&mut priors);
+    let shrinkage = PRIOR_ROWS / (PRIOR_ROWS + size);
+    let component = |(learner, prior): (usize, f64)| Component {
+        learner,
+        share: (1.0 - shrinkage) * picks[learner] / PICKS as f64 + shrinkage * prior,
     };
-    learners.iter().map(|&learner| Component { learner, share: share(learner) }).try_vec()
+    Ok(learners.into_iter().zip(priors).map(component).collect())
 }

@@ -3,15 +3,15 @@
 //!
 //! Both are linear in the row's coordinates in the metric and in the terms of the global stack.
 
-use ndarray::{Array2, ArrayView1};
+use ndarray::{Array2, ArrayView1, Axis};
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::error::{Result, require, require_size};
-use crate::runtime::memory::{Grow, TryVec, zero_matrix};
+use crate::runtime::error::{Result, require, require_size, require_some};
+use crate::runtime::memory::Grow;
 use crate::runtime::stored;
 use crate::stack::global::Global;
 use crate::stack::numbers::{
-    Fade, bulk, excess, inner, largest, mean, require_learned, softmax, variance,
+    Fade, excess, inliers, inner, largest, mean, range, softmax, variance,
 };
 
 /// The most terms and inputs in the design, and the scale of those inputs against the terms.
@@ -46,9 +46,13 @@ pub(in crate::stack) struct LocalFeatures {
     pub(in crate::stack) design: Vec<f64>,
 }
 
-/// The one number of a row that is corrected: its value, or the log odds of its leading class.
+/// The global stack at one row, and the one number of it that is corrected: its value, or the log
+/// odds of its leading class.
 #[derive(Default)]
 pub(in crate::stack) struct Margin {
+    /// Terms by outputs.
+    pub(in crate::stack) terms: Vec<f64>,
+    pub(in crate::stack) scores: Vec<f64>,
     /// The output whose score the correction is added to.
     pub(in crate::stack) output: usize,
     /// The margin's derivative in each term's weight.
@@ -58,17 +62,22 @@ pub(in crate::stack) struct Margin {
 }
 
 impl Margin {
-    pub(in crate::stack) fn set(&mut self, terms: &[f64], scores: &[f64]) -> Result<()> {
-        // With two classes either one's log odds will do, and a fixed one is continuous.
+    pub(in crate::stack) fn set(&mut self, global: &Global, predictions: &[f64]) -> Result<()> {
+        let Self { terms, scores, output, gradient, others } = self;
+        terms.try_resize(global.width())?;
+        scores.resize(global.offsets.len(), 0.0);
+        global.evaluate_terms(predictions, terms);
+        global.scores(terms, scores);
         let leader = (1..scores.len())
             .fold(0, |best, class| if scores[class] > scores[best] { class } else { best });
-        self.output = if scores.len() == 2 { 1 } else { leader };
-        self.others.refill(scores.iter().copied())?;
-        self.others[self.output] = f64::MIN;
-        softmax(&mut self.others);
-        self.others[self.output] = 0.0;
+        // With two classes either one's log odds will do, and a fixed one is continuous.
+        *output = if scores.len() == 2 { 1 } else { leader };
+        others.clone_from(scores);
+        others[*output] = f64::MIN;
+        softmax(others);
+        others[*output] = 0.0;
         let terms = terms.chunks_exact(scores.len());
-        self.gradient.refill(terms.map(|term| term[self.output] - inner(term, &self.others)))
+        gradient.refill(terms.map(|term| term[*output] - inner(term, others)))
     }
 }
 
@@ -81,53 +90,47 @@ impl FeatureMap {
         coordinates: &Array2<f64>,
         gradients: &Array2<f64>,
         noise: f64,
-    ) -> Result<Self> {
-        let variances =
-            coordinates.columns().into_iter().map(|axis| variance(bulk(axis))).try_vec()?;
+    ) -> Self {
+        let variances: Vec<f64> =
+            coordinates.columns().into_iter().map(|axis| variance(inliers(axis))).collect();
         let weights = ArrayView1::from(&global.weights);
-        let stacked = gradients.outer_iter().map(|gradient| gradient.dot(&weights)).try_vec()?;
-        let power = inner(&stacked, &stacked).max(1e-12);
-        let unit = (variance(bulk(ArrayView1::from(&stacked))) + noise).sqrt().recip();
+        let margins = gradients.dot(&weights);
+        let unit = (variance(inliers(margins.view())) + noise).sqrt().recip();
 
-        let mut terms = largest(&global.weights, global.weights.len())?;
-        let weighted = global.weighted_terms()?;
-        terms.retain(|&term| weighted[term]);
+        let mut terms = largest(&global.weights, usize::MAX);
+        terms.retain(|&term| global.weights[term] != 0.0);
         terms.truncate(LOCAL_TERMS);
-        let mut directions = zero_matrix(terms.len() + 1, weights.len())?;
+        let mut directions = Array2::zeros((terms.len() + 1, weights.len()));
         for (mut direction, &term) in directions.outer_iter_mut().zip(&terms) {
-            let pairs = || gradients.column(term).into_iter().zip(&stacked);
-            let slope = pairs().map(|(value, stacked)| value * stacked).sum::<f64>() / power;
-            let size = mean(pairs().map(|(value, stacked)| (value - slope * stacked).powi(2)));
+            let values = gradients.column(term);
+            let slope = values.dot(&margins) / margins.dot(&margins).max(1e-12);
+            let size = mean(values.iter().zip(&margins).map(|(x, m)| (x - slope * m).powi(2)));
             direction.scaled_add(-slope, &weights);
             direction[term] += 1.0;
             direction /= (size + noise).sqrt();
         }
         directions.row_mut(terms.len()).scaled_add(unit, &weights);
-        let mut prediction_axes = zero_matrix(1, weights.len())?;
-        prediction_axes.row_mut(0).scaled_add(unit, &weights);
         let total: f64 = variances.iter().sum();
-        Ok(Self {
+        Self {
             distance_scale: if total > 1e-20 { total.sqrt().recip() } else { 0.0 },
-            prediction_axes,
+            prediction_axes: (unit * &weights).insert_axis(Axis(0)),
             directions,
-            axes: largest(&variances, LOCAL_INPUTS)?,
+            axes: largest(&variances, LOCAL_INPUTS),
             input_scale: INPUT_SCALE,
             ranges: Vec::new(),
             fade: Fade::FITTED,
-        })
+        }
     }
 
-    /// Records the ranges of the bulk of the training rows' `points` and `design`.
-    pub(super) fn set_ranges(&mut self, points: &Array2<f64>, design: &Array2<f64>) -> Result<()> {
-        let range = |column| {
-            bulk(column).fold([f64::MAX, f64::MIN], |[low, high], x| [low.min(x), high.max(x)])
-        };
-        self.ranges.refill(points.columns().into_iter().chain(design.columns()).flat_map(range))
+    /// Records the ranges of the training rows' `points` and `design`, without their outliers.
+    pub(super) fn set_ranges(&mut self, points: &Array2<f64>, design: &Array2<f64>) {
+        let columns = points.columns().into_iter().chain(design.columns());
+        self.ranges = columns.flat_map(|column| range(inliers(column))).collect();
     }
 
     /// 1 within the training rows' ranges, and towards 0 outside them.
-    pub(super) fn support<'a>(&self, features: impl IntoIterator<Item = &'a f64>) -> f64 {
-        let ranges = features.into_iter().zip(self.ranges.chunks_exact(2));
+    pub(super) fn support(&self, point: &[f64], design: &[f64]) -> f64 {
+        let ranges = point.iter().chain(design).zip(self.ranges.chunks_exact(2));
         self.fade.at(ranges.map(|(&value, range)| excess(value, range[0], range[1]).powi(2)).sum())
     }
 
@@ -137,34 +140,27 @@ impl FeatureMap {
 
     pub(in crate::stack) fn apply(
         &self,
-        coordinates: &[f64],
+        inputs: &[f64],
         gradient: &[f64],
         out: &mut LocalFeatures,
-    ) -> Result<()> {
+    ) {
         let along = |direction: ArrayView1<f64>| {
             direction.iter().zip(gradient).map(|(a, b)| a * b).sum::<f64>()
         };
-        let scaled = coordinates.iter().map(|value| value * self.distance_scale);
-        out.point.refill(scaled.chain(self.prediction_axes.outer_iter().map(along)))?;
-        let inputs = self.axes.iter().map(|&axis| self.input_scale * out.point[axis]);
-        out.design.refill(self.directions.outer_iter().map(along).chain(inputs))
+        out.point.clear();
+        out.point.extend(inputs.iter().map(|value| value * self.distance_scale));
+        out.point.extend(self.prediction_axes.outer_iter().map(along));
+        out.design.clear();
+        out.design.extend(self.directions.outer_iter().map(along));
+        out.design.extend(self.axes.iter().map(|&axis| self.input_scale * out.point[axis]));
     }
 
     pub(in crate::stack) fn check(&self, axes: usize, terms: usize) -> Result<()> {
         for part in [&self.prediction_axes, &self.directions] {
             require_size("terms of the local fit", terms, part.ncols())?;
-            require(
-                (1..=terms + 1).contains(&part.nrows()),
-                "the local fit's directions",
-                "at most one for each term and the stack",
-                part.nrows() as f64,
-            )?;
-            require_learned(part, "the local fit's directions")?;
+            require_some("the list of local directions", part.nrows())?;
         }
-        let known = self.axes.len() <= axes && self.axes.iter().all(|&axis| axis < axes);
-        require(known, "the local fit's inputs", "among the metric's", self.axes.len() as f64)?;
-        self.fade.check()?;
-        let scales = [&self.distance_scale, &self.input_scale];
-        require_learned(self.ranges.iter().chain(scales), "the local fit's scales")
+        let known = self.axes.iter().all(|&axis| axis < axes);
+        require(known, "the local fit's inputs", "among the metric's", self.axes.len() as f64)
     }
 }

@@ -4,26 +4,25 @@
 //! the Matern kernels of smoothness 1/2, 3/2 and 5/2, and a rational quadratic of long range.
 
 use faer::MatMut;
+use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::error::{Error, Result};
 use crate::runtime::simd::*;
 use crate::solve::cholesky;
+use crate::stack::numbers::flat;
 
 pub(super) const PARTS: usize = 4;
-/// Added to every squared distance, so that the rough kernel has a slope between equal rows.
-const SOFTENING: f64 = 1e-8;
-/// One over the squared range of the rational quadratic kernel.
-const FAR: f64 = 0.04;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Covariance {
     pub(super) amplitudes: [f64; PARTS],
     /// The variance of the noise on a row of average weight.
     pub(super) noise: f64,
-    /// [`SOFTENING`] and [`FAR`], as they were at the fit.
-    pub(super) softening: f64,
-    pub(super) far_rate: f64,
+    /// Added to every squared distance, so that the rough kernel has a slope between equal rows.
+    softening: f64,
+    /// One over the squared range of the rational quadratic kernel.
+    far_rate: f64,
 }
 
 /// The kernels at some squared distances, and the derivative of their weighted sum.
@@ -34,39 +33,68 @@ pub(super) struct Parts<S: Simd> {
 
 impl Covariance {
     pub(super) fn new(amplitudes: [f64; PARTS], noise: f64) -> Self {
-        Self { amplitudes, noise, softening: SOFTENING, far_rate: FAR }
+        Self { amplitudes, noise, softening: 1e-8, far_rate: 0.04 }
     }
 
     #[inline(always)]
     pub(super) fn parts<S: Simd>(&self, simd: S, squared: Vector<S>) -> Parts<S> {
-        let [rough, middling, smooth, far] = self.amplitudes;
+        let [a, b, c, d] = self.amplitudes;
         let r = (squared + self.softening).sqrt();
         let decay = exp(simd, -r);
-        let once = decay * (r + 1.0);
-        let tail = splat(simd, 1.0) / squared.mul_add(self.far_rate, 1.0);
+        let matern_3_2 = decay * (r + 1.0);
+        let rational = splat(simd, 1.0) / squared.mul_add(self.far_rate, 1.0);
         Parts {
-            values: [decay, once, (decay * squared).mul_add(1.0 / 3.0, once), tail],
-            slope: -(decay * (splat(simd, 0.5 * rough) / r + 0.5 * middling)
-                + once * (smooth / 6.0)
-                + tail * tail * (far * self.far_rate)),
+            values: [decay, matern_3_2, (decay * squared).mul_add(1.0 / 3.0, matern_3_2), rational],
+            slope: -(decay * (splat(simd, 0.5 * a) / r + 0.5 * b)
+                + matern_3_2 * (c / 6.0)
+                + rational * rational * (d * self.far_rate)),
         }
     }
 
-    /// Replaces squared distances, a whole number of vectors of them, by covariances.
+    /// Fills the lower triangle of the column-major `matrix` with the covariances of the `points`,
+    /// axes by rows, and their noise. Any `squared` matrix receives their squared distances.
+    pub(super) fn fill(
+        &self,
+        level: Level,
+        points: &Array2<f64>,
+        noise_factors: &[f64],
+        matrix: &mut [f64],
+        mut squared: Option<&mut [f64]>,
+    ) {
+        let (size, mut query) = (points.ncols(), Vec::new());
+        let step = column_step(size);
+        for (index, factor) in noise_factors.iter().enumerate() {
+            // Whole vectors, from one that holds the diagonal.
+            let first = index / WIDTH * WIDTH;
+            let below = index * step + first..index * step + size.next_multiple_of(WIDTH);
+            query.clear();
+            query.extend(points.column(index));
+            let column = &mut matrix[below.clone()];
+            squared_distances(level, &flat(points)[first..], size, &query, column);
+            squared.iter_mut().for_each(|squared| squared[below.clone()].copy_from_slice(column));
+            self.apply(level, column);
+            matrix[index * step + index] += self.noise * factor;
+        }
+    }
+
+    /// Replaces squared distances by covariances.
     pub(super) fn apply(&self, level: Level, values: &mut [f64]) {
         let [a, b, c, d] = self.amplitudes;
         dispatch!(level, simd => for at in offsets(values.len()) {
-            let [w, x, y, z] = self.parts(simd, load(simd, values, at)).values;
+            let [w, x, y, z] = self.parts(simd, load_or(simd, values, at, 0.0)).values;
             store(w.mul_add(a, x.mul_add(b, y.mul_add(c, z * d))), values, at);
         });
     }
 }
 
-/// Rows of a column-major table of points are padded to a multiple of this.
-pub(in crate::stack) const PADDING: usize = 2 * LANES;
+/// How far apart the columns of a covariance matrix lie. An odd number of cache lines keeps them
+/// from evicting each other.
+pub(super) fn column_step(rows: usize) -> usize {
+    rows.next_multiple_of(WIDTH) + LANES
+}
 
 /// Fills `out` with the squared distances from `query` to the first points of a column-major
-/// table whose columns lie `step` apart. The length of `out` is a multiple of [`PADDING`].
+/// table whose columns lie `step` apart.
 pub(in crate::stack) fn squared_distances(
     level: Level,
     points: &[f64],
@@ -74,15 +102,17 @@ pub(in crate::stack) fn squared_distances(
     query: &[f64],
     out: &mut [f64],
 ) {
-    dispatch!(level, simd => for (index, out) in out.chunks_exact_mut(PADDING).enumerate() {
+    dispatch!(level, simd => for first in (0..out.len()).step_by(WIDTH) {
         let mut sums = [splat(simd, 0.0); 2];
         for (axis, &value) in query.iter().enumerate() {
-            let column = &points[axis * step + index * PADDING..][..PADDING];
-            let gaps = [load(simd, column, 0) - value, load(simd, column, LANES) - value];
-            sums = [gaps[0].mul_add(gaps[0], sums[0]), gaps[1].mul_add(gaps[1], sums[1])];
+            // Lanes past the end of `out` read the next column, and are dropped.
+            let at = axis * step + first;
+            let low = load_or(simd, points, at, 0.0) - value;
+            let high = load_or(simd, points, at + LANES, 0.0) - value;
+            sums = [low.mul_add(low, sums[0]), high.mul_add(high, sums[1])];
         }
-        store(sums[0], out, 0);
-        store(sums[1], out, LANES);
+        store(sums[0], out, first);
+        store(sums[1], out, first + LANES);
     });
 }
 

@@ -6,11 +6,10 @@ use rand_mt::Mt;
 
 use super::Hyperparameters;
 use super::likelihood::{AXES, Likelihood, WARP, covariance};
-use super::response::MAX_WARP;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{TryVec, into_matrix, zeros};
+use crate::runtime::memory::into_matrix;
 use crate::solve::adam::Adam;
 use crate::stack::metric::Metric;
 use crate::stack::numbers::{inner, mean};
@@ -27,8 +26,8 @@ const SHEAR_RATE: f64 = 0.3;
 /// The priors' precisions: of a log length scale about the others', and of an entry of the shear.
 const LENGTH_PRIOR: f64 = 1.0;
 const SHEAR_PRIOR: f64 = 3.0;
-/// Typical rows start about this far apart.
-const FIRST_DISTANCE: f64 = 1.0;
+/// At this warp, its slopes at the two ends of the range differ 400-fold.
+const MAX_WARP: f64 = 6.0;
 
 /// The hyperparameters, on a scale where averaging makes sense.
 #[derive(Clone)]
@@ -46,10 +45,11 @@ impl Estimate {
         control: &Control,
     ) -> Result<Self> {
         let width = initial.width();
-        let mut parameters = zeros(AXES + width * (2 + width))?;
+        let mut parameters = vec![0.0; AXES + width * (2 + width)];
         // Mostly smooth and long-range, with little noise and no warp.
         parameters[..AXES].copy_from_slice(&[-2.0, -1.5, 0.0, 0.0, -2.5, 0.0]);
-        parameters[AXES..][..width].fill((FIRST_DISTANCE / (width as f64).sqrt()).ln());
+        // Length scales of sqrt(width) put typical rows about 1 apart.
+        parameters[AXES..][..width].fill(-0.5 * (width as f64).ln());
         parameters[AXES + width..][..width].fill(0.5);
         let mut estimate = Self { initial, parameters };
         if width > 0 {
@@ -71,17 +71,14 @@ impl Estimate {
         Some(average)
     }
 
-    pub(in crate::stack) fn hyperparameters(&self) -> Result<Hyperparameters> {
+    pub(in crate::stack) fn hyperparameters(&self) -> Hyperparameters {
         let (mut metric, width) = (self.initial.clone(), self.initial.width());
         let (inverse_lengths, rest) = self.parameters[AXES..].split_at(width);
-        metric.axes.inverse_lengths = inverse_lengths.iter().map(|log| log.exp()).try_vec()?;
+        metric.axes.inverse_lengths = inverse_lengths.iter().map(|log| log.exp()).collect();
         metric.axes.rank_shares.copy_from_slice(&rest[..width]);
-        metric.shear = into_matrix(rest[width..].iter().copied().try_vec()?, width, width);
-        Ok(Hyperparameters {
-            metric,
-            covariance: covariance(&self.parameters),
-            warp: self.parameters[WARP].clamp(-MAX_WARP, MAX_WARP),
-        })
+        metric.shear = into_matrix(rest[width..].to_vec(), width, width);
+        let (covariance, warp) = (covariance(&self.parameters), self.parameters[WARP]);
+        Hyperparameters { metric, covariance, warp }
     }
 
     fn descend(
@@ -92,13 +89,13 @@ impl Estimate {
     ) -> Result<()> {
         let (width, parameters) = (self.initial.width(), &mut self.parameters);
         let (rank_shares, shear) = (AXES + width, AXES + 2 * width);
-        let mut moments = zeros::<[f64; 2]>(parameters.len())?;
+        let mut moments = vec![[0.0; 2]; parameters.len()];
         let steps = (3 * likelihood.rows.len().isqrt() / 2)
             .clamp(LEAST_STEPS, MOST_STEPS)
             .min(likelihood.rows.len());
         for step in 1..=steps {
             control.check()?;
-            let block = likelihood.block(parameters, &mut random)?;
+            let block = likelihood.block(parameters, &mut random);
             let mut slopes = likelihood.gradient(control.level, parameters, &block)?;
             // The priors count once for the whole table, of which a block is a part.
             let part = block.len() as f64 / likelihood.rows.len() as f64;
@@ -114,19 +111,19 @@ impl Estimate {
                     };
             }
             let shared = inner(&slopes[shear..], &slopes[shear..]) / width as f64;
-            // Short memories suit so few steps.
+            // Small betas suit so few steps.
             let adam = Adam::at(step as f64, [0.7, 0.9], 0.01);
             let rate = RATE * (2.0 * (1.0 - (step - 1) as f64 / steps as f64)).min(1.0);
             for (index, (parameter, moments)) in parameters.iter_mut().zip(&mut moments).enumerate()
             {
-                let (pace, low, high) = match index {
+                let (relative_rate, low, high) = match index {
                     _ if index >= shear => (SHEAR_RATE, -10.0, 10.0),
                     _ if index >= rank_shares => (RANK_RATE, 0.0, 1.0),
                     WARP => (1.0, -MAX_WARP, MAX_WARP),
                     _ => (1.0, -15.0, 8.0),
                 };
                 let square = if index >= shear { shared } else { slopes[index].powi(2) };
-                let stride = rate * pace * adam.direction(moments, slopes[index], square);
+                let stride = rate * relative_rate * adam.direction(moments, slopes[index], square);
                 *parameter = (*parameter - stride).clamp(low, high);
             }
         }

@@ -6,22 +6,22 @@
 //! (Rasmussen and Williams, 2006, equation 5.9).
 //! Blocks are neighbourhoods of every size, so that both long and short ranges are seen.
 
-use faer::linalg::matmul::matmul;
-use faer::linalg::matmul::triangular::{self, BlockStructure::*};
+use faer::linalg::matmul::triangular::{self, BlockStructure, BlockStructure::*};
 use faer::linalg::triangular_inverse::invert_lower_triangular;
 use faer::{Accum, MatMut, MatRef, Par};
+use ndarray::{Array1, Array2, ArrayView2, aview1};
 use rand_mt::Mt;
 
-use super::covariance::{Covariance, PADDING, PARTS, solve, squared_distances};
+use super::covariance::{Covariance, PARTS, column_step, solve};
 use super::response::Response;
 use super::{noise_factors, weighted_subsample};
 use crate::data::sample::Sample;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, TryVec, zero_matrix, zeros};
+use crate::runtime::memory::{copied, zero_matrix, zeros};
 use crate::runtime::simd::*;
 use crate::solve::cholesky::{view, view_mut};
 use crate::stack::metric::Metric;
-use crate::stack::numbers::inner;
+use crate::stack::numbers::{flat, inner};
 
 /// Rows in a block. A step costs their cube.
 const BLOCK: usize = 224;
@@ -32,7 +32,7 @@ const LEAST_NOISE: f64 = 1e-8;
 
 /// Indices into the vector of parameters. The log amplitudes come first; the log inverse lengths,
 /// the rank shares and the shear come last.
-pub(super) const NOISE: usize = PARTS;
+const NOISE: usize = PARTS;
 pub(super) const WARP: usize = PARTS + 1;
 pub(super) const AXES: usize = PARTS + 2;
 
@@ -49,9 +49,9 @@ pub(super) struct Likelihood<'a, 'b> {
     /// In random order.
     pub(super) rows: Vec<usize>,
     noise_factors: Vec<f64>,
-    /// Rows by axes: the standardised values, and the way from them to their ranks.
-    values: ndarray::Array2<f64>,
-    to_ranks: ndarray::Array2<f64>,
+    /// Rows by axes: the standardised values, and their ranks less those values.
+    values: Array2<f64>,
+    to_ranks: Array2<f64>,
     memory: Buffer,
 }
 
@@ -65,57 +65,47 @@ impl<'a, 'b> Likelihood<'a, 'b> {
         let inputs = sample.rows.inputs.expect("a metric with columns has inputs");
         let rows = weighted_subsample(sample, train, MAX_ROWS, seed)?;
         let response = Response::new(sample.targets, &rows);
-        let (mut values, mut to_ranks) =
-            (zero_matrix(rows.len(), metric.width())?, zero_matrix(rows.len(), metric.width())?);
+        let mut values = zero_matrix(rows.len(), metric.width())?;
+        let mut to_ranks = zero_matrix(rows.len(), metric.width())?;
         for ((position, axis), value) in values.indexed_iter_mut() {
             *value = metric.standardised(axis, inputs[[rows[position], metric.axes.columns[axis]]]);
             to_ranks[[position, axis]] = metric.rank(axis, *value) - *value;
         }
-        let noise_factors = noise_factors(sample.weights, &rows)?;
-        Ok(Self {
-            sample,
-            response,
-            rows,
-            noise_factors,
-            values,
-            to_ranks,
-            memory: Buffer::default(),
-        })
+        let (noise_factors, memory) = (noise_factors(sample.weights, &rows)?, Buffer::default());
+        Ok(Self { sample, response, rows, noise_factors, values, to_ranks, memory })
     }
 
-    /// The rows nearest to a random row, among a random number of the rows.
-    pub(super) fn block(&self, parameters: &[f64], random: &mut Mt) -> Result<Vec<usize>> {
+    /// The coordinate of a row on an axis, before the shear.
+    fn coordinates(&self, parameters: &[f64]) -> impl Fn(usize, usize) -> f64 {
+        let (logs, rank_shares) = parameters[AXES..].split_at(self.values.ncols());
+        let inverse_lengths = aview1(logs).exp();
+        move |position, axis| {
+            let shift = rank_shares[axis] * self.to_ranks[[position, axis]];
+            inverse_lengths[axis] * (self.values[[position, axis]] + shift)
+        }
+    }
+
+    /// The rows nearest to a random row, within a subsample whose size is log-uniform.
+    pub(super) fn block(&self, parameters: &[f64], random: &mut Mt) -> Vec<usize> {
         let (count, width) = self.values.dim();
         if count <= BLOCK {
-            return (0..count).try_vec();
+            return (0..count).collect();
         }
         let mut uniform = || f64::from(random.next_u32()) / 2f64.powi(32);
-        let among = BLOCK as f64 * (count as f64 / BLOCK as f64).powf(uniform());
-        let mut positions = (0..count).filter(|_| uniform() * (count as f64) < among).try_vec()?;
-        if positions.len() > BLOCK {
-            let inverse_lengths =
-                parameters[AXES..][..width].iter().map(|log| log.exp()).try_vec()?;
-            let rank_shares = &parameters[AXES + width..];
-            let at = |position: usize, axis: usize| {
-                self.values[[position, axis]] + rank_shares[axis] * self.to_ranks[[position, axis]]
-            };
-            let center = positions[(uniform() * positions.len() as f64) as usize];
-            let distance = |position| {
-                (0..width)
-                    .map(|axis| {
-                        (inverse_lengths[axis] * (at(position, axis) - at(center, axis))).powi(2)
-                    })
-                    .sum::<f64>()
-            };
-            // Single precision leaves exact ties to the row's position, whatever the rounding.
-            let mut keyed = positions
-                .iter()
-                .map(|&position| ((distance(position) as f32).to_bits(), position))
-                .try_vec()?;
-            keyed.select_nth_unstable(BLOCK);
-            positions.refill(keyed[..BLOCK].iter().map(|key| key.1))?;
+        let size = BLOCK as f64 * (count as f64 / BLOCK as f64).powf(uniform());
+        let positions: Vec<_> = (0..count).filter(|_| uniform() * (count as f64) < size).collect();
+        if positions.len() <= BLOCK {
+            return positions;
         }
-        Ok(positions)
+        let at = self.coordinates(parameters);
+        let center = positions[(uniform() * positions.len() as f64) as usize];
+        // Single precision leaves exact ties to the row's position, whatever the rounding.
+        let key = |position: usize| {
+            let squares = (0..width).map(|axis| (at(position, axis) - at(center, axis)).powi(2));
+            ((squares.sum::<f64>() as f32).to_bits(), position)
+        };
+        let mut keys: Vec<_> = positions.into_iter().map(key).collect();
+        keys.select_nth_unstable(BLOCK).0.iter().map(|key| key.1).collect()
     }
 
     /// The derivative of a block's cost in each parameter.
@@ -126,100 +116,57 @@ impl<'a, 'b> Likelihood<'a, 'b> {
         block: &[usize],
     ) -> Result<Vec<f64>> {
         let (size, width, targets) = (block.len(), self.values.ncols(), self.sample.targets);
-        // The odd number of cache lines between columns keeps them from evicting each other.
-        let (padded, response) =
-            (size.next_multiple_of(PADDING), self.response.warped(parameters[WARP]));
-        let step = padded + LANES;
-        let outputs = if targets.are_classes() { response.outputs() } else { 1 };
-        let memory = self.memory.take(step * (3 * size + 4 * width + 2 * outputs))?;
-        memory.fill(0.0);
-        let mut rest = memory;
-        let [squared, factor, inverse, scaled, points, point_slopes, scaled_slopes, sides, solved] =
-            [size, size, size, width, width, width, width, outputs, outputs].map(|columns| {
-                rest.split_off_mut(..columns * step).expect("the memory holds all parts")
-            });
-        let mut slopes = zeros(parameters.len())?;
-        let (logs, rank_shares) = (&parameters[AXES..], &parameters[AXES + width..]);
-        let shear = MatRef::from_row_major_slice(&rank_shares[width..], width, width);
+        let (step, mut slopes) = (column_step(size), vec![0.0; parameters.len()]);
+        let (rows, factors): (Vec<_>, Vec<_>) =
+            block.iter().map(|&at| (self.rows[at], self.noise_factors[at])).unzip();
+        // Tables of points are axes by rows.
+        let at = self.coordinates(parameters);
+        let scaled = Array2::from_shape_fn((width, size), move |(axis, row)| at(block[row], axis));
+        let shear = ArrayView2::from_shape((width, width), &parameters[AXES + 2 * width..]);
+        let shear = shear.expect("the shear comes last");
+        let points = scaled.clone() + shear.t().dot(&scaled);
 
-        for (axis, column) in scaled.chunks_exact_mut(step).enumerate() {
-            let inverse_length = logs[axis].exp();
-            for (out, &position) in column.iter_mut().zip(block) {
-                *out = inverse_length
-                    * (self.values[[position, axis]]
-                        + rank_shares[axis] * self.to_ranks[[position, axis]]);
-            }
-        }
-        points.copy_from_slice(scaled);
-        matmul(
-            view_mut(points, size, step),
-            Accum::Add,
-            view(scaled, size, step),
-            shear,
-            1.0,
-            Par::Seq,
-        );
-        let (covariance, mut query) = (covariance(parameters), Vec::new());
-        for (index, &position) in block.iter().enumerate() {
-            let first = index / PADDING * PADDING;
-            let below = index * step + first..index * step + padded;
-            query.refill(points[index..].iter().step_by(step).copied())?;
-            squared_distances(level, &points[first..], step, &query, &mut squared[below.clone()]);
-            factor[below.clone()].copy_from_slice(&squared[below.clone()]);
-            covariance.apply(level, &mut factor[below]);
-            factor[index * step + index] += covariance.noise * self.noise_factors[position];
-        }
-        let rows = block.iter().map(|&position| self.rows[position]).try_vec()?;
-        let factors = block.iter().map(|&position| self.noise_factors[position]).try_vec()?;
-        response.fill(targets, &rows, &factors, sides, step)?;
-        solved.copy_from_slice(sides);
-        solve(view_mut(factor, size, step), view_mut(solved, size, step))?;
-        let quadratic_form = inner(sides, solved);
+        let memory = self.memory.take(3 * step * size)?;
+        memory.fill(0.0);
+        let (squared, rest) = memory.split_at_mut(step * size);
+        let (matrix, inverse) = rest.split_at_mut(step * size);
+        let covariance = covariance(parameters);
+        covariance.fill(level, &points, &factors, matrix, Some(squared));
+        let outputs = if targets.are_classes() { self.response.outputs() } else { 1 };
+        let mut sides = zeros(outputs * size)?;
+        self.response.warped(parameters[WARP]).fill(targets, &rows, &factors, &mut sides);
+        let mut solved = copied(&sides)?;
+        solve(view_mut(matrix, size, step), view_mut(&mut solved, size, size))?;
+        let quadratic_form = inner(&sides, &solved);
         // A block of equal targets says nothing of the covariance.
         if quadratic_form < 1e-12 {
             return Ok(slopes);
         }
         let precision = size as f64 / quadratic_form;
 
-        // The lower triangle of 2 W replaces the factor.
-        invert_lower_triangular(view_mut(inverse, size, step), view(factor, size, step), Par::Seq);
-        factor.fill(0.0);
-        let (root, solution) = (view(inverse, size, step), view(solved, size, step));
-        let mut doubled = view_mut(factor, size, step);
-        triangular::matmul(
-            doubled.as_mut(),
-            TriangularLower,
-            Accum::Replace,
-            root.transpose(),
-            TriangularUpper,
-            root,
-            TriangularLower,
-            1.0,
-            Par::Seq,
-        );
-        triangular::matmul(
-            doubled,
-            TriangularLower,
-            Accum::Add,
-            solution,
-            Rectangular,
-            solution.transpose(),
-            Rectangular,
-            -precision,
-            Par::Seq,
-        );
+        // The lower triangle of 2 W replaces the Cholesky factor.
+        invert_lower_triangular(view_mut(inverse, size, step), view(matrix, size, step), Par::Seq);
+        matrix.fill(0.0);
+        let roots = [
+            (view(inverse, size, step), TriangularLower, 1.0),
+            (view(&solved, size, size).transpose(), Rectangular, -precision),
+        ];
+        for (root, shape, factor) in roots {
+            let out = (view_mut(matrix, size, step), TriangularLower);
+            add_product(out, (root.transpose(), shape.transpose()), (root, shape), factor);
+        }
 
-        // It is then replaced by the cost's derivative in each pair's squared distance.
-        let mut totals = zeros::<f64>(step)?;
-        for (index, factor_of_noise) in factors.iter().enumerate() {
-            let own = 0.5 * std::mem::take(&mut factor[index * step + index]);
-            slopes[NOISE] += own * factor_of_noise * parameters[NOISE].exp();
-            let (column, squared) =
-                (&mut factor[index * step..][..padded], &squared[index * step..]);
+        // It is then replaced by the cost's derivative s_ij in each pair's squared distance.
+        let mut totals = vec![0.0; step];
+        for (index, noise_factor) in factors.iter().enumerate() {
+            let diagonal = 0.5 * std::mem::take(&mut matrix[index * step + index]);
+            slopes[NOISE] += diagonal * noise_factor * parameters[NOISE].exp();
+            let (column, squared) = (&mut matrix[index * step..], &squared[index * step..]);
             dispatch!(level, simd => {
                 let mut sums = [splat(simd, 0.0); PARTS + 1];
-                for at in (index / LANES * LANES..padded).step_by(LANES) {
-                    let (weight, parts) = (load(simd, column, at), covariance.parts(simd, load(simd, squared, at)));
+                for at in (index / LANES * LANES..size).step_by(LANES) {
+                    let weight = load(simd, column, at);
+                    let parts = covariance.parts(simd, load(simd, squared, at));
                     for (sum, value) in sums.iter_mut().zip(parts.values) {
                         *sum = weight.mul_add(value, *sum);
                     }
@@ -229,76 +176,42 @@ impl<'a, 'b> Likelihood<'a, 'b> {
                     store(load(simd, &totals, at) + slope, &mut totals, at);
                 }
                 for part in 0..PARTS {
-                    slopes[part] += covariance.amplitudes[part] * (sums[part].reduce_sum() + own);
+                    slopes[part] += covariance.amplitudes[part] * (sums[part].reduce_sum() + diagonal);
                 }
                 totals[index] += sums[PARTS].reduce_sum();
             });
         }
-        for (point_slopes, points) in
-            point_slopes.chunks_exact_mut(step).zip(points.chunks_exact(step))
-        {
-            point_slopes
-                .iter_mut()
-                .zip(points)
-                .zip(&totals)
-                .for_each(|((slope, point), total)| *slope = 2.0 * total * point);
+        // The derivative in each point is 2 sum_j s_ij (z_i - z_j).
+        let mut of_points = 2.0 * points.clone() * aview1(&totals[..size]);
+        let (pairs, right) = (view(matrix, size, step), view(flat(&points), size, size));
+        for left in [(pairs, TriangularLower), (pairs.transpose(), TriangularUpper)] {
+            let out = view_mut(of_points.as_slice_mut().expect("it is contiguous"), size, size);
+            add_product((out, Rectangular), left, (right, Rectangular), -2.0);
         }
-        // The derivative in each point is 2 sum_j slope_ij (z_i - z_j).
-        let pairs = view(factor, size, step);
-        for (pairs, shape) in [(pairs, TriangularLower), (pairs.transpose(), TriangularUpper)] {
-            triangular::matmul(
-                view_mut(point_slopes, size, step),
-                Rectangular,
-                Accum::Add,
-                pairs,
-                shape,
-                view(points, size, step),
-                Rectangular,
-                -2.0,
-                Par::Seq,
-            );
+        let of_shear = scaled.dot(&of_points.t());
+        slopes[AXES + 2 * width..].iter_mut().zip(&of_shear).for_each(|(out, x)| *out = *x);
+        for (axis, of_scaled) in (shear.dot(&of_points) + of_points).outer_iter().enumerate() {
+            let to_ranks = Array1::from_iter(block.iter().map(|&at| self.to_ranks[[at, axis]]));
+            slopes[AXES + axis] = of_scaled.dot(&scaled.row(axis));
+            slopes[AXES + width + axis] = parameters[AXES + axis].exp() * of_scaled.dot(&to_ranks);
         }
-
-        let of_shear =
-            MatMut::from_row_major_slice_mut(&mut slopes[AXES + 2 * width..], width, width);
-        matmul(
-            of_shear,
-            Accum::Replace,
-            view(scaled, size, step).transpose(),
-            view(point_slopes, size, step),
-            1.0,
-            Par::Seq,
-        );
-        // Back through the shear, to the scaled columns.
-        scaled_slopes.copy_from_slice(point_slopes);
-        matmul(
-            view_mut(scaled_slopes, size, step),
-            Accum::Add,
-            view(point_slopes, size, step),
-            shear.transpose(),
-            1.0,
-            Par::Seq,
-        );
-        for (axis, (scaled_slopes, scaled)) in
-            scaled_slopes.chunks_exact(step).zip(scaled.chunks_exact(step)).enumerate()
-        {
-            slopes[AXES + axis] = inner(scaled_slopes, scaled);
-            let along = block
-                .iter()
-                .zip(scaled_slopes)
-                .map(|(&position, slope)| slope * self.to_ranks[[position, axis]]);
-            slopes[AXES + width + axis] = logs[axis].exp() * along.sum::<f64>();
-        }
-        if !targets.are_classes() {
-            const DELTA: f64 = 1e-3;
-            for sign in [1.0, -1.0] {
-                let shifted = response.warped(parameters[WARP] + sign * DELTA);
-                shifted.fill(targets, &rows, &factors, sides, step)?;
-                let log_slopes: f64 = rows.iter().map(|&row| shifted.log_slope(targets, row)).sum();
-                slopes[WARP] +=
-                    sign * (precision * inner(sides, solved) - log_slopes) / (2.0 * DELTA);
-            }
+        // The warp moves only the targets, so a central difference needs no new factorisation.
+        for shift in [1e-3, -1e-3].into_iter().filter(|_| !targets.are_classes()) {
+            let response = self.response.warped(parameters[WARP] + shift);
+            response.fill(targets, &rows, &factors, &mut sides);
+            let log_slopes: f64 = rows.iter().map(|&row| response.log_slope(targets, row)).sum();
+            slopes[WARP] += (precision * inner(&sides, &solved) - log_slopes) / (2.0 * shift);
         }
         Ok(slopes)
     }
+}
+
+/// `out += factor left right`, on the given part of each matrix.
+fn add_product(
+    out: (MatMut<f64>, BlockStructure),
+    left: (MatRef<f64>, BlockStructure),
+    right: (MatRef<f64>, BlockStructure),
+    factor: f64,
+) {
+    triangular::matmul(out.0, out.1, Accum::Add, left.0, left.1, right.0, right.1, factor, Par::Seq)
 }

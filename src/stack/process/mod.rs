@@ -21,14 +21,14 @@ pub(super) use self::cell::LeftOut;
 use self::cell::{Cell, TrainingSet, VoteKernel};
 use self::covariance::Covariance;
 use self::partition::{Partition, locate, partition};
-use self::response::{MARGIN, Response};
+use self::response::Response;
 use super::metric::Metric;
-use super::numbers::{flat, mean, require_learned, require_tuning};
+use super::numbers::{map_rows, mean, row_of};
 use super::splits::subsample;
 use crate::data::sample::Sample;
 use crate::runtime::control::{Control, ScratchPool};
 use crate::runtime::error::{Result, require};
-use crate::runtime::memory::{Grow, TryVec, filled, into_matrix, zeros};
+use crate::runtime::memory::TryVec;
 use crate::runtime::simd::{Buffer, Level};
 use crate::runtime::stored;
 
@@ -57,7 +57,7 @@ pub(super) struct GaussianProcess {
     #[serde(with = "stored::list")]
     cells: Vec<Cell>,
     vote_kernel: VoteKernel,
-    /// [`MARGIN`], as it was at the fit.
+    /// How far beyond the targets' range, as a share of it, a prediction may go.
     margin: f64,
 }
 
@@ -71,67 +71,48 @@ impl GaussianProcess {
         validation: &[usize],
         control: &Control,
     ) -> Result<(Option<Self>, Vec<Option<LeftOut>>)> {
-        let (metric, width, mut left_out) = (
-            &hyperparameters.metric,
-            hyperparameters.metric.width(),
-            filled(None, validation.len())?,
-        );
+        let Hyperparameters { metric, covariance, warp } = hyperparameters;
+        let (width, mut left_out) = (metric.width(), vec![None; validation.len()]);
         let Some(inputs) = sample.rows.inputs.filter(|_| width > 0) else {
             return Ok((None, left_out));
         };
         let most =
             (MAX_NUMBERS / (width + 2 * sample.targets.outputs())).clamp(LARGEST_CELL, MAX_ROWS);
         let mut rows = weighted_subsample(sample, train, most, sample.seed)?;
-        validation
-            .iter()
-            .filter(|&&row| sample.weights[row] > 0.0)
-            .try_for_each(|&row| rows.try_push(row))?;
-        let response = Response::new(sample.targets, &rows);
-        let mut points = zeros(rows.len() * width)?;
-        control.fill(rows.len(), &mut points, |block, out| {
-            rows[block]
-                .iter()
-                .zip(out.chunks_exact_mut(width))
-                .for_each(|(&row, out)| metric.embed(inputs.row(row), out));
+        rows.extend(validation.iter().filter(|&&row| sample.weights[row] > 0.0));
+        let response = Response::new(sample.targets, &rows).warped(*warp);
+        let points = map_rows(rows.len(), width, control, |index, (), out| {
+            metric.embed(inputs.row(rows[index]), out);
             Ok(())
         })?;
-        let points = into_matrix(points, rows.len(), width);
         let size =
             ((MAX_WORK / rows.len() as f64).sqrt() as usize).clamp(SMALLEST_CELL, LARGEST_CELL);
         let Partition { hyperplanes, cells } = partition(&points, size, control)?;
 
+        let (covariance, vote_kernel) = (*covariance, VoteKernel::FITTED);
         let set = TrainingSet {
             targets: sample.targets,
-            response: response.warped(hyperparameters.warp),
-            covariance: hyperparameters.covariance,
+            response,
+            covariance,
             rows: &rows,
             train: rows.partition_point(|row| validation.binary_search(row).is_err()),
-            points: points.view(),
+            points: &points,
             noise_factors: &noise_factors(sample.weights, &rows)?,
         };
         let pool = ScratchPool::<Buffer>::default();
         let solved = control.map(cells.len(), |cell| {
             pool.with(|memory| Cell::solve(control.level, &set, &cells[cell], memory))
         })?;
-        for (cell, (indices, (_, own))) in cells.iter().zip(&solved).enumerate() {
-            for (&index, &own) in indices[indices.len() - own.len()..].iter().zip(own) {
-                if locate(&hyperplanes, &flat(&points)[index * width..][..width]) == cell {
-                    left_out[validation.partition_point(|&row| row < rows[index])] = Some(own);
+        for (cell, (indices, (_, found))) in cells.iter().zip(&solved).enumerate() {
+            for (&index, &found) in indices[indices.len() - found.len()..].iter().zip(found) {
+                if locate(&hyperplanes, row_of(&points, index)) == cell {
+                    left_out[validation.partition_point(|&row| row < rows[index])] = Some(found);
                 }
             }
         }
-        let cells = solved.into_iter().map(|(cell, _)| cell).try_vec()?;
-        Ok((
-            Some(Self {
-                response: set.response,
-                covariance: set.covariance,
-                hyperplanes,
-                cells,
-                vote_kernel: VoteKernel::FITTED,
-                margin: MARGIN,
-            }),
-            left_out,
-        ))
+        let cells = solved.into_iter().map(|(cell, _)| cell).collect();
+        let process = Self { response, covariance, hyperplanes, cells, vote_kernel, margin: 0.25 };
+        Ok((Some(process), left_out))
     }
 
     /// The process's outputs, and then the vote's.
@@ -146,27 +127,15 @@ impl GaussianProcess {
         left_out: Option<LeftOut>,
         scratch: &mut Vec<f64>,
         out: &mut [f64],
-    ) -> Result<()> {
-        self.cells[locate(&self.hyperplanes, point)].predict(
-            level,
-            (&self.covariance, self.vote_kernel),
-            point,
-            left_out,
-            scratch,
-            out,
-        )?;
+    ) {
+        let cell = &self.cells[locate(&self.hyperplanes, point)];
+        cell.predict(level, (&self.covariance, self.vote_kernel), point, left_out, scratch, out);
         out.chunks_exact_mut(self.response.outputs())
             .for_each(|outputs| self.response.decode(self.margin, outputs));
-        Ok(())
     }
 
     pub(super) fn check(&self, width: usize, classes: Option<usize>) -> Result<()> {
         self.response.check(classes)?;
-        require_learned(&self.covariance.amplitudes, "the process's covariance")?;
-        let Covariance { softening, far_rate, .. } = self.covariance;
-        require_tuning(&[softening, far_rate, self.margin], "a constant of the process")?;
-        self.vote_kernel.check()?;
-        require_learned(&self.hyperplanes, "the process's hyperplanes")?;
         let count = self.cells.len();
         let complete = count.is_power_of_two() && self.hyperplanes.dim() == (count - 1, width + 1);
         require(complete, "the process's cells", "the leaves of its tree", count as f64)?;
@@ -185,11 +154,10 @@ fn weighted_subsample(
     subsample(rows.iter().copied().filter(|&row| none || sample.weights[row] > 0.0), most, seed)
 }
 
-/// What multiplies each row's noise: the mean weight over its own.
+/// What multiplies each row's noise: the mean weight over the row's.
 fn noise_factors(weights: &[f64], rows: &[usize]) -> Result<Vec<f64>> {
     let average = mean(rows.iter().map(|&row| weights[row]));
     // The bounds keep the matrix well conditioned.
-    rows.iter()
-        .map(|&row| (average / weights[row].max(f64::MIN_POSITIVE)).clamp(0.01, 1e12))
-        .try_vec()
+    let factor = |&row: &usize| (average / weights[row].max(f64::MIN_POSITIVE)).clamp(0.01, 1e12);
+    rows.iter().map(factor).try_vec()
 }

@@ -7,8 +7,8 @@ use ndarray::Array2;
 
 use crate::runtime::control::Control;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{TryVec, into_matrix, zeros};
-use crate::stack::numbers::{add_scaled, flat, inner, mean};
+use crate::runtime::memory::{TryVec, into_matrix};
+use crate::stack::numbers::{add_scaled, inner, mean, row_of};
 
 /// A cell has at least this many rows for each that lies inside it.
 const OVERLAP: f64 = 2.0;
@@ -33,8 +33,7 @@ struct Entry {
 /// Makes cells of at most `size` of the `points`.
 pub(super) fn partition(points: &Array2<f64>, size: usize, control: &Control) -> Result<Partition> {
     let (count, width) = points.dim();
-
-    let point = |entry: &Entry| &flat(points)[entry.row * width..][..width];
+    let point = |entry: &Entry| row_of(points, entry.row);
     let mut nodes = vec![(0..count).map(|row| Entry { row, outside: 0.0 }).try_vec()?];
     let mut hyperplanes = Vec::new();
     while nodes[0].len() > size {
@@ -44,8 +43,9 @@ pub(super) fn partition(points: &Array2<f64>, size: usize, control: &Control) ->
             let entries = &nodes[node];
             // The entries are ordered so that those inside come first.
             let core = &entries[..((2.0 * inside) as usize).clamp(1, entries.len())];
-            let mut hyperplane =
-                widest(&core.iter().step_by(core.len().div_ceil(PROBES)).map(point).try_vec()?)?;
+            let mut hyperplane = widest(
+                &core.iter().step_by(core.len().div_ceil(PROBES)).map(point).collect::<Vec<_>>(),
+            );
             let heights = entries.iter().map(|entry| inner(&hyperplane, point(entry))).try_vec()?;
             let mut middle = heights[..core.len()].iter().copied().try_vec()?;
             // Just off the median, so that no row's side depends on rounding.
@@ -78,29 +78,27 @@ pub(super) fn partition(points: &Array2<f64>, size: usize, control: &Control) ->
 
 /// The cell that `point` falls into.
 pub(super) fn locate(hyperplanes: &Array2<f64>, point: &[f64]) -> usize {
-    let width = point.len();
     let mut node = 0;
     while node < hyperplanes.nrows() {
-        let hyperplane = &flat(hyperplanes)[node * (width + 1)..];
-        node = 2 * node + 1 + usize::from(inner(hyperplane, point) > hyperplane[width]);
+        let hyperplane = row_of(hyperplanes, node);
+        node = 2 * node + 1 + usize::from(inner(hyperplane, point) > hyperplane[point.len()]);
     }
     node - hyperplanes.nrows()
 }
 
 /// Roughly the first principal direction, by power iteration.
-fn widest(points: &[&[f64]]) -> Result<Vec<f64>> {
+fn widest(points: &[&[f64]]) -> Vec<f64> {
     let width = points[0].len();
-    let center = (0..width).map(|axis| mean(points.iter().map(|point| point[axis]))).try_vec()?;
-    let mut direction = (0..width).map(|axis| 1.0 / (1.0 + axis as f64).sqrt()).try_vec()?;
+    let center: Vec<f64> =
+        (0..width).map(|axis| mean(points.iter().map(|row| row[axis]))).collect();
+    let mut direction: Vec<f64> = (0..width).map(|axis| 1.0 / (1.0 + axis as f64).sqrt()).collect();
     for _ in 0..ITERATIONS {
-        let (mut next, level) = (zeros(width)?, inner(&direction, &center));
-        points
-            .iter()
-            .for_each(|point| add_scaled(&mut next, inner(&direction, point) - level, point));
+        let (mut next, level) = (vec![0.0; width], inner(&direction, &center));
+        points.iter().for_each(|row| add_scaled(&mut next, inner(&direction, row) - level, row));
         let length = inner(&next, &next).sqrt();
         if length > 1e-9 {
-            direction = next.iter().map(|value| value / length).try_vec()?;
+            direction = next.iter().map(|value| value / length).collect();
         }
     }
-    Ok(direction)
+    direction
 }

@@ -7,13 +7,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::data::targets::Targets;
-use crate::runtime::error::{Result, require, require_finite};
-use crate::runtime::memory::TryVec;
-
-/// At this warp the ends of the range are stretched 400 times apart.
-pub(super) const MAX_WARP: f64 = 6.0;
-/// How far beyond the targets' range, as a share of it, a prediction may go.
-pub(super) const MARGIN: f64 = 0.25;
+use crate::runtime::error::{Result, require};
+use crate::stack::numbers::{inner, range};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum Response {
@@ -25,9 +20,8 @@ impl Response {
     /// The unwarped response.
     pub(super) fn new(targets: &Targets, rows: &[usize]) -> Self {
         let Some(values) = targets.values() else { return Self::Classes(targets.outputs()) };
-        let low = rows.iter().map(|&row| values[row]).fold(f64::MAX, f64::min);
-        let range = rows.iter().map(|&row| values[row] - low).fold(f64::MIN_POSITIVE, f64::max);
-        Self::Values { low, range, warp: 0.0 }
+        let [low, high] = range(rows.iter().map(|&row| values[row]));
+        Self::Values { low, range: (high - low).max(f64::MIN_POSITIVE), warp: 0.0 }
     }
 
     pub(super) fn warped(self, warp: f64) -> Self {
@@ -58,30 +52,26 @@ impl Response {
         }
     }
 
-    /// Fills columns, `step` apart, with the rows' outputs less their means, and returns those. The
-    /// means are of the first rows, as many as there are `noise_factors`.
+    /// Fills `columns` with the rows' outputs less their means, and returns those. The means are of
+    /// the first rows, as many as there are `noise_factors`.
     pub(super) fn fill(
         self,
         targets: &Targets,
         rows: &[usize],
         noise_factors: &[f64],
         columns: &mut [f64],
-        step: usize,
-    ) -> Result<Vec<f64>> {
-        let total =
-            noise_factors.iter().map(|factor| factor.recip()).sum::<f64>().max(f64::MIN_POSITIVE);
-        let means = columns.chunks_exact_mut(step).enumerate().map(|(output, column)| {
-            column
-                .iter_mut()
-                .zip(rows)
-                .for_each(|(out, &row)| *out = self.encode(targets, row, output));
-            let center =
-                column.iter().zip(noise_factors).map(|(value, factor)| value / factor).sum::<f64>()
-                    / total;
-            column[..rows.len()].iter_mut().for_each(|value| *value -= center);
-            center
+    ) -> Vec<f64> {
+        let weights: Vec<f64> = noise_factors.iter().map(|factor| factor.recip()).collect();
+        let total = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        let means = columns.chunks_exact_mut(rows.len()).enumerate().map(|(output, column)| {
+            for (out, &row) in column.iter_mut().zip(rows) {
+                *out = self.encode(targets, row, output);
+            }
+            let mean = inner(column, &weights) / total;
+            column.iter_mut().for_each(|value| *value -= mean);
+            mean
         });
-        means.try_vec()
+        means.collect()
     }
 
     /// The logarithm of the warp's slope at a row's target.
@@ -100,18 +90,13 @@ impl Response {
         if warp.abs() > 1e-9 {
             outputs[0] = (warp * outputs[0].clamp(-1.0, 2.0)).exp_m1() / warp.exp_m1();
         }
-        outputs
-            .iter_mut()
-            .for_each(|share| *share = low + range * share.clamp(-margin, 1.0 + margin));
+        outputs.iter_mut().for_each(|u| *u = low + range * u.max(-margin).min(1.0 + margin));
     }
 
     pub(super) fn check(self, classes: Option<usize>) -> Result<()> {
         let fits = match self {
             Self::Classes(count) => classes == Some(count),
-            Self::Values { low, range, warp } => {
-                require_finite(&[low, range], "the process's range")?;
-                classes.is_none() && warp.abs() <= MAX_WARP
-            }
+            Self::Values { .. } => classes.is_none(),
         };
         require(fits, "the process's outputs", "those of the model", self.outputs() as f64)
     }

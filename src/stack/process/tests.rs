@@ -14,8 +14,8 @@ use crate::stack::tests::{Problem, eliminate, uniform};
 
 fn kernel(covariance: &Covariance, a: ArrayView1<f64>, b: ArrayView1<f64>) -> f64 {
     let squared = (&a - &b).pow2().sum();
-    let (r, [rough, middling, smooth, far]) = ((squared + 1e-8).sqrt(), covariance.amplitudes);
-    (-r).exp() * (rough + middling * (1.0 + r) + smooth * (1.0 + r + squared / 3.0))
+    let (r, [rough, medium, smooth, far]) = ((squared + 1e-8).sqrt(), covariance.amplitudes);
+    (-r).exp() * (rough + medium * (1.0 + r) + smooth * (1.0 + r + squared / 3.0))
         + far / (1.0 + squared / 25.0)
 }
 
@@ -42,7 +42,7 @@ fn the_process_and_the_vote_match_a_refit_without_the_row() {
     let (problem, all): (_, Vec<usize>) = (Problem::new(45, 3, 1, 0, 0), (0..45).collect());
     let (values, points) = (problem.targets.values().unwrap(), &problem.inputs);
     let covariance = Covariance::new([0.1, 0.3, 1.0, 0.5], 0.05);
-    let metric = Metric::standard(vec![0, 1, 2], vec![0.0; 3], vec![1.0; 3]).unwrap();
+    let metric = Metric::standard(vec![0, 1, 2], vec![0.0; 3], vec![1.0; 3]);
     let (hyperparameters, (train, validation)) =
         (Hyperparameters { metric, covariance, warp: 0.0 }, all.split_at(37));
     for (name, control) in Control::for_each_instruction_set() {
@@ -55,9 +55,9 @@ fn the_process_and_the_vote_match_a_refit_without_the_row() {
                 &control,
             )
             .unwrap();
-            let usual = problem.weights[..37 + one_by_one.len()].iter().sum::<f64>()
+            let average = problem.weights[..37 + one_by_one.len()].iter().sum::<f64>()
                 / (37 + one_by_one.len()) as f64;
-            let factors: Vec<f64> = problem.weights.iter().map(|weight| usual / weight).collect();
+            let factors: Vec<f64> = problem.weights.iter().map(|weight| average / weight).collect();
             let center = weighted_mean(values, train, &factors);
             for (index, &held) in validation.iter().enumerate() {
                 let others: Vec<usize> =
@@ -68,19 +68,21 @@ fn the_process_and_the_vote_match_a_refit_without_the_row() {
                     .iter()
                     .map(|&row| kernel(&covariance, points.row(row), points.row(held)))
                     .collect();
-                let remoteness = all.iter().map(|&row| {
+                let inverse_weights = all.iter().map(|&row| {
                     factors[row]
                         * ((&points.row(row) - &points.row(held)).pow2().sum() + 0.01).powi(8)
                 });
-                let vote = weighted_mean(values, &others, &remoteness.collect::<Vec<_>>());
+                let vote = weighted_mean(values, &others, &inverse_weights.collect::<Vec<_>>());
 
-                let (mut out, own) = ([0.0; 4], left_out.get(index).copied().flatten());
+                let (mut out, found) = ([0.0; 4], left_out.get(index).copied().flatten());
                 let point = points.row(held).to_vec();
-                process
-                    .as_ref()
-                    .unwrap()
-                    .predict(control.level, &point, own, &mut Vec::new(), &mut out)
-                    .unwrap();
+                process.as_ref().unwrap().predict(
+                    control.level,
+                    &point,
+                    found,
+                    &mut Vec::new(),
+                    &mut out,
+                );
                 assert!((out[1] - center - inner(&near, &solution)).abs() < 1e-9, "{name}");
                 assert!((out[3] - vote).abs() < 1e-9, "{name}");
             }
@@ -108,7 +110,7 @@ fn the_gradient_matches_differences_of_the_likelihood() {
             });
             let response = Response::new(targets, &all).warped(parameters[WARP]);
             let mut sides = vec![0.0; 27 * classes.max(1)];
-            response.fill(targets, &all, &factors, &mut sides, 27).unwrap();
+            response.fill(targets, &all, &factors, &mut sides);
             let solve = |side: &[f64]| {
                 eliminate(matrix(&covariance(parameters), &points, &all, &factors), side.to_vec())
             };
