@@ -29,7 +29,7 @@ class Problem(NamedTuple):
     y: Floats
     P: Floats
 
-    def head(self, rows: int) -> "Problem":
+    def head(self, rows: int) -> Problem:
         return Problem(self.X[:rows], self.y[:rows], self.P[:rows])
 
     def classes(self, count: int) -> NDArray[np.intp]:

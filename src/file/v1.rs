@@ -67,7 +67,7 @@ enum Label {
 }
 
 pub(super) fn read(body: &[u8]) -> Result<Model> {
-    let payload: Payload = postcard::from_bytes(body).map_err(stored::failure)?;
+    let payload: Payload = postcard::from_bytes_exact(body).map_err(stored::failure)?;
     let targets = match payload.targets {
         Targets::Values(Floats(values)) => crate::Targets::Values(values),
         Targets::Classes(codes, count) => crate::Targets::Classes { codes, count },

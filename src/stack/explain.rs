@@ -65,8 +65,7 @@ impl Stack {
     fn weights_at(&self, work: &Workspace) -> (Vec<f64>, Vec<f64>) {
         let (mut of_terms, directions) =
             (self.global.weights.clone(), &self.local.features.directions);
-        for direction in 0..directions.nrows() {
-            let slope = work.correction.plane[direction];
+        for (direction, &slope) in work.correction.plane[..directions.nrows()].iter().enumerate() {
             add_scaled(&mut of_terms, slope, row_of(directions, direction));
         }
         let mut of_learners = self.global.learner_weights(&of_terms, self.learners.count());

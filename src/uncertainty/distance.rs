@@ -125,13 +125,13 @@ impl Landmarks {
             if value.is_nan() {
                 continue;
             }
-            for (sums, column) in squares.chunks_exact_mut(LANES).zip(column.chunks_exact(LANES)) {
+            for (sums, column) in squares.as_chunks_mut::<LANES>().0.iter_mut().zip(column.as_chunks::<LANES>().0) {
                 let gaps = load(simd, column, 0) - value;
                 (load(simd, sums, 0) + gaps * gaps).store_slice(sums);
             }
         });
         let mut nearest = [f64::INFINITY; LANES];
-        for (round, squares) in squares.chunks_exact(LANES).enumerate() {
+        for (round, squares) in squares.as_chunks::<LANES>().0.iter().enumerate() {
             for subset in 0..LANES {
                 let closer = squares[subset] < nearest[subset] && !skip(round * LANES + subset);
                 nearest[subset] = if closer { squares[subset] } else { nearest[subset] };

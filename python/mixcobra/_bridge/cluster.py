@@ -58,7 +58,7 @@ class Workers:
                 self._attempt(method, jobs, done)
                 break
             # A worker died during the transfer, or while it held the only copy.
-            except (CancelledError, _Undelivered):
+            except CancelledError, _Undelivered:
                 self._sent = None
                 if not attempts_left:
                     raise

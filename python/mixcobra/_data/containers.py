@@ -223,7 +223,7 @@ def as_reals(flat: Labels) -> Floats | None:
         return flat.astype(np.float64, copy=not flat.flags.aligned)
     try:
         numbers = np.where(find_gaps(flat), np.nan, flat.astype(object)).astype(np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     return numbers if flat.dtype.kind in "OSU" else None
 

@@ -107,7 +107,7 @@ class Sample:
     def __len__(self) -> int:
         return len(self.y)
 
-    def take(self, rows: Indices) -> "Sample":
+    def take(self, rows: Indices) -> Sample:
         """A copy of some rows, which the caller's later changes cannot reach."""
         arrays = {name: value[rows] for name, value in vars(self).items() if _is_array(name, value)}
         params = {
@@ -116,7 +116,7 @@ class Sample:
         }
         return replace(self, X=take(self.X, rows), params=params, **arrays)
 
-    def copy(self) -> "Sample":
+    def copy(self) -> Sample:
         return self.take(np.arange(len(self)))
 
 

@@ -113,7 +113,7 @@ class Attributes(Learning):
         return self._engine().folds
 
     @property
-    def columns_(self) -> "pd.DataFrame":
+    def columns_(self) -> pd.DataFrame:
         """How each column of X is read for the distance: its kind, levels and date format."""
         columns = self._engine().columns
         if columns is None:
@@ -122,7 +122,7 @@ class Attributes(Learning):
         return frame
 
     @property
-    def oof_predictions_(self) -> "pd.DataFrame":
+    def oof_predictions_(self) -> pd.DataFrame:
         """The base models' predictions for rows that they did not see, by row and model."""
         import pandas as pd
 
@@ -152,7 +152,7 @@ class Attributes(Learning):
         )
 
     @property
-    def held_out_errors_(self) -> "pd.DataFrame":
+    def held_out_errors_(self) -> pd.DataFrame:
         """Each base model's held-out error beside the combination's."""
         import pandas as pd
 

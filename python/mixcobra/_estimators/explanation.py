@@ -58,10 +58,10 @@ class Explanation:
     effective_neighbors: Floats
     fallback: NDArray[np.bool_]
     novelty: Floats
-    model_weights: "pd.DataFrame | None" = None
+    model_weights: pd.DataFrame | None = None
     terms: dict[str, Floats] = field(default_factory=dict)
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """The neighbours as a table.
 
         Returns

@@ -107,7 +107,7 @@ def _has_a_name(dtype: Any) -> bool:
 
     try:
         return bool(pandas_dtype(str(dtype)) == dtype)
-    except (TypeError, NotImplementedError):
+    except TypeError, NotImplementedError:
         return False
 
 

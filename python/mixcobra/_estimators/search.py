@@ -27,7 +27,7 @@ class Search:
     standard_error: float | None = None
 
     @classmethod
-    def of(cls, method: str, names: list[str], record: dict[str, Any]) -> "Search":
+    def of(cls, method: str, names: list[str], record: dict[str, Any]) -> Search:
         """From the crate's `Tuned`."""
         first = 2 - len(names)
         surfaces = [
@@ -44,7 +44,7 @@ class Search:
             0 if self.path is None else len(self.path)
         )
 
-    def history(self) -> "pd.DataFrame":
+    def history(self) -> pd.DataFrame:
         import pandas as pd
 
         blocks = [

@@ -45,14 +45,14 @@ class _LocalStacking(Combiner):
     def _part(self, name: str) -> list[Any]:
         return [self._engine().model.parts(output)[name] for output in self._outputs()]
 
-    def _by_model(self, name: str, labels: list[str]) -> "pd.Series[float] | pd.DataFrame":
+    def _by_model(self, name: str, labels: list[str]) -> pd.Series[float] | pd.DataFrame:
         import pandas as pd
 
         table = pd.DataFrame(self._part(name), columns=labels)
         return table.iloc[0].rename(None) if len(table) == 1 else table
 
     @property
-    def weights_(self) -> "pd.Series[float] | pd.DataFrame":
+    def weights_(self) -> pd.Series[float] | pd.DataFrame:
         """The global weight of each base model, and of the stack's own expert."""
         return self._by_model("member_weights", [*self._engine().layout.names, "expert"])
 
@@ -62,7 +62,7 @@ class _LocalStacking(Combiner):
         return np.array(self._each(self._part("column_weights")))
 
     @property
-    def columns_(self) -> "pd.DataFrame":
+    def columns_(self) -> pd.DataFrame:
         """What became of each column of X, with its weight in the learned distance."""
         return super().columns_.assign(weight=np.mean(self._part("column_weights"), axis=0))
 
@@ -189,7 +189,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         return by_output(self._evaluate(X, pred_X))
 
     @property
-    def linear_weights_(self) -> "pd.Series[float] | pd.DataFrame":
+    def linear_weights_(self) -> pd.Series[float] | pd.DataFrame:
         """Each base model's weight in the plain linear stack."""
         return self._by_model("weights", self._engine().layout.names)
 

@@ -71,8 +71,8 @@ class Replay:
     intervals: Floats | None
     probabilities: Floats | None
     sets: NDArray[np.bool_] | None
-    weights: "pd.DataFrame"
-    losses: "pd.DataFrame"
+    weights: pd.DataFrame
+    losses: pd.DataFrame
 
 
 class Learning(Answers):

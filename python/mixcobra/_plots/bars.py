@@ -33,12 +33,12 @@ class HeldOutErrorDisplay(Display):
 
     __module__ = "mixcobra"
 
-    def __init__(self, errors: "pd.Series[float]") -> None:
+    def __init__(self, errors: pd.Series[float]) -> None:
         self.errors = errors
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, metric: str | None = None, ax: "Axes | None" = None
+        cls, estimator: Any, *, metric: str | None = None, ax: Axes | None = None
     ) -> Self:
         """Plots a column of `held_out_errors_`.
 
@@ -59,7 +59,7 @@ class HeldOutErrorDisplay(Display):
             raise ValueError(f"metric must be one of {list(table)}, got {metric!r}")
         return cls(table[metric or table.columns[1]]).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         values = np.asarray(self.errors, dtype=np.float64)
         colours = [MUTED] * (len(values) - 1) + [ACCENT]
         draw_bars(ax, list(self.errors.index), values, colours, [number(value) for value in values])
@@ -103,7 +103,7 @@ class NeighborsDisplay(Display):
         n_neighbors: int = 10,
         output: int = 0,
         pred_X: Table | None = None,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Explains one row of `X`.
 
@@ -142,7 +142,7 @@ class NeighborsDisplay(Display):
         title = f"Prediction {number(predicted)}, from {support}"
         return cls(found.index[row], found.weights[row], found.targets[row], title).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         draw_bars(
             ax,
             list(self.index),

@@ -13,7 +13,7 @@ MUTED, ACCENT = "#9db4c8", "#d1495b"
 class Display:
     """After `plot`, `ax_` and `figure_` hold the axes and the figure."""
 
-    def plot(self, ax: "Axes | None" = None) -> Self:
+    def plot(self, ax: Axes | None = None) -> Self:
         """Draws the display.
 
         Parameters
@@ -35,13 +35,11 @@ class Display:
         self._draw(ax)
         return self
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         raise NotImplementedError
 
 
-def draw_bars(
-    ax: "Axes", names: list[Any], lengths: Floats, colours: Any, notes: list[str]
-) -> None:
+def draw_bars(ax: Axes, names: list[Any], lengths: Floats, colours: Any, notes: list[str]) -> None:
     # Users' labels may hold dollar signs, which matplotlib would otherwise read as formulas.
     bars = ax.barh(range(len(names)), lengths, color=colours)
     ax.set_yticks(range(len(names)), [str(name) for name in names], parse_math=False)

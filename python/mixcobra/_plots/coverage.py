@@ -44,7 +44,7 @@ class CoverageDisplay(Display):
 
     __module__ = "mixcobra"
 
-    def __init__(self, table: "pd.DataFrame", by: str | None = None) -> None:
+    def __init__(self, table: pd.DataFrame, by: str | None = None) -> None:
         self.table = table
         self.by = by
 
@@ -60,7 +60,7 @@ class CoverageDisplay(Display):
         n_bins: int = 8,
         per_class: bool = False,
         pred_X: Table | None = None,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Measures and plots the coverage on rows that the estimator has not seen.
 
@@ -107,7 +107,7 @@ class CoverageDisplay(Display):
             return cls(table).plot(ax)
         return cls(table.set_axis(bands.names), bands.title).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         from scipy.stats import binom
 
         asked, achieved, rows = (

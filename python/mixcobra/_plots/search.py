@@ -52,7 +52,7 @@ class SearchDisplay(Display):
         self.path = path
 
     @classmethod
-    def from_estimator(cls, estimator: Any, *, ax: "Axes | None" = None) -> Self:
+    def from_estimator(cls, estimator: Any, *, ax: Axes | None = None) -> Self:
         """Plots a fitted estimator's search.
 
         Parameters
@@ -68,7 +68,7 @@ class SearchDisplay(Display):
         search = estimator._search()
         return cls(search.names, search.params, search.score, search.surfaces, search.path).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         if len(self.names) == 1:
             self._draw_curve(ax)
         else:
@@ -90,7 +90,7 @@ class SearchDisplay(Display):
         ax.set_xlabel(self.names[0])
         ax.legend(loc="lower right", bbox_to_anchor=(1, 1), frameon=False, borderaxespad=0)
 
-    def _draw_curve(self, ax: "Axes") -> None:
+    def _draw_curve(self, ax: Axes) -> None:
         curves = [np.column_stack([values, scores[0]]) for _, values, scores, _ in self.surfaces]
         points = np.vstack([*curves, *([] if self.path is None else [self.path])])
         points = points[np.argsort(points[:, 0])]
@@ -100,7 +100,7 @@ class SearchDisplay(Display):
             ylabel="cross-validated loss",
         )
 
-    def _draw_surface(self, ax: "Axes") -> None:
+    def _draw_surface(self, ax: Axes) -> None:
         from matplotlib.colors import PowerNorm
         from matplotlib.ticker import MaxNLocator
 

@@ -50,7 +50,7 @@ class ReplayDisplay(Display):
     ['model_0', 'model_1', 'ensemble']
     """
 
-    def __init__(self, replay: "Replay", output: int = 0) -> None:
+    def __init__(self, replay: Replay, output: int = 0) -> None:
         self.replay = replay
         self.output = output
 
@@ -64,7 +64,7 @@ class ReplayDisplay(Display):
         *,
         batch_size: int = 1,
         output: int = 0,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Replays a history on a copy of the estimator, and draws it.
 
@@ -83,7 +83,7 @@ class ReplayDisplay(Display):
         replay = copy.deepcopy(estimator).replay(X, y, pred_features, batch_size=batch_size)
         return cls(replay, output).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         weights, losses = self.replay.weights, self.replay.losses
         weights = (
             weights[[self.output]].droplevel(0, axis=1) if weights.columns.nlevels > 1 else weights

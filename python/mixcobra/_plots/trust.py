@@ -39,7 +39,7 @@ class TrustDisplay(Display):
 
     __module__ = "mixcobra"
 
-    def __init__(self, weights: "pd.DataFrame") -> None:
+    def __init__(self, weights: pd.DataFrame) -> None:
         self.weights = weights
 
     @classmethod
@@ -52,7 +52,7 @@ class TrustDisplay(Display):
         n_bins: int = 8,
         output: int = 0,
         pred_X: Table | None = None,
-        ax: "Axes | None" = None,
+        ax: Axes | None = None,
     ) -> Self:
         """Plots the `model_weights` of `estimator.explain(X)`.
 
@@ -93,7 +93,7 @@ class TrustDisplay(Display):
         means = weights.groupby(bands.codes).mean()
         return cls(means.set_axis(pd.Index(bands.names, name=bands.title))).plot(ax)
 
-    def _draw(self, ax: "Axes") -> None:
+    def _draw(self, ax: Axes) -> None:
         values = self.weights.to_numpy(np.float64)
         darkest = np.abs(values).max() or 1.0
         ax.imshow(values, cmap="RdBu", vmin=-darkest, vmax=darkest, aspect="auto")

@@ -171,7 +171,7 @@ class PoolParams(BaseEstimator):
                     params[label] = source
                     overrides = getattr(source, "get_params", dict)() | overrides
                 params |= {f"{label}__{name}": value for name, value in overrides.items()}
-        except (ValueError, TypeError, AttributeError):
+        except ValueError, TypeError, AttributeError:
             pass  # As in scikit-learn, bad settings are only reported by fit.
         return params
 

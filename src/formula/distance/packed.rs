@@ -210,8 +210,8 @@ impl Packed {
             let whole = row + vectors * LANES <= self.rows;
             for query in 0..QUERIES {
                 let slots = if whole { &mut out[query][row..] } else { &mut partial[query] };
-                let slots = slots[..vectors * LANES].chunks_exact_mut(LANES);
-                for (slot, &total) in slots.zip(&totals[query]) {
+                let (slots, _) = slots[..vectors * LANES].as_chunks_mut::<LANES>();
+                for (slot, &total) in slots.iter_mut().zip(&totals[query]) {
                     reduction.finish(simd, total).store_slice(slot);
                 }
             }

@@ -146,7 +146,9 @@ pub(crate) fn keep<S: Simd>(
 pub(crate) fn store_by_lanes<S: Simd>([a, b, c, d]: [Vector<S>; 4], out: &mut [f64; 4 * LANES]) {
     let (even, odd) = (a.interleave(c), b.interleave(d));
     let (low, high) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
-    for (slot, vector) in out.chunks_exact_mut(LANES).zip(&[low.0, low.1, high.0, high.1]) {
+    for (slot, vector) in
+        out.as_chunks_mut::<LANES>().0.iter_mut().zip(&[low.0, low.1, high.0, high.1])
+    {
         vector.store_slice(slot);
     }
 }

@@ -62,7 +62,7 @@ impl Interpolator {
                     let used = lanes_before(simd, at, columns);
                     let factor = load(simd, &beta_factors, at) * alpha_factor;
                     let mut weight = splat(simd, 0.0);
-                    for (component, sums) in sums.chunks_exact_mut(NODES).enumerate() {
+                    for (component, sums) in sums.as_chunks_mut::<NODES>().0.iter_mut().enumerate() {
                         let sum = used.select(load(simd, sums, at), splat(simd, 0.0));
                         let scaled = used.select(sum * factor, sum);
                         store(scaled, sums, at);
@@ -131,7 +131,7 @@ impl Interpolator {
         let rows = coefficients.chunks_exact(self.precisions.len() * NODES);
         dispatch!(level, simd => for (row, alpha_size) in rows.zip(&mut alpha_sizes) {
             let mut largest = splat(simd, 0.0);
-            for (line, &precision) in row.chunks_exact(NODES).zip(&self.precisions) {
+            for (line, &precision) in row.as_chunks::<NODES>().0.iter().zip(&self.precisions) {
                 for at in offsets(NODES) {
                     let size = load(simd, line, at).abs() * precision;
                     largest = largest.max(size);

@@ -108,7 +108,7 @@ impl Moments {
         let (records, mut pairs) = (self.records[batch.start * 4..].as_chunks_mut().0, [0; BATCH]);
         let [u, v, w, wy] = near.columns(batch);
         for ((at, records), pairs) in
-            offsets(u.len()).zip(records).zip(pairs.chunks_exact_mut(LANES))
+            offsets(u.len()).zip(records).zip(pairs.as_chunks_mut::<LANES>().0)
         {
             let (u_cell, x) = cells[0].locate(simd, load_or(simd, u, at, 0.0) - origin[0]);
             let (v_cell, z) = cells[1].locate(simd, load_or(simd, v, at, 0.0) - origin[1]);
@@ -177,7 +177,7 @@ fn powers_of_z<S: Simd, const COMPONENTS: usize, const COLUMNS: usize>(
                 ratio *= ratio;
             }
         }
-        for slot in powers.chunks_exact_mut(LANES) {
+        for slot in powers.as_chunks_mut::<LANES>().0 {
             term.store_slice(slot);
             term *= ratio;
         }

@@ -115,7 +115,9 @@ impl Transform {
             });
         }
         // Every kernel is 1 at zero.
-        for (line, coincident) in sums.chunks_exact_mut(NODES).zip(self.coincident.iter().cycle()) {
+        for (line, coincident) in
+            sums.as_chunks_mut::<NODES>().0.iter_mut().zip(self.coincident.iter().cycle())
+        {
             line.iter_mut().for_each(|sum| *sum += coincident * (1.0 - at_zero));
         }
         let least = (mixture.least_weight() * self.moments.total_weight).max(LEAST_SUM);

@@ -130,8 +130,8 @@ impl FeatureMap {
 
     /// 1 within the training rows' ranges, and towards 0 outside them.
     pub(super) fn support(&self, point: &[f64], design: &[f64]) -> f64 {
-        let ranges = point.iter().chain(design).zip(self.ranges.chunks_exact(2));
-        self.fade.at(ranges.map(|(&value, range)| excess(value, range[0], range[1]).powi(2)).sum())
+        let ranges = point.iter().chain(design).zip(self.ranges.as_chunks().0);
+        self.fade.at(ranges.map(|(&value, &[low, high])| excess(value, low, high).powi(2)).sum())
     }
 
     pub(in crate::stack) fn design_width(&self) -> usize {
