@@ -21,7 +21,7 @@ T = TypeVar("T")
 _IMPORTING_PROCESS = os.getpid()
 
 
-def fork_safe(function: Callable[P, T]) -> Callable[P, T]:
+def fork_safe[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """In a forked child, moves calls from the thread that forked, now the main one, to another."""
 
     @functools.wraps(function)

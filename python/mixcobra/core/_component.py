@@ -80,7 +80,7 @@ def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[s
     return {name: value for name, value in offered.items() if takes_any or name in parameters}
 
 
-def resolve(
+def resolve[T](
     role: str,
     choice: Any,
     params: Mapping[str, Any] | None,

@@ -1,7 +1,7 @@
 """Registries that turn names into components."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Registered = TypeVar("Registered", bound=type)
@@ -25,7 +25,7 @@ def _key(name: str) -> str:
     return name.strip().lower()
 
 
-class BaseFactory(Generic[T]):
+class BaseFactory[T]:
     """A registry of classes. Names ignore case and outer spaces."""
 
     _entries: ClassVar[dict[str, _Entry]]
