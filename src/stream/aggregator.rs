@@ -6,10 +6,11 @@
 //!
 //! # The bound of ML-Poly
 //!
-//! Its weights `R_k / V_k` make `sum_k R_k r_k / V_k = 0`, so a round raises `sum_k R_k^2 / V_k` by
-//! at most `sum_k r_k^2 / V_k`. By Cauchy-Schwarz it also raises no term by more than 1. With `rho`
-//! the sum over rounds of the smaller of the two, the regret to candidate `k` is at most
-//! `sqrt(rho V_k) + 2 B`. `B` is the largest regret of one round, and pays for all the clipping.
+//! With `R` and `V` as they stood before a round, the weights `R_k / V_k` make
+//! `sum_k R_k r_k / V_k = 0`, so the round raises `sum_k R_k^2 / V_k` by at most `sum_k r_k^2 / V_k`.
+//! By Cauchy-Schwarz it also raises no term by more than 1. With `rho` the sum over rounds of the
+//! smaller of the two, the regret to candidate `k` is at most `sqrt(rho V_k) + 2 B`, where `B` is the
+//! largest regret of one round. A break clips off, and charges, at most the rise in `B`.
 
 use serde::{Deserialize, Serialize};
 

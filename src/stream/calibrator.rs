@@ -145,8 +145,8 @@ impl Scored {
 
 fn scale_features(context: Context, inputs: &[f64], forecast: &Forecast) -> Vec<f64> {
     let layout = context.map.layout();
-    match &forecast.workings {
-        Some((workings, _)) => Scale::unsigned(&layout, &workings.features),
+    match &forecast.intermediates {
+        Some((intermediates, _)) => Scale::unsigned(&layout, &intermediates.features),
         None => Scale::unsigned(&layout, &context.map.features(inputs, &[])),
     }
 }

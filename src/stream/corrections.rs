@@ -1,4 +1,5 @@
-//! The learned candidates of a local stack's stream. The last aggregator guards them all.
+//! The learned candidates of a local stack's stream. The last aggregator weighs them against the
+//! experts, under its regret bound.
 //!
 //! | Candidate | Formula |
 //! | --- | --- |
@@ -29,7 +30,7 @@ pub(super) const REGRET_HALF_LIFE: f64 = 2000.0;
 const TYPICAL_ERRORS: usize = 31;
 /// The blend's probabilities are floored, so that a filter can revive a class.
 const LEAST_PROBABILITY: f64 = 1e-4;
-/// A sure forecast that fails moves the log odds no more than one of about 98% would.
+/// A confident forecast that fails moves the log odds no more than one of about 98% would.
 const LEAST_CURVATURE: f64 = 0.02;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,7 +56,7 @@ struct Errors {
 
 /// What the candidates of one row were made from.
 #[derive(Clone)]
-pub(super) struct Workings {
+pub(super) struct Intermediates {
     blend: Mixture,
     leader: Mixture,
     pub(super) features: Vec<f64>,
@@ -81,15 +82,14 @@ impl Corrections {
         })
     }
 
-    /// Appends its candidates to `out`.
-    pub(super) fn propose(
+    /// Appends its candidates to `out`, which holds the experts' forecasts.
+    pub(super) fn append_candidates(
         &self,
         context: Context,
         inputs: &[f64],
-        experts: &[f64],
         out: &mut Vec<f64>,
-    ) -> Workings {
-        let Context { config, map, level } = context;
+    ) -> Intermediates {
+        let (Context { config, map, level }, experts) = (context, &out[..]);
         let (blend, mut leaders) = (self.blend.mix(experts.to_vec()), experts.to_vec());
         let each = experts.iter().zip(blend.value.iter().cycle());
         let mut deviations: Vec<f64> = each
@@ -114,32 +114,39 @@ impl Corrections {
                 deviation_factors.push(factor);
             }
         }
-        let workings = Workings {
+        let intermediates = Intermediates {
             leader: self.leader.mix(leaders),
             features: map.features(inputs, &deviations),
             leverage: leverage.min(LARGEST),
             deviation_factors,
             blend,
         };
-        out.extend(&workings.blend.value);
-        out.extend(&workings.leader.value);
+        out.extend(&intermediates.blend.value);
+        out.extend(&intermediates.leader.value);
         let (first, outputs) = (out.len(), config.outputs());
         out.extend(
-            (0..outputs).map(|output| self.filter.predict(level, &workings.features, output)),
+            (0..outputs).map(|output| self.filter.predict(level, &intermediates.features, output)),
         );
         for output in 0..outputs {
             out.push(out[first + output] - self.filter.coefficients(output)[TRANSIENT]);
         }
-        out[first..].chunks_exact_mut(outputs).for_each(|shifts| workings.shift(config, shifts));
-        workings
+        out[first..]
+            .chunks_exact_mut(outputs)
+            .for_each(|shifts| intermediates.shift(config, shifts));
+        intermediates
     }
 
-    pub(super) fn learn(&mut self, context: Context, workings: &Workings, outcome: &Outcome) {
+    pub(super) fn learn(
+        &mut self,
+        context: Context,
+        intermediates: &Intermediates,
+        outcome: &Outcome,
+    ) {
         let (Context { config, level, .. }, truth) = (context, &outcome.truth);
-        let typical = self.typical_error(config, workings.blend.value[0] - truth[0]);
-        let predict = |output| self.filter.predict(level, &workings.features, output);
+        let typical = self.typical_error(config, intermediates.blend.value[0] - truth[0]);
+        let predict = |output| self.filter.predict(level, &intermediates.features, output);
         let mut corrected: Vec<f64> = (0..truth.len()).map(predict).collect();
-        workings.shift(config, &mut corrected);
+        intermediates.shift(config, &mut corrected);
         // The mean of the nonzero eigenvalues of the log loss's Hessian, diag(p) - p p'.
         let curvature = config.classes.map_or(1.0, |classes| {
             let trace: f64 = corrected.iter().map(|share| share * (1.0 - share)).sum();
@@ -150,14 +157,14 @@ impl Corrections {
         let precision = outcome.relative_weight * curvature * step_precision(config.loss);
         self.filter.update(
             level,
-            &workings.features,
+            &intermediates.features,
             &steps,
-            precision / (1.0 + workings.leverage),
+            precision / (1.0 + intermediates.leverage),
         );
         if config.classes.is_none() {
             let rate = (1.0 - discount(BIAS_HALF_LIFE)) * outcome.relative_weight.min(1.0);
             let kept = discount(ERROR_HALF_LIFE);
-            let answers = self.errors.iter_mut().zip(&workings.blend.candidates);
+            let answers = self.errors.iter_mut().zip(&intermediates.blend.candidates);
             for (errors, value) in answers.filter(|(_, value)| !value.is_nan()) {
                 let error = value - truth[0];
                 let step = newton_step(config.loss, error + errors.bias, typical);
@@ -167,8 +174,8 @@ impl Corrections {
             }
         }
         let half_life = config.half_life.rows_or(REGRET_HALF_LIFE);
-        self.blend.step(&workings.blend, truth, outcome.weight, config.loss, half_life);
-        self.leader.step(&workings.leader, truth, outcome.weight, config.loss, half_life);
+        self.blend.step(&intermediates.blend, truth, outcome.weight, config.loss, half_life);
+        self.leader.step(&intermediates.leader, truth, outcome.weight, config.loss, half_life);
     }
 
     /// Records the blend's error, and returns the median size of the latest.
@@ -194,8 +201,8 @@ impl Corrections {
 
     /// The part of a regression's forecast that is the same for every row. `shares` are the weights
     /// of these candidates in it.
-    pub(super) fn offset(&self, workings: &Workings, shares: &[f64]) -> f64 {
-        let debiased = self.errors.iter().zip(&workings.leader.weights[self.errors.len()..]);
+    pub(super) fn offset(&self, intermediates: &Intermediates, shares: &[f64]) -> f64 {
+        let debiased = self.errors.iter().zip(&intermediates.leader.weights[self.errors.len()..]);
         let bias: f64 = debiased.map(|(errors, weight)| weight * errors.bias).sum();
         let coefficients = self.filter.coefficients(0);
         shares[1] * bias
@@ -205,24 +212,26 @@ impl Corrections {
 
     /// Adds to each expert's weight what reaches it through these candidates, which have `shares`.
     /// Among classes a correction is not linear in the experts, and counts as the blend.
-    pub(super) fn credit(
+    pub(super) fn add_expert_weights(
         &self,
         context: Context,
-        workings: &Workings,
+        intermediates: &Intermediates,
         shares: &[f64],
         weights: &mut [f64],
     ) {
         let corrected = shares[2] + shares[3];
         let mut through_blend = shares[0] + corrected;
         let slopes = context.map.slopes(self.filter.coefficients(0));
-        for (expert, factor) in workings.deviation_factors.iter().enumerate() {
-            if !workings.blend.candidates[expert].is_nan() {
+        for (expert, factor) in intermediates.deviation_factors.iter().enumerate() {
+            if !intermediates.blend.candidates[expert].is_nan() {
                 let slope = corrected * slopes[expert] * factor;
                 weights[expert] += slope;
                 through_blend -= slope;
             }
         }
-        for (mixture, share) in [(&workings.blend, through_blend), (&workings.leader, shares[1])] {
+        for (mixture, share) in
+            [(&intermediates.blend, through_blend), (&intermediates.leader, shares[1])]
+        {
             for (weight, expert) in mixture.weights.iter().zip((0..weights.len()).cycle()) {
                 weights[expert] += share * weight;
             }
@@ -242,7 +251,7 @@ impl Corrections {
     }
 }
 
-impl Workings {
+impl Intermediates {
     /// Replaces a filter's `shifts` by the blend that they correct.
     fn shift(&self, config: &Config, shifts: &mut [f64]) {
         let pairs = shifts.iter_mut().zip(&self.blend.value);

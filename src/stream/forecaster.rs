@@ -17,8 +17,8 @@ pub(crate) struct Rows<'a> {
     pub(crate) inputs: ArrayView2<'a, f64>,
     /// The experts' predictions, with NaN for a missing one.
     pub(crate) experts: ArrayView2<'a, f64>,
-    /// Each row's least and greatest base prediction. With no columns, no row is ever at rest.
-    pub(crate) ranges: ArrayView2<'a, f64>,
+    /// The base models' predictions, likewise. With no columns, no row is ever at rest.
+    pub(crate) models: ArrayView2<'a, f64>,
 }
 
 /// One of [`Rows`].
@@ -27,28 +27,30 @@ pub(crate) struct Row {
     pub(crate) place: usize,
     pub(super) inputs: Vec<f64>,
     experts: Vec<f64>,
-    range: Vec<f64>,
+    models: Vec<f64>,
 }
 
 impl Rows<'_> {
     pub(crate) fn row(&self, place: usize) -> Row {
-        let [inputs, experts, range] =
-            [self.inputs.row(place), self.experts.row(place), self.ranges.row(place)]
+        let [inputs, experts, models] =
+            [self.inputs.row(place), self.experts.row(place), self.models.row(place)]
                 .map(|values| values.to_vec());
-        Row { place, inputs, experts, range }
+        Row { place, inputs, experts, models }
     }
 
     pub(crate) fn slice(self, rows: Range<usize>) -> Self {
-        let [inputs, experts, ranges] = [self.inputs, self.experts, self.ranges]
+        let [inputs, experts, models] = [self.inputs, self.experts, self.models]
             .map(|table| table.slice_move(s![rows.clone(), ..]));
-        Self { inputs, experts, ranges }
+        Self { inputs, experts, models }
     }
 }
 
 impl Row {
-    /// Whether every base model predicts `value`.
-    pub(super) fn all_predict(&self, value: f64, tolerance: f64) -> bool {
-        !self.range.is_empty() && self.range.iter().all(|end| (end - value).abs() <= tolerance)
+    /// The share of the base models that predict `value`, among those that answer; 0 if none does.
+    pub(super) fn share_predicting(&self, value: f64, tolerance: f64) -> f64 {
+        let answers = self.models.iter().filter(|model| !model.is_nan());
+        let matches = answers.clone().filter(|&model| (model - value).abs() <= tolerance);
+        matches.count() as f64 / answers.count().max(1) as f64
     }
 }
 
@@ -81,14 +83,16 @@ impl<'a> Forecaster<'a> {
     pub(crate) fn forecast(&self, row: &Row) -> Result<Forecast> {
         let config = self.context.config;
         config.check_row(&row.inputs, &row.experts)?;
-        let at_rest =
-            self.state.rest_value.is_some_and(|value| row.all_predict(value, self.tolerance));
+        let share =
+            self.state.rest_value.map_or(0.0, |value| row.share_predicting(value, self.tolerance));
+        let (at_rest, mostly_at_rest) = (share == 1.0, share > 0.5);
         let mut experts = row.experts.clone();
         if at_rest && config.stacked && experts[1..].iter().any(|expert| !expert.is_nan()) {
             // The stack was fitted to all rows alike, so it is left out.
             experts[0] = f64::NAN;
         }
-        Ok(self.regime(at_rest).learner.forecast(self.context, &row.inputs, &experts, at_rest))
+        let forecast = self.regime(at_rest).learner.forecast(self.context, &row.inputs, &experts);
+        Ok(Forecast { at_rest, mostly_at_rest, ..forecast })
     }
 
     /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
@@ -123,7 +127,7 @@ impl<'a> Forecaster<'a> {
         let enough = LEAST_SCORES.min(moving.0.quantiles.len());
         let has_enough = |(calibrator, _): &(&Calibrator, _)| calibrator.quantiles.len() >= enough;
         let (calibrator, means) =
-            self.calibrator(forecast.at_rest).filter(has_enough).unwrap_or(moving);
+            self.calibrator(forecast.mostly_at_rest).filter(has_enough).unwrap_or(moving);
         (calibrator, means.at(place) * calibrator.factor(self.context, &row.inputs, forecast))
     }
 
@@ -137,7 +141,7 @@ impl<'a> Forecaster<'a> {
 
     pub(super) fn score(&self, row: &Row, forecast: &Forecast, truth: &[f64]) -> Option<Scored> {
         let ((calibrator, means), config) =
-            (self.calibrator(forecast.at_rest)?, self.context.config);
+            (self.calibrator(forecast.mostly_at_rest)?, self.context.config);
         let learner = &self.regime(forecast.at_rest).learner;
         let offset = if config.classes.is_some() { 0.0 } else { learner.offset(config, forecast) };
         Some(calibrator.score(

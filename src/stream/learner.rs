@@ -4,14 +4,14 @@ use ndarray::aview1;
 use serde::{Deserialize, Serialize};
 
 use super::aggregator::{Aggregator, Mixture, Rule};
-use super::corrections::{Corrections, REGRET_HALF_LIFE, Workings};
+use super::corrections::{Corrections, Intermediates, REGRET_HALF_LIFE};
 use super::features::FeatureMap;
 use super::{Config, Context, Outcome, require_bounded};
 use crate::formula::aggregate::argmax;
 use crate::runtime::error::{Result, require_size};
 
-/// A correction may leave the range of the experts and the past targets by this share of its width,
-/// which lets it follow a trend.
+/// The stack and its corrections may leave the range of the base predictions and the past targets
+/// by this share of its width, which lets them follow a trend.
 pub(super) const MARGIN: f64 = 0.1;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -32,9 +32,11 @@ pub(crate) struct Forecast {
     pub(super) mixture: Mixture,
     /// For a stack, with the mixture of `one_step`. A row that waits has no more use for them.
     #[serde(skip)]
-    pub(super) workings: Option<(Workings, Mixture)>,
+    pub(super) intermediates: Option<(Intermediates, Mixture)>,
     /// Whether it came from the learner of the rows at rest.
     pub(super) at_rest: bool,
+    /// Whether the calibrator of those rows gives its intervals.
+    pub(super) mostly_at_rest: bool,
 }
 
 impl Learner {
@@ -50,31 +52,36 @@ impl Learner {
     }
 
     /// One expert at least must have answered.
-    pub(super) fn forecast(
-        &self,
-        context: Context,
-        inputs: &[f64],
-        experts: &[f64],
-        at_rest: bool,
-    ) -> Forecast {
+    pub(super) fn forecast(&self, context: Context, inputs: &[f64], experts: &[f64]) -> Forecast {
         let mut candidates = experts.to_vec();
-        let workings = self
-            .corrections
-            .as_ref()
-            .map(|corrections| corrections.propose(context, inputs, experts, &mut candidates));
-        if context.config.classes.is_none() {
-            let known = experts.iter().chain(self.target_range.iter().flatten()).copied();
-            let (low, high) =
-                (known.clone().fold(f64::MAX, f64::min), known.fold(f64::MIN, f64::max));
-            let margin = MARGIN * (high - low);
-            for candidate in &mut candidates[experts.len()..] {
-                *candidate = candidate.max(low - margin).min(high + margin);
-            }
-        }
-        let workings =
-            workings.zip(self.one_step.as_ref().map(|one_step| one_step.mix(candidates.clone())));
-        workings.iter().for_each(|(_, one_step)| candidates.extend(&one_step.value));
-        Forecast { mixture: self.aggregator.mix(candidates), workings, at_rest }
+        let intermediates =
+            self.corrections.as_ref().zip(self.one_step.as_ref()).map(|(corrections, one_step)| {
+                let range = context.config.classes.is_none().then(|| self.allowed_range(experts));
+                if let Some([low, high]) = range {
+                    candidates[0] = candidates[0].clamp(low, high);
+                }
+                let intermediates = corrections.append_candidates(context, inputs, &mut candidates);
+                if let Some([low, high]) = range {
+                    let corrected = &mut candidates[experts.len()..];
+                    corrected.iter_mut().for_each(|value| *value = value.max(low).min(high));
+                }
+                let one_step = one_step.mix(candidates.clone());
+                candidates.extend(&one_step.value);
+                (intermediates, one_step)
+            });
+        let mixture = self.aggregator.mix(candidates);
+        Forecast { mixture, intermediates, at_rest: false, mostly_at_rest: false }
+    }
+
+    /// The range of the base predictions and the past targets, widened by [`MARGIN`]. The stack
+    /// stands in for the base models where none of them answers as an expert.
+    fn allowed_range(&self, experts: &[f64]) -> [f64; 2] {
+        let (stack, models) = experts.split_at(1);
+        let predictions = if models.iter().all(|model| model.is_nan()) { stack } else { models };
+        let known = predictions.iter().chain(self.target_range.iter().flatten()).copied();
+        let (low, high) = (known.clone().fold(f64::MAX, f64::min), known.fold(f64::MIN, f64::max));
+        let margin = MARGIN * (high - low);
+        [low - margin, high + margin]
     }
 
     pub(super) fn learn(
@@ -89,15 +96,11 @@ impl Learner {
         if config.stacked {
             let experts = &issued.mixture.candidates[..config.experts * config.outputs()];
             let is_stale = outcome.batch > 1 || config.delay > 0;
-            let latest = if is_stale {
-                &self.forecast(context, inputs, experts, issued.at_rest)
-            } else {
-                issued
-            };
-            if let (Some(corrections), Some(one_step), Some((workings, mixture))) =
-                (&mut self.corrections, &mut self.one_step, &latest.workings)
+            let latest = if is_stale { &self.forecast(context, inputs, experts) } else { issued };
+            if let (Some(corrections), Some(one_step), Some((intermediates, mixture))) =
+                (&mut self.corrections, &mut self.one_step, &latest.intermediates)
             {
-                corrections.learn(context, workings, outcome);
+                corrections.learn(context, intermediates, outcome);
                 one_step.step(
                     mixture,
                     truth,
@@ -123,10 +126,10 @@ impl Learner {
     pub(super) fn weights(&self, context: Context, forecast: &Forecast) -> Vec<f64> {
         let mut weights = forecast.shares();
         let shares = weights.split_off(context.config.experts);
-        if let Some((corrections, (workings, _))) =
-            self.corrections.as_ref().zip(forecast.workings.as_ref())
+        if let Some((corrections, (intermediates, _))) =
+            self.corrections.as_ref().zip(forecast.intermediates.as_ref())
         {
-            corrections.credit(context, workings, &shares, &mut weights);
+            corrections.add_expert_weights(context, intermediates, &shares, &mut weights);
         }
         weights
     }
@@ -135,9 +138,9 @@ impl Learner {
     /// batch. For a vote it is the distance from the first expert, which has the longest memory.
     pub(super) fn offset(&self, config: &Config, forecast: &Forecast) -> f64 {
         let Mixture { candidates, value, .. } = &forecast.mixture;
-        match self.corrections.as_ref().zip(forecast.workings.as_ref()) {
-            Some((corrections, (workings, _))) => {
-                corrections.offset(workings, &forecast.shares()[config.experts..])
+        match self.corrections.as_ref().zip(forecast.intermediates.as_ref()) {
+            Some((corrections, (intermediates, _))) => {
+                corrections.offset(intermediates, &forecast.shares()[config.experts..])
             }
             None => value[0] - candidates[0],
         }
@@ -166,7 +169,7 @@ impl Forecast {
     /// The weight of each expert and correction, with what reaches it through `one_step`.
     fn shares(&self) -> Vec<f64> {
         let mut shares = self.mixture.weights.clone();
-        if let Some((_, one_step)) = &self.workings {
+        if let Some((_, one_step)) = &self.intermediates {
             let through = shares.pop().unwrap_or(0.0);
             shares
                 .iter_mut()

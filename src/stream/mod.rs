@@ -7,9 +7,10 @@
 //! Every part learns from the forecast that could have been issued: one made before any target of
 //! its batch, or of the `delay` rows before that batch, was known.
 //!
-//! A series is *at rest* on a row for which every base model predicts the value that they last all
-//! got right, such as the 0 of a night or a shutdown. Those rows say nothing of the others, so they
-//! have a learner and a calibrator of their own.
+//! A series is *at rest* on a row for which every base model predicts the last target that most of
+//! them got right, such as the 0 of a night or a shutdown. Those rows say nothing of the others, so
+//! they have a learner and a calibrator of their own. That calibrator also takes the rows on which
+//! only most models do, since their errors near 0 would narrow the other rows' intervals.
 
 mod aggregator;
 mod calibrator;
@@ -77,7 +78,7 @@ pub(crate) struct Stream {
 struct State {
     moving: Regime,
     resting: Option<Regime>,
-    /// The target that every base model last got right.
+    /// The last target that most base models got right.
     rest_value: Option<f64>,
 }
 
@@ -108,7 +109,7 @@ struct Outcome {
     /// The rows of positive weight that were forecast together, and whether this is their last.
     batch: usize,
     ends_batch: bool,
-    /// Whether every base model got it right.
+    /// Whether most base models got it right.
     is_exact: bool,
 }
 
@@ -196,7 +197,7 @@ impl Stream {
             let truth = truth_of(batch.targets, place);
             let scored = issuer.score(&row, &forecast, &truth);
             let outcome = Outcome {
-                is_exact: row.all_predict(truth[0], *tolerance),
+                is_exact: row.share_predicting(truth[0], *tolerance) > 0.5,
                 truth,
                 weight,
                 relative_weight: (weight * (weight_sums[1] / weight_sums[0]))
@@ -216,8 +217,8 @@ impl Stream {
         Ok(())
     }
 
-    /// Is told that the stack has been fitted afresh. `record` holds the experts' predictions for
-    /// rows that they did not learn from.
+    /// Starts the corrections again after a refit of the stack, with a blend that has learned the
+    /// experts' out-of-fold predictions in `record`.
     pub(crate) fn restart_corrections(&mut self, record: Batch) {
         let mut blend = Aggregator::new(Rule::MlPoly, self.config.experts);
         for (place, weight) in record.weights.iter().enumerate() {
@@ -270,20 +271,21 @@ impl State {
                 self.resting = Some(Regime::new(context.config, context.map)?);
             }
         }
-        let (regime, other) = match &mut self.resting {
-            Some(resting) if forecast.at_rest => (resting, Some(&mut self.moving)),
-            resting => (&mut self.moving, resting.as_mut()),
-        };
-        regime.learner.learn(context, inputs, forecast, outcome);
-        if let Some((calibrator, scored)) = regime.calibrator.as_mut().zip(scored.as_ref()) {
+        self.regime(forecast.at_rest).learner.learn(context, inputs, forecast, outcome);
+        let calibrator = self.regime(forecast.mostly_at_rest).calibrator.as_mut();
+        if let Some((calibrator, scored)) = calibrator.zip(scored.as_ref()) {
             calibrator.learn(context, forecast, scored, outcome);
         }
         if outcome.ends_batch {
-            std::iter::once(regime)
-                .chain(other)
-                .for_each(|regime| regime.learner.close_round(context.config));
+            for regime in std::iter::once(&mut self.moving).chain(&mut self.resting) {
+                regime.learner.close_round(context.config);
+            }
         }
         Ok(())
+    }
+
+    fn regime(&mut self, at_rest: bool) -> &mut Regime {
+        self.resting.as_mut().filter(|_| at_rest).unwrap_or(&mut self.moving)
     }
 }
 

@@ -12,16 +12,16 @@ use super::quantiles::WINDOW;
 use super::{Context, require_bounded};
 use crate::runtime::error::{Result, require};
 
-/// The mean covers at least this many effective rows, and this many batches.
+/// The mean covers at least this many effective rows, `(sum w)^2 / sum w^2`, and this many batches.
 const MEAN_ROWS: f64 = 64.0;
 const MEAN_BATCHES: usize = 3;
-/// After a calm stretch, this share of the mean of so few rows takes over.
-const BURST_SHARE: f64 = 0.7;
-const BURST_ROWS: usize = 8;
+/// So that it rises quickly, it is at least this share of the mean of so few effective rows.
+const SHORT_SHARE: f64 = 0.7;
+const SHORT_ROWS: f64 = 8.0;
 /// The row's factor lies within e to this power, either way.
 const LOG_FACTOR_RANGE: f64 = 3.0;
 /// The factor's filter takes an error as at most this many times the expected one.
-const MOST_SURPRISE: f64 = 6.0;
+const LARGEST_RATIO: f64 = 6.0;
 /// Sizes say less than signed errors do, so that filter has fewer Fourier features.
 const FOURIER_FEATURES: usize = 48;
 const PRIOR: Prior =
@@ -97,7 +97,7 @@ impl Scale {
     /// The mean size that the latest errors would have had in batches of `batch` rows. A row of a
     /// shorter batch would then have had an older offset, by half the difference on average.
     pub(super) fn mean(&self, batch: usize) -> f64 {
-        let (mut total, mut weights, mut squared_weights, mut burst) = (0.0, 0.0, 0.0, 0.0);
+        let (mut total, mut weights, mut squared_weights, mut short) = (0.0, 0.0, 0.0, 0.0);
         let longest_lag = self.history.len() / 2;
         for (age, error) in self.history.iter().enumerate() {
             let wanted = ((batch as f64 - error.batch) / 2.0).max(0.0);
@@ -111,14 +111,14 @@ impl Scale {
             total += error.weight * residual.abs() / error.factor;
             weights += error.weight;
             squared_weights += error.weight * error.weight;
-            if age < BURST_ROWS {
-                burst = BURST_SHARE * total / weights;
+            if weights * weights <= SHORT_ROWS * squared_weights {
+                short = SHORT_SHARE * total / weights;
             }
             if age + 1 >= MEAN_BATCHES * batch && weights * weights >= MEAN_ROWS * squared_weights {
                 break;
             }
         }
-        if weights > 0.0 { burst.max(total / weights) } else { 0.0 }
+        if weights > 0.0 { short.max(total / weights) } else { 0.0 }
     }
 
     /// `mean` is what [`Scale::mean`] said when the row was forecast.
@@ -131,11 +131,13 @@ impl Scale {
     ) {
         if mean > 0.0 {
             let factor = self.factor(context, features);
-            let surprise = (error.residual.abs() / (mean * factor)).min(MOST_SURPRISE) - 1.0;
+            let step = (error.residual.abs() / (mean * factor)).min(LARGEST_RATIO) - 1.0;
             // At the edge of its range the factor is pushed no further.
-            let at_edge = factor.ln() * surprise.signum() >= LOG_FACTOR_RANGE - 1e-9;
-            let residual = if at_edge { 0.0 } else { surprise };
-            self.log_factor.update(context.level, features, &[residual], error.weight / 2.0);
+            let at_edge = factor.ln() * step.signum() >= LOG_FACTOR_RANGE - 1e-9;
+            let residual = if at_edge { 0.0 } else { step };
+            // A heavy row is still one observation of the error's size.
+            let precision = error.weight.min(1.0) / 2.0;
+            self.log_factor.update(context.level, features, &[residual], precision);
         }
         self.history.truncate(WINDOW - 1);
         self.history.push_front(error);

@@ -25,8 +25,8 @@ const EXPERTS: usize = 4;
 /// A stretch of a series: its kind, its rows, and the power of ten of its size.
 type Stretch = (u8, usize, i32);
 
-/// Targets, experts and weights. The experts are a noisy oracle, the last value, a moving mean, and
-/// a second oracle that some stretches break or silence.
+/// Targets, experts and weights. The experts are a noisy oracle in the stack's place, the last
+/// value, a moving mean, and a second oracle that some stretches break or silence.
 fn series(stretches: &[Stretch], unit: f64, seed: u32) -> (Vec<f64>, Array2<f64>, Vec<f64>) {
     let (mut random, mut last, mut mean) = (Mt::new(seed), 0.0, 0.0);
     let (mut targets, mut experts, mut weights) = (Vec::new(), Vec::new(), Vec::new());
@@ -72,8 +72,8 @@ fn assert_bounds(series: (Vec<f64>, Array2<f64>, Vec<f64>), loss: Loss, batch: u
     };
     let (mut stream, control) = (Stream::new(config, &[1.0], 0.0, 1.0).unwrap(), Control::serial());
     let inputs = Array2::from_shape_fn((targets.len(), 1), |(row, _)| (row as f64).sin());
-    let ranges = Array2::zeros((targets.len(), 0));
-    let all = Rows { inputs: inputs.view(), experts: experts.view(), ranges: ranges.view() };
+    let models = Array2::zeros((targets.len(), 0));
+    let all = Rows { inputs: inputs.view(), experts: experts.view(), models: models.view() };
     let true_loss = |guess: f64, target: f64| {
         loss.of_rows(
             &Targets::Values(vec![target]),
@@ -98,7 +98,7 @@ fn assert_bounds(series: (Vec<f64>, Array2<f64>, Vec<f64>), loss: Loss, batch: u
 
         let mut round = vec![0.0; count];
         for ((mixture, &target), weight) in issued.iter().zip(truth).zip(weights) {
-            let (value, known) = (mixture.value[0], mixture.candidates[..EXPERTS].iter().copied());
+            let (value, known) = (mixture.value[0], mixture.candidates[1..EXPERTS].iter().copied());
             let (low, high) = (known.clone().fold(low, f64::min), known.fold(high, f64::max));
             let slack = MARGIN * (high - low) + 1e-12 * high.abs().max(low.abs());
             assert!((low - slack..=high + slack).contains(&value), "{value} in {low}..{high}");
@@ -138,7 +138,12 @@ proptest! {
     fn regret_and_forecasts_keep_their_bounds(
         stretches in prop::collection::vec((0..8u8, 1..700usize, -3..7i32), 1..5),
         unit in select(vec![1e-90, 1.0, 1e60]),
-        loss in select(vec![Loss::Squared, Loss::Quantile { tau: 0.5 }, Loss::Quantile { tau: 0.9 }]),
+        loss in select(vec![
+            Loss::Squared,
+            Loss::Huber { delta: 1.0 },
+            Loss::Quantile { tau: 0.5 },
+            Loss::Quantile { tau: 0.9 },
+        ]),
         batch in select(vec![1usize, 1, 7]),
         seed: u32,
     ) {

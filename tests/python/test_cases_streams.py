@@ -65,6 +65,23 @@ def test_the_rows_after_a_shutdown_are_covered(kind, level, length):
     )
 
 
+@pytest.mark.parametrize("unaware", [None, 10])
+def test_the_rows_after_a_shutdown_that_one_model_misses_are_covered(unaware):
+    X, y, P = values(1100)
+    y[400:1000], P[400:1000, :2] = 0, 0
+    if unaware:
+        P[400:1000, 2] = unaware
+    assert covered(replayed(X, y, P, 300).intervals[-100:], y[-100:]) >= 0.8
+
+
+def test_a_stack_that_extrapolates_stays_near_the_models_and_the_targets():
+    X, y, P = values(320)
+    P[:300] /= 100
+    forecasts = replayed(X, y, P, 300, batch_size=20).predictions
+    known = np.r_[y[:300], P[300:].ravel()]
+    assert forecasts.max() <= known.max() + 0.1001 * np.ptp(known)
+
+
 @pytest.mark.parametrize("kind", REGRESSORS)
 def test_intermittent_demand_is_forecast_in_full(kind):
     rng = np.random.default_rng(0)
@@ -93,7 +110,7 @@ def test_heavy_noisy_rows_get_intervals_of_their_own_size(kind):
     intervals = model.replay(X[500:], y[500:], P[500:], sample_weight=weights[500:]).intervals
     # The heavy rows' own 90% interval is 10 wide.
     assert np.quantile(np.diff(intervals), 0.9) < 20
-    assert np.diff(intervals).max() < 60
+    assert np.diff(intervals).max() < 30
     assert 0.85 < covered(intervals[heavy[500:]], y[500:][heavy[500:]]) < 0.95
 
 

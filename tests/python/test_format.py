@@ -84,6 +84,12 @@ def test_numpy_reproduces_a_vote_from_its_file(classifies, tmp_path):
     assert_allclose(found, expected, rtol=1e-9)
 
 
+def test_labels_are_variants(tmp_path):
+    kind, labels = mixcobra.MixCOBRAClassifier, np.where(Y > 0, "high", "low")
+    _, payload = saved(kind, tmp_path, labels, 1 / (1 + np.exp(P)))
+    assert payload["names"][1]["classes"] == [{"Text": "high"}, {"Text": "low"}]
+
+
 def records(value):
     """Every map of fields within `value`. A variant's map has one key, which is capitalised."""
     if isinstance(value, dict) and not next(iter(value))[0].isupper():

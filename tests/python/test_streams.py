@@ -376,6 +376,22 @@ def test_an_explanation_adds_up(kind, half_life):
     assert_allclose(replay.weights, found.model_weights)
 
 
+def test_the_weights_of_an_explanation_are_slopes_and_a_shift_is_recent():
+    """The term "recent" is a remainder, so no sum of the terms can show an error in them."""
+    X, y, P = values(600)
+    y[300:] += 5
+    P[300:, 0] = P[300:, 0][::-1]
+    model = fitted(LocalStackingRegressor, "auto", X, y, P, 300)
+    model.replay(X[300:550], y[300:550], P[300:550])
+    X, P = X[550:], P[550:]
+    found = model.explain(X, pred_X=P)
+    slopes = [
+        (model.predict(X, P + step) - model.predict(X, P)) / 1e-4 for step in 1e-4 * np.eye(3)
+    ]
+    assert_allclose(np.mean(found.model_weights, axis=0), np.mean(slopes, axis=1), atol=0.02)
+    assert_allclose(np.mean(found.terms["recent"]), 5, atol=0.5)
+
+
 @pytest.mark.parametrize("kind", [LocalStackingRegressor, MixCOBRARegressor])
 def test_memory_is_bounded_and_rows_keep_their_numbers(kind):
     X, y, P = values(7000)

@@ -9,7 +9,7 @@ use crate::model::answers::{batches, zero_array};
 use crate::model::explain::SHARE_ENTRIES;
 use crate::runtime::error::Result;
 use crate::runtime::limits::MAX_VALUE;
-use crate::runtime::memory::zero_matrix;
+use crate::runtime::memory::{copied_matrix, zero_matrix};
 use crate::stream::Recency;
 use crate::tune::smoother::Smoother;
 use crate::{Candidate, Control, Features, HalfLife};
@@ -38,17 +38,11 @@ impl Online {
         Ok(out)
     }
 
-    /// Each row's least and greatest base prediction. Only a regression in time order has them.
-    pub(super) fn ranges(&self, models: ArrayView2<f64>) -> Result<Array2<f64>> {
+    /// The predictions that show whether a row is at rest. Only a regression in time order has any.
+    pub(super) fn models(&self, models: ArrayView2<f64>) -> Result<Array2<f64>> {
         let config = self.stream.config();
-        let has_ranges = config.half_life != HalfLife::None && config.classes.is_none();
-        let mut out = zero_matrix(models.nrows(), 2 * usize::from(has_ranges))?;
-        for (mut out, row) in out.outer_iter_mut().zip(models.outer_iter()) {
-            for (end, pick) in out.iter_mut().zip([f64::min, f64::max]) {
-                *end = row.fold(f64::NAN, |found, &value| pick(found, value));
-            }
-        }
-        Ok(out)
+        let can_rest = config.half_life != HalfLife::None && config.classes.is_none();
+        if can_rest { copied_matrix(models) } else { zero_matrix(models.nrows(), 0) }
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct Online {
 pub(super) struct StreamRows {
     inputs: Array2<f64>,
     experts: Array2<f64>,
-    ranges: Array2<f64>,
+    models: Array2<f64>,
 }
 
 impl StreamRows {
@@ -43,7 +43,7 @@ impl StreamRows {
         Rows {
             inputs: self.inputs.view(),
             experts: self.experts.view(),
-            ranges: self.ranges.view(),
+            models: self.models.view(),
         }
     }
 }
@@ -136,7 +136,7 @@ impl Online {
             }
         };
         let inputs = self.inputs(&predictor.preprocessor, query)?;
-        Ok(StreamRows { inputs, experts, ranges: self.ranges(models.view())? })
+        Ok(StreamRows { inputs, experts, models: self.models(models.view())? })
     }
 
     /// Queries by `width` numbers, which `write` reads from each forecast. The queries lie from
@@ -277,7 +277,7 @@ impl Online {
         experts.slice_mut(s![.., ..outputs]).assign(&stack.predicted);
         experts.slice_mut(s![.., outputs..]).assign(&rows.predictions);
         let none = Array2::zeros((rows.len(), 0));
-        let rows = Rows { inputs: none.view(), experts: experts.view(), ranges: none.view() };
+        let rows = Rows { inputs: none.view(), experts: experts.view(), models: none.view() };
         self.stream.restart_corrections(Batch { rows, targets, weights });
         Ok(())
     }

@@ -50,7 +50,7 @@ impl Online {
             None => online.stack_experts(out_of_fold_by_row(trained, control)?, models.view())?,
         };
         let inputs = online.inputs(&predictor.preprocessor, &query)?;
-        let rows = StreamRows { inputs, experts, ranges: online.ranges(models.view())? };
+        let rows = StreamRows { inputs, experts, models: online.models(models.view())? };
         let forecasts = online.learn_one_by_one(settings, &rows, &training.data, control)?;
 
         let is_scored = |row: usize| training.folds.scored.as_ref().is_none_or(|flags| flags[row]);
@@ -73,7 +73,7 @@ impl Online {
             None => online.stack_experts(past_stack_predictions(trained, all, control)?, models)?,
         };
         let inputs = online.stored_inputs(all.rows.view())?;
-        let rows = StreamRows { inputs, experts, ranges: online.ranges(models)? };
+        let rows = StreamRows { inputs, experts, models: online.models(models)? };
         online.learn_one_by_one(&predictor.settings, &rows, all, control)?;
         Ok(online)
     }
