@@ -3,8 +3,6 @@
 //! A copy on the far side of a split makes a model that memorises look perfect. Rows that repeat
 //! by nature, as in a table of a few discrete columns, are no copies: new rows will repeat them too.
 
-use std::mem::replace;
-
 use ndarray::{Array2, ArrayView1, ArrayView2, Axis, aview1};
 
 use super::encoder::{level_of, scramble};
@@ -12,7 +10,7 @@ use super::scaling::Normalizer;
 use super::targets::Targets;
 use super::weights::relative_weights;
 use crate::runtime::error::{Result, require_size};
-use crate::runtime::memory::{Grow, TryVec, filled, zero_matrix, zeros};
+use crate::runtime::memory::{Grow, TryVec, copied, filled, zero_matrix, zeros};
 use crate::runtime::simd::{Level, dispatch};
 
 /// Fewer copies than this share of the rows move no score, and leave the split as it is.
@@ -31,7 +29,7 @@ const COMPARED_COLUMNS: usize = 24;
 /// `groups`, each row starts in a group of its own. `None` if there is nothing to merge.
 ///
 /// `inputs` may hold NaN, and `targets` has one entry for each output. Rows of zero weight are
-/// never copies. Columns that only number the rows are ignored.
+/// never copies. Columns that only number the rows, or say when they were entered, are ignored.
 pub fn group_copies(
     inputs: ArrayView2<f64>,
     targets: &[Targets],
@@ -73,7 +71,7 @@ fn copies(
     let (mut tied, mut measured) = (Vec::new(), Vec::new());
     for column in inputs.columns() {
         let values = rows.iter().map(|&row| level_of(column[row]));
-        let has_ties = has_ties(values.clone());
+        let has_ties = ties(values.clone()).next().is_some();
         if has_ties {
             tied.try_push(column)?;
         }
@@ -84,7 +82,7 @@ fn copies(
     // Identifiers are few: where most columns look like one, they are the data.
     let mut sets = DisjointSets((0..weights.len()).try_vec()?);
     if 2 * tied.len() >= inputs.ncols() {
-        join_equal_rows(&tied, targets, &rows, &mut sets)?;
+        join_equal_rows(&shared_by_copies(&tied, targets, &rows)?, targets, &rows, &mut sets)?;
     }
     if 2 * measured.len() < inputs.ncols() {
         measured.refill(inputs.columns().into_iter())?;
@@ -106,22 +104,44 @@ fn are_copies(rows: usize, distinct: usize) -> bool {
     (rows - distinct) as f64 >= LEAST_COPIES * rows as f64 && distinct >= LEAST_ROWS && !lists_all
 }
 
-/// Whether any of a sample of the values occurs twice. Enough copies to matter would show in it.
-fn has_ties(mut values: impl ExactSizeIterator<Item = f64> + Clone) -> bool {
+/// Pairs of places with equal values, for a sample of the values. Enough copies to matter would
+/// show in it.
+fn ties(values: impl ExactSizeIterator<Item = f64> + Clone) -> impl Iterator<Item = [usize; 2]> {
     const PROBES: usize = 256;
     let step = values.len().div_ceil(PROBES);
     let mut probes: Vec<u64> = values.clone().step_by(step).map(f64::to_bits).collect();
     probes.sort_unstable();
     // A filter on 14 bits of a hash spares most values the search.
     let slot = |bits: u64| (bits.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 50) as usize;
-    let (mut filter, mut seen) = ([false; 1 << 14], [false; PROBES]);
+    let (mut filter, mut last_places) = ([false; 1 << 14], [None; PROBES]);
     probes.iter().for_each(|&bits| filter[slot(bits)] = true);
-    values.any(|value| {
-        filter[slot(value.to_bits())]
-            && probes
-                .binary_search(&value.to_bits())
-                .is_ok_and(|probe| replace(&mut seen[probe], true))
+    let candidates =
+        values.map(f64::to_bits).enumerate().filter(move |&(_, bits)| filter[slot(bits)]);
+    candidates.filter_map(move |(place, bits)| {
+        let probe = probes.binary_search(&bits).ok()?;
+        last_places[probe].replace(place).map(|earlier| [earlier, place])
     })
+}
+
+/// The `columns` without those in which copies differ, such as the batch that they came in. A
+/// column shows the copies if its tied rows all agree in their targets and in most columns.
+fn shared_by_copies<'a>(
+    columns: &[ArrayView1<'a, f64>],
+    targets: &[Targets],
+    rows: &[usize],
+) -> Result<Vec<ArrayView1<'a, f64>>> {
+    for key in columns.iter().take(COMPARED_COLUMNS) {
+        let mut shared = copied(columns)?;
+        let shows_copies = ties(rows.iter().map(|&row| level_of(key[row]))).all(|places| {
+            let [a, b] = places.map(|place| rows[place]);
+            shared.retain(|column| level_of(column[a]) == level_of(column[b]));
+            2 * shared.len() > columns.len() && hash_targets(targets, a) == hash_targets(targets, b)
+        });
+        if shows_copies {
+            return Ok(shared);
+        }
+    }
+    copied(columns)
 }
 
 /// Whether distinct values could number their rows: they rise, or are whole or evenly spaced.
@@ -170,6 +190,10 @@ fn hash(values: impl Iterator<Item = f64>) -> u64 {
     values.fold(0, |hash, value| scramble(hash ^ level_of(value).to_bits()))
 }
 
+fn hash_targets(targets: &[Targets], row: usize) -> u64 {
+    hash(targets.iter().map(|output| output.value(row) + output.class(row) as f64))
+}
+
 /// Joins the rows that are equal in `columns` and targets, unless chance explains that.
 fn join_equal_rows(
     columns: &[ArrayView1<f64>],
@@ -179,7 +203,7 @@ fn join_equal_rows(
 ) -> Result<()> {
     let hashed = rows.iter().map(|&row| Hashed {
         inputs: hash(columns.iter().map(|column| column[row])),
-        targets: hash(targets.iter().map(|output| output.value(row) + output.class(row) as f64)),
+        targets: hash_targets(targets, row),
         row,
     });
     let mut hashed = hashed.try_vec()?;
@@ -287,7 +311,14 @@ fn near_copy_radius(table: &Array2<f64>) -> Result<Option<f64>> {
             && 4 * pairs[k - 2] <= 5 * pairs[k]
             && pairs[k] < MANY_REPEATS * probes[k]
     };
-    Ok((2..RADII).rev().find(is_plateau).map(|k| 4.0 * WIDEST / (1u64 << k) as f64))
+    // Copies with unequal noise give several plateaus: take the least radius that has most pairs.
+    let Some(widest) = (2..RADII).find(is_plateau) else { return Ok(None) };
+    let has_most_pairs = |&k: &usize| 4 * pairs[k] >= 3 * pairs[widest];
+    Ok((2..RADII)
+        .rev()
+        .filter(is_plateau)
+        .find(has_most_pairs)
+        .map(|k| 4.0 * WIDEST / (1u64 << k) as f64))
 }
 
 /// Joins near-copies, by locality-sensitive hashing (Datar and others, 2004): rows are sorted by

@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use self::incomplete::Incomplete;
 use super::predictor::{Combiner, Query};
 use super::training::{HELD_OUT_ROWS, OutOfFold, Trained};
+use crate::data::features::select_rows;
+use crate::data::folds::shuffle;
 use crate::data::sample::Subsample;
 use crate::runtime::error::{Error, Result, require_size};
 use crate::runtime::memory::{TryVec, copied, copied_matrix};
 use crate::runtime::stored::Lazy;
-use crate::uncertainty::{Novelty, Residuals, Sets, effective_rows, inlier_weights, select_rows};
+use crate::uncertainty::{Novelty, Residuals, Sets, effective_rows, inlier_weights};
 use crate::{Control, Features};
 
 /// Each part is fitted on first use, since most models never need it. A renewal empties it.
@@ -148,7 +150,7 @@ fn held_out(model: Trained, control: &Control) -> Result<(Subsample, Array2<f64>
     places.sort_unstable_by_key(|&place| (scored.rows[place], place));
     places.dedup_by_key(|place| scored.rows[*place]);
     if places.len() > HELD_OUT_ROWS {
-        crate::data::folds::shuffle(&mut places, model.predictor.settings.seed);
+        shuffle(&mut places, model.predictor.settings.seed);
         places.truncate(HELD_OUT_ROWS);
     }
     let rows = places.iter().map(|&place| scored.rows[place]).try_vec()?;

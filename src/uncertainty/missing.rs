@@ -17,15 +17,15 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, s};
+use ndarray::{Array2, ArrayView1, ArrayView2, ArrayViewMut2, s};
 
 use super::conformal::Scores;
 use super::distance::{FARTHEST, compared};
 use super::residuals::Residuals;
 use super::sets::Sets;
-use super::statistics::{ErrorScale, mean, select_rows};
+use super::statistics::{ErrorScale, mean};
 use super::surrogate::{Imputer, Surrogate};
-use crate::data::features::{Features, Table};
+use crate::data::features::{Features, Table, select_rows};
 use crate::data::folds::shuffle;
 use crate::data::sample::{Sample, Subsample};
 use crate::runtime::control::Control;
@@ -71,7 +71,7 @@ pub(crate) struct MaskCache {
     predicted: Array2<f64>,
     /// The mean error of `predicted`.
     error: f64,
-    /// With its own held-out predictions for the rows.
+    /// The surrogate, and its held-out predictions for `rows`.
     surrogate: Lazy<(Surrogate, Array2<f64>)>,
     importances: Vec<Lazy<Importance>>,
     calibrations: Mutex<BTreeMap<Pattern, Arc<Calibration>>>,
@@ -80,7 +80,7 @@ pub(crate) struct MaskCache {
 /// Masks some base models in the rows, and returns the change in the combiner's predictions.
 pub(crate) type DropModels<'a> = dyn Fn(&mut Table, &[usize]) -> Result<Array2<f64>> + 'a;
 
-/// All that it takes to answer incomplete queries.
+/// The parts of a model that calibrate its incomplete queries.
 pub(crate) struct Masking<'a> {
     pub(crate) cache: &'a MaskCache,
     pub(crate) variables: &'a [Variable],
@@ -95,7 +95,7 @@ pub(crate) struct Masking<'a> {
 /// What masking one variable does. Both numbers add up over independent variables.
 #[derive(Clone, Copy)]
 struct Importance {
-    /// The rise in the surrogate's squared error, over the model's squared error.
+    /// The rise in the surrogate's squared error, over the model's squared error: `effect^2`.
     for_prediction: f64,
     /// The mean squared change in the logarithm of the usual scale.
     for_scale: f64,
@@ -103,7 +103,7 @@ struct Importance {
 
 /// The calibration for one [`Pattern`].
 struct Calibration {
-    /// With `trust`. `None` where the centre is the prediction itself.
+    /// The imputer and `trust`. `None` where the centre is the prediction itself.
     imputer: Option<(Imputer, f64)>,
     /// The mean distance of the centre from the complete row's prediction.
     spread: f64,
@@ -122,6 +122,16 @@ impl Variable {
     pub(crate) fn is_missing(&self, rows: Features, row: usize) -> bool {
         let inputs = compared(rows);
         self.columns.iter().zip(&self.fill).all(|(&column, &fill)| inputs[[row, column]] == fill)
+    }
+
+    /// Whether the `training` rows that share this row's level are too few to calibrate it.
+    pub(crate) fn is_rare(&self, rows: Features, row: usize, training: Features) -> bool {
+        let inputs = compared(rows);
+        let shares_level = |other: &ArrayView1<f64>| {
+            self.columns.iter().all(|&column| other[column] == inputs[[row, column]])
+        };
+        let count = compared(training).outer_iter().filter(shares_level).count();
+        count < REAL_ROWS.min(training.len() / 10)
     }
 
     fn mask(&self, rows: &mut Table) {
@@ -325,7 +335,7 @@ impl Masking<'_> {
         }
         let models_effect = change(&centres)? / self.cache.error;
 
-        // Rows that lack an input already are as they would be without it.
+        // An input that all these rows really lack needs no masking.
         let (mut squared_effect, mut columns, mut imputer) = (0.0, Vec::new(), None);
         for &number in variables {
             let variable = &self.variables[number];
@@ -340,8 +350,8 @@ impl Masking<'_> {
             let explained = select_rows(explained.view(), &rows)?;
             let (mut trust, mut fitted) = (1.0, Imputer::default());
             if !self.drifts {
-                trust /=
-                    1.0 + squared_effect * (4.0 * self.cache.error / change(&explained)?).powi(2);
+                let surrogate_error = change(&explained)? / self.cache.error;
+                trust = 1.0 / (1.0 + squared_effect * (4.0 / surrogate_error).powi(2));
                 fitted = surrogate.imputer(columns.into_iter())?;
             }
             let imputed =

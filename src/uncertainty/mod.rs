@@ -48,4 +48,3 @@ pub(crate) use missing::{MaskCache, Masking, Pattern, Patterns, Variable};
 pub(crate) use novelty::Novelty;
 pub(crate) use residuals::Residuals;
 pub(crate) use sets::Sets;
-pub(crate) use statistics::select_rows;

@@ -73,7 +73,7 @@ impl Residuals {
         let effective = effective_rows(&residuals, weights, sample.groups)?;
         let (mut forest, mut shape_model) = (None, ShapeModel::default());
         if effective > FOREST_ROWS - 0.5 && scale.mean >= unit {
-            // This cap tames a wrong target, and leaves a noisy tenth of the rows its tails.
+            // The cap limits a gross error, and is above most errors of a noisy tenth of the rows.
             let cap = 1.5 * scale.cap / unit;
             let capped = residuals.iter().map(|residual| residual.clamp(-cap, cap)).try_vec()?;
             let (grown, out_of_bag) =
@@ -85,10 +85,11 @@ impl Residuals {
         let scores = (rows.iter().zip(residuals))
             .map(|(&row, r)| shape_model.shape(row).score(r).clamp(-MAX_VALUE, MAX_VALUE))
             .try_vec()?;
+        let scales = rows.iter().map(|&row| shape_model.shape(row).mean_scale()).try_vec()?;
         let total: f64 = weights.iter().sum();
         let counts = weights.iter().map(|weight| weight / total * effective).try_vec()?;
         Ok(Self {
-            subgroups: Subgroup::find(table.view(), &scores, &counts)?,
+            subgroups: Subgroup::find(table.view(), &scores, &scales, &counts)?,
             scores: Scores::new(&scores, weights, sample.groups)?,
             numerical_error: None,
             features,
@@ -171,8 +172,7 @@ impl Residuals {
     /// Each row's mean scale, in the target's units.
     pub(super) fn scales(&self, rows: Features, control: &Control) -> Result<Vec<f64>> {
         self.map_rows(rows, 1, control, |_, feature_row, out| {
-            let shape = self.shape(feature_row, &self.subgroups);
-            out[0] = shape.below.midpoint(shape.above);
+            out[0] = self.shape(feature_row, &self.subgroups).mean_scale();
         })
     }
 

@@ -5,12 +5,13 @@
 //! score of all. The threshold then counts the rows that this class covers, and sets are smaller
 //! than if it were added afterwards.
 
-use ndarray::{Array2, ArrayView1, ArrayView2};
+use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 
 use super::conformal::Scores;
 use super::statistics::GroupBy;
 use crate::data::sample::Sample;
+use crate::formula::aggregate::argmax;
 use crate::runtime::error::{Result, require_size, require_some};
 use crate::runtime::memory::{TryVec, filled};
 use crate::runtime::stored;
@@ -33,7 +34,7 @@ impl Sets {
     pub(crate) fn fit(sample: Sample, probabilities: ArrayView2<f64>) -> Result<Self> {
         let codes = sample.targets.codes().expect("only a classifier has sets");
         let scores = (probabilities.outer_iter().zip(codes))
-            .map(|(row, &class)| if class == likeliest(row) { LIKELIEST } else { -row[class] })
+            .map(|(row, &class)| if class == argmax(row) { LIKELIEST } else { -row[class] })
             .try_vec()?;
         let mut by_class = filled(Scores::new(&[], &[], None)?, probabilities.ncols())?;
         for rows in GroupBy::new(codes)?.groups() {
@@ -58,18 +59,17 @@ impl Sets {
         coverage: f64,
         per_class: bool,
     ) -> Result<Array2<bool>> {
-        let thresholds = (self.by_class.iter())
-            .map(|of_class| {
-                -if per_class { of_class } else { &self.overall }.upper_bound(coverage)
-                    * (1.0 - TIE)
-            })
-            .try_vec()?;
+        let threshold = |of_class: &Scores| {
+            let scores = if per_class { of_class } else { &self.overall };
+            -scores.upper_bound(coverage) * (1.0 - TIE)
+        };
+        let thresholds = self.by_class.iter().map(threshold).try_vec()?;
         let mut sets = filled(false, probabilities.len())?;
         for (set, row) in sets.chunks_exact_mut(thresholds.len()).zip(probabilities.outer_iter()) {
             for ((member, probability), threshold) in set.iter_mut().zip(row).zip(&thresholds) {
                 *member = probability >= threshold;
             }
-            set[likeliest(row)] = true;
+            set[argmax(row)] = true;
         }
         Ok(Array2::from_shape_vec(probabilities.dim(), sets).expect("it was sized from this shape"))
     }
@@ -78,9 +78,4 @@ impl Sets {
         require_some("the list of classes", self.by_class.len())?;
         require_size("classes of the sets", classes.unwrap_or(0), self.by_class.len())
     }
-}
-
-/// The first of the likeliest classes, which is the one that is predicted.
-fn likeliest(row: ArrayView1<f64>) -> usize {
-    (1..row.len()).fold(0, |best, class| if row[class] > row[best] { class } else { best })
 }

@@ -51,6 +51,10 @@ impl Shape {
         (residual - self.centre) / if residual < self.centre { self.below } else { self.above }
     }
 
+    pub(super) fn mean_scale(self) -> f64 {
+        self.below.midpoint(self.above)
+    }
+
     pub(super) fn residual(self, score: f64) -> f64 {
         self.centre + score * if score < 0.0 { self.below } else { self.above }
     }

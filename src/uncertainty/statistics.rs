@@ -1,9 +1,6 @@
 //! Sorting, weighted means and quantiles, and scales that one outlier cannot move.
 
-use ndarray::{Array2, ArrayView2};
-
 use super::conformal::Scores;
-use crate::data::features::Features;
 use crate::runtime::error::Result;
 use crate::runtime::memory::TryVec;
 
@@ -32,7 +29,7 @@ pub(super) fn mean(values: &[f64], weights: &[f64]) -> f64 {
 
 /// Weighted quantiles at each of `levels`: the inverse of the empirical distribution function, and
 /// the midpoint where it is flat (definition 2 of Hyndman and Fan 1996).
-pub(crate) fn quantiles<const N: usize>(
+pub(super) fn quantiles<const N: usize>(
     values: &[f64],
     weights: &[f64],
     levels: [f64; N],
@@ -57,11 +54,6 @@ impl ErrorScale {
         sizes.iter_mut().for_each(|size| *size = size.min(cap));
         Ok(Self { cap, mean: mean(&sizes, weights) })
     }
-}
-
-/// The given `rows` of a matrix.
-pub(crate) fn select_rows(matrix: ArrayView2<f64>, rows: &[usize]) -> Result<Array2<f64>> {
-    Ok(Features::predictions(matrix).select(rows)?.predictions)
 }
 
 /// Rows, gathered by a label.

@@ -4,6 +4,9 @@
 //! each feature is a candidate. Its rows' scores should exceed the 95% quantile one time in twenty,
 //! and a binomial likelihood ratio tests that (a scan statistic; Kulldorff 1997). The test sees only
 //! ranks, so a few wrong targets make no subgroup.
+//!
+//! Rare rows are far from the others, so they often have a larger scale already, but not large
+//! enough. That would hide them, so the test caps each scale at what all but the rarest rows have.
 
 use ndarray::{ArrayView1, ArrayView2};
 use serde::{Deserialize, Serialize};
@@ -18,8 +21,8 @@ use crate::runtime::memory::TryVec;
 const MAX_SHARE: f64 = 0.025;
 /// The share of the scores that count as large.
 const LARGE: f64 = 0.05;
-/// The likelihood ratio that a subgroup needs, for each feature that is scanned.
-const EVIDENCE: f64 = 2000.0;
+/// The likelihood ratio that a subgroup needs, times the number of features that are scanned.
+const EVIDENCE: f64 = 50.0;
 /// This bounds the time of a fit.
 const MAX_SUBGROUPS: usize = 8;
 
@@ -33,17 +36,21 @@ pub(super) struct Subgroup {
 }
 
 impl Subgroup {
-    /// The subgroups, the most significant first. `weights` add up to the effective number of rows.
+    /// The subgroups, the most significant first. `scores` are residuals over their `scales`, and
+    /// `weights` add up to the effective number of rows.
     pub(super) fn find(
         features: ArrayView2<f64>,
         scores: &[f64],
+        scales: &[f64],
         weights: &[f64],
     ) -> Result<Vec<Self>> {
         let (mut found, mut sizes) =
             (Vec::new(), scores.iter().map(|score| score.abs()).try_vec()?);
         let [bound] = quantiles(&sizes, weights, [1.0 - LARGE])?;
+        let [cap] = quantiles(scales, weights, [1.0 - MAX_SHARE])?;
+        let mut bounds = scales.iter().map(|scale| bound * (cap / scale).min(1.0)).try_vec()?;
         while found.len() < MAX_SUBGROUPS {
-            let is_large = |row: usize| sizes[row] > bound + TIE;
+            let is_large = |row: usize| sizes[row] > bounds[row] + TIE;
             let (mut best, mut to_beat) = (None, (EVIDENCE * features.ncols() as f64).ln());
             for (feature, values) in features.columns().into_iter().enumerate() {
                 for sign in [1.0, -1.0] {
@@ -64,7 +71,10 @@ impl Subgroup {
             // An upper confidence limit, since the mean of so few sizes is uncertain.
             let margin = 1.0 + 2.0 / its_weights.iter().sum::<f64>().sqrt();
             subgroup.factor = (ratio * margin).clamp(1.0, FARTHEST);
-            rows.iter().for_each(|&row| sizes[row] /= subgroup.factor);
+            for &row in &rows {
+                sizes[row] /= subgroup.factor;
+                bounds[row] = bound;
+            }
             found.push(subgroup);
         }
         Ok(found)
@@ -85,7 +95,9 @@ impl Subgroup {
     }
 }
 
-/// The largest log likelihood ratio among the upper tails of `sign * values`, and that tail's threshold.
+/// The largest log likelihood ratio among the upper tails of `sign * values`, and that tail's
+/// threshold. The ratio is divided by the number of tails (Bonferroni), so a flag beats a
+/// continuous feature that cuts off most of the same rows.
 fn scan_tail(
     values: ArrayView1<f64>,
     sign: f64,
@@ -112,5 +124,6 @@ fn scan_tail(
             }
         }
     }
-    Ok(best)
+    let tails = tail.windows(2).filter(|pair| pair[0].0 - pair[1].0 > TIE).count().max(1);
+    Ok((best.0 - (tails as f64).ln(), best.1))
 }

@@ -9,8 +9,8 @@ use ndarray::{Array2, ArrayView1, ArrayView2, aview1, s};
 
 use super::forest::{Halves, MIN_LEAF};
 use super::linear::{moments, precision, screen_columns, solve_ridge};
-use super::statistics::select_rows;
 use super::tree::{Sums, Tree, TreeGrower};
+use crate::data::features::select_rows;
 use crate::data::outliers::Fences;
 use crate::data::sample::Sample;
 use crate::runtime::control::Control;

@@ -191,6 +191,19 @@ def test_gaps_that_were_common_in_fit_are_covered_and_not_counted_twice(kind, in
 
 
 @pytest.mark.parametrize("kind", [MIX, STACK])
+def test_a_missing_category_is_covered_when_a_few_training_rows_lacked_it(kind):
+    random = np.random.default_rng(0)
+    size, level = random.normal(size=2000), random.integers(0, 4, 2000)
+    X = pd.DataFrame({"size": size, "town": np.array(list("abcd"), object)[level]})
+    gaps = (np.arange(2000) < 3) | (np.arange(2000) >= 1000)
+    effect = np.array([-6, -2, 2, 6])[level]
+    y, P = size + effect + 0.5 * random.normal(size=2000), np.c_[size + effect * ~gaps]
+    X.loc[gaps, "town"] = None
+    model = combiner(kind).fit(X[:1000], y[:1000], pred_features=P[:1000])
+    assert outcome(model, X[1000:], y[1000:], P[1000:])[0] > 0.85
+
+
+@pytest.mark.parametrize("kind", [MIX, STACK])
 def test_a_missing_flag_of_noise_is_covered(kind):
     random = np.random.default_rng(0)
     X = np.c_[random.normal(size=4000), random.random(4000) < 0.3]
@@ -214,6 +227,18 @@ def test_a_rare_noisy_subgroup_is_covered_among_many_rows(kind):
     assert flagged[0] > 0.85
     assert 0.87 < others[0] < 0.93
     assert others[1] < 1.9
+
+
+@pytest.mark.parametrize("seed", [4, 5, 6])
+def test_a_rare_noisy_subgroup_is_not_hidden_by_its_distance_from_the_other_rows(seed):
+    random, rows = np.random.default_rng(seed), 10_000
+    X, noisy = random.normal(size=(rows + 2000, 4)), random.random(rows + 2000) < 0.003
+    noisy[rows:] = True
+    X[:, 3], P = noisy, X[:, :1] + 0.1 * random.normal(size=(rows + 2000, 2))
+    y = X[:, 0] + np.where(noisy, 5, 0.5) * random.normal(size=rows + 2000)
+    model = STACK(None, random_state=0).fit(X[:rows], y[:rows], pred_features=P[:rows])
+    # As few as eight held-out rows estimate its noise.
+    assert outcome(model, X[rows:], y[rows:], P[rows:])[0] > 0.8
 
 
 @pytest.mark.parametrize("seed", [0, 6, 8])

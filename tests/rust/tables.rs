@@ -78,6 +78,30 @@ fn copies_share_a_group_and_join_the_groups_of_the_caller() {
     }
 }
 
+#[test]
+fn copies_may_differ_in_a_column_with_ties() {
+    let firsts: Vec<usize> = (0..200).map(|row| row % 100).collect();
+    let mut twice = spread(100, 4).select(Axis(0), &firsts);
+    let targets = [Targets::Values(twice.sum_axis(Axis(1)).to_vec())];
+    for rows_in_a_batch in [100, 7, 2] {
+        let batches = twice.column_mut(0).into_iter().enumerate();
+        batches.for_each(|(row, batch)| *batch = (row / rows_in_a_batch) as f64);
+        let found = group_copies(twice.view(), &targets, None, None).unwrap();
+        assert_eq!(found.as_ref(), Some(&firsts));
+    }
+}
+
+#[test]
+fn near_copies_are_found_at_unequal_distances() {
+    let firsts: Vec<usize> = (0..300).map(|row| row % 100).collect();
+    let once = spread(100, 3).select(Axis(0), &firsts);
+    let targets = [Targets::Values(once.sum_axis(Axis(1)).to_vec())];
+    let noise = Array2::from_shape_fn((300, 3), |(row, _)| [0.0, 1e-7, 1e-4][row / 100]);
+    let found = group_copies((once + noise).view(), &targets, None, None).unwrap().unwrap();
+    // Hashing may miss a few.
+    assert!(found.iter().zip(&firsts).filter(|(found, first)| found == first).count() > 290);
+}
+
 proptest! {
     #![proptest_config(Config {
         cases: 200,

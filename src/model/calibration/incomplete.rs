@@ -8,15 +8,17 @@ use crate::data::features::Table;
 use crate::model::predictor::Query;
 use crate::model::training::Trained;
 use crate::runtime::error::{Error, Result};
-use crate::runtime::memory::{Grow, copied_matrix};
+use crate::runtime::memory::{Grow, copied_matrix, filled};
 use crate::runtime::stored::Lazy;
 use crate::uncertainty::{Dependence, MaskCache, Masking, Pattern, Patterns, Variable, compared};
 
-/// What it takes to find and to calibrate incomplete queries. It is computed on first use, and
-/// never stored.
+/// The caches that find and calibrate incomplete queries. They are filled on first use, and never
+/// stored.
 #[derive(Default)]
 pub(super) struct Incomplete {
     variables: Lazy<Vec<Variable>>,
+    /// For each variable, whether its gaps are a rare level.
+    rare_gaps: Lazy<Vec<Lazy<bool>>>,
     dependence: Lazy<Dependence>,
     masks: Lazy<MaskCache>,
 }
@@ -150,6 +152,7 @@ impl Incomplete {
         let (given, rows, preprocessor) =
             (query.given, query.standardised()?, &model.predictor.preprocessor);
         let (variables, mut patterns) = (self.variables(model)?, Patterns::new());
+        let rare_gaps = self.rare_gaps.get_or(|| filled(Lazy::default(), variables.len()))?;
         let mut observed = copied_matrix(compared(rows))?;
         let models =
             given.predictions.slice(s![.., preprocessor.output..;preprocessor.format.outputs]);
@@ -157,7 +160,13 @@ impl Incomplete {
             let mut pattern = Pattern::default();
             for (number, variable) in variables.iter().enumerate() {
                 let is_nan = given.inputs.is_some_and(|all| all[[row, variable.source]].is_nan());
-                if (is_nan || variable.is_level) && variable.is_missing(rows, row) {
+                let mut lacks = (is_nan || variable.is_level) && variable.is_missing(rows, row);
+                // A category's gaps are a level of their own, but a rare one is not calibrated.
+                if is_nan && !lacks {
+                    let is_rare = || Ok(variable.is_rare(rows, row, model.sample().rows));
+                    lacks = *rare_gaps[number].get_or(is_rare)?;
+                }
+                if lacks {
                     pattern.variables.try_push(number)?;
                     variable.columns.iter().for_each(|&column| observed[column] = f64::NAN);
                 }

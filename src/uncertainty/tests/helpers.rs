@@ -36,18 +36,34 @@ fn only_the_columns_of_a_broken_relation_are_suspect() {
 
 #[test]
 fn the_scan_finds_a_noisy_tail_and_nothing_in_even_noise() {
+    let ones = [1.0; 4000];
     for seed in 0..20 {
         let mut random = Random::new(seed);
         let table = Array2::from_shape_simple_fn((4000, 5), || random.uniform());
         let mut scores = Vec::from_iter((0..4000).map(|_| random.normal()));
         scores[0] = 1e9;
-        assert!(Subgroup::find(table.view(), &scores, &[1.0; 4000]).unwrap().is_empty());
+        assert!(Subgroup::find(table.view(), &scores, &ones, &ones).unwrap().is_empty());
 
         (0..4000).filter(|&row| table[[row, 3]] < 0.006).for_each(|row| scores[row] *= 10.0);
-        let found = Subgroup::find(table.view(), &scores, &[1.0; 4000]).unwrap();
+        let found = Subgroup::find(table.view(), &scores, &ones, &ones).unwrap();
         let factor =
             |x: f64| found.iter().map(|own| own.factor(&[0.5, 0.5, 0.5, x, 0.5])).product();
         assert!((7.0..25.0).contains::<f64>(&factor(0.002)), "{seed}");
         assert_eq!(factor(0.02), 1.0);
     }
+}
+
+#[test]
+fn the_scan_finds_a_flag_whose_scale_is_already_larger_but_too_small() {
+    let mut random = Random::new(0);
+    let table = Array2::from_shape_fn((4000, 1), |(row, _)| f64::from(row < 8));
+    let mut scores = Vec::from_iter((0..4000).map(|_| random.normal()));
+    let (ones, mut scales) = ([1.0; 4000], [1.0; 4000]);
+    scores[..8].copy_from_slice(&[1.0, -1.2, 1.4, -1.5, 1.7, -1.8, 5.0, -6.0]);
+    assert!(Subgroup::find(table.view(), &scores, &scales, &ones).unwrap().is_empty());
+
+    scales[..8].fill(3.0);
+    let found = Subgroup::find(table.view(), &scores, &scales, &ones).unwrap();
+    assert_eq!((found.len(), found[0].factor(&[0.0])), (1, 1.0));
+    assert!(found[0].factor(&[1.0]) > 3.0);
 }
