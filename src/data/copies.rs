@@ -234,9 +234,13 @@ fn join_equal_rows(
         }
         repeats
     };
-    for (set, _) in equal.iter().zip(repeats).filter(|(_, repeats)| *repeats < MAX_EXPECTED_REPEATS)
-    {
-        set.iter().for_each(|copy| sets.join(set[0].row, copy.row));
+    // One row that is far more common than the others, such as a row of zeros, recurs by nature.
+    let mean_size = rows.len() as f64 / equal.len() as f64;
+    let largest_size = (MANY_REPEATS as f64 * mean_size).max(LEAST_COPIES * rows.len() as f64);
+    for (set, repeats) in equal.iter().zip(repeats) {
+        if repeats < MAX_EXPECTED_REPEATS && set.len() as f64 <= largest_size {
+            set.iter().for_each(|copy| sets.join(set[0].row, copy.row));
+        }
     }
     Ok(())
 }

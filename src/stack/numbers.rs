@@ -7,7 +7,8 @@ use crate::data::outliers::Fences;
 use crate::runtime::control::{Control, ScratchPool};
 use crate::runtime::error::{Result, require_finite};
 use crate::runtime::limits;
-use crate::runtime::memory::{TryVec, into_matrix};
+use crate::runtime::memory::{TryVec, filled, into_matrix};
+use crate::uncertainty;
 
 /// Every matrix that a stack makes or reads is stored row by row.
 pub(super) fn flat(matrix: &Array2<f64>) -> &[f64] {
@@ -18,16 +19,13 @@ pub(super) fn row_of(matrix: &Array2<f64>, row: usize) -> &[f64] {
     &flat(matrix)[row * matrix.ncols()..][..matrix.ncols()]
 }
 
-/// Empirical quantiles. A level between two values gets their midpoint.
+/// Quantiles of values of equal weight.
 pub(super) fn quantiles<const N: usize>(
     values: impl Iterator<Item = f64>,
     levels: [f64; N],
 ) -> Result<[f64; N]> {
-    let mut values = values.try_vec()?;
-    values.sort_unstable_by(f64::total_cmp);
-    let at = |rank: f64| values[(rank as usize).min(values.len() - 1)];
-    let ranks = levels.map(|level| level * values.len() as f64);
-    Ok(ranks.map(|rank| at(rank - 1e-9).midpoint(at(rank + 1e-9))))
+    let values = values.try_vec()?;
+    uncertainty::quantiles(&values, &filled(1.0, values.len())?, levels)
 }
 
 pub(super) fn mean(values: impl Iterator<Item = f64>) -> f64 {

@@ -196,7 +196,7 @@ fn the_global_weights_are_where_their_loss_is_least() {
     let table = OutOfFold::new(link, 3, (0..rows).collect(), predictions, targets, vec![1.0; rows]);
     for (loss, _) in &LOSSES[..4] {
         let global = Global::fit(&table, surrogate(*loss, link)).unwrap();
-        assert_eq!(global.weights[2], 0.0, "no weight is negative");
+        assert_eq!(global.learner_weights(&global.weights, 3)[2], 0.0, "no weight is negative");
         let mut trials = vec![global; 7];
         for (trial, nudge) in trials[1..].chunks_mut(3).zip([0.03, -0.03]) {
             trial[0].weights[0] += nudge;

@@ -48,3 +48,4 @@ pub(crate) use missing::{MaskCache, Masking, Pattern, Patterns, Variable};
 pub(crate) use novelty::Novelty;
 pub(crate) use residuals::Residuals;
 pub(crate) use sets::Sets;
+pub(crate) use statistics::quantiles;

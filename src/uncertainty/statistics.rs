@@ -29,7 +29,7 @@ pub(super) fn mean(values: &[f64], weights: &[f64]) -> f64 {
 
 /// Weighted quantiles at each of `levels`: the inverse of the empirical distribution function, and
 /// the midpoint where it is flat (definition 2 of Hyndman and Fan 1996).
-pub(super) fn quantiles<const N: usize>(
+pub(crate) fn quantiles<const N: usize>(
     values: &[f64],
     weights: &[f64],
     levels: [f64; N],

@@ -415,3 +415,16 @@ def test_one_absurd_prediction_is_outvoted():
     model = STACK(random_state=0).fit(X[:, 2:], y, pred_features=P)
     assert model.weights_.iloc[0] > 0.2
     assert rmse(model.predict(X[:, 2:], np.c_[np.full(400, -6e11), P[:, 1:]]), y) < 0.5
+
+
+@pytest.mark.parametrize("kind", [STACK, MIX])
+@pytest.mark.parametrize("share", [0.1, 0.45])
+def test_one_very_common_row_is_no_copy(kind, share):
+    random = np.random.default_rng(0)
+    active = random.random((1600, 1)) > share
+    X = random.normal(size=(1600, 3)) * active
+    y = X[:, 0] + random.normal(size=1600) * active[:, 0]
+    model = kind(random_state=0).fit(X[:600], y[:600], pred_features=X[:600, :2])
+    low, high = model.predict_interval(X[600:], 0.99, X[600:, :2]).T
+    assert np.mean((low <= y[600:]) & (y[600:] <= high)) > 0.97
+    assert np.mean(high - low) < 8

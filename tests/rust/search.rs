@@ -201,6 +201,18 @@ fn weights_that_overflow_on_part_of_a_tile_match_direct_sums() {
     }
 }
 
+/// Row 0 is so far away in its inputs that its distances in predictions are lost to rounding.
+#[test]
+fn a_row_far_from_every_voter_gets_a_mean_of_their_targets() {
+    let (inputs, predictions) = (array![[1e30], [0.0], [0.0]], array![[0.0], [2.0], [1.0]]);
+    let (rows, targets) = (Features::new(inputs.view(), predictions.view()), vec![0.0, 1.0, 2.0]);
+    let voters = Voters::new(rows, Targets::Values(targets), None, Distance::Euclidean).unwrap();
+    let folds = Folds { folds: vec![Fold { held_out: vec![0], voters: None }], ..Folds::default() };
+    let validation = Validation::new(&voters, &folds).unwrap();
+    let predicted = validation.predictions(Kernel::Radial, &[1.0], &[1e6], &Control::serial());
+    assert!(predicted.unwrap().iter().all(|value| (1.0..=2.0).contains(value)));
+}
+
 #[test]
 fn groups_listed_voters_and_leave_one_out_match_direct_sums() {
     let (rows, grid) = (60, linear(0.0, 5.0, 40));

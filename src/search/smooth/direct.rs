@@ -29,10 +29,13 @@ impl DirectSum<'_> {
         let Self { control, tile, near, reference } = self;
         let axes =
             [(&near.u, reference.u, tile.alpha.ends()), (&near.v, reference.v, tile.beta.ends())];
-        axes.into_iter().all(|(distances, center, [low, high])| {
-            let (least, greatest) = extent(control.level, distances);
-            (high - low) / 2.0 * (greatest - center).max(center - least) <= SAFE_EXPONENT
-        })
+        // The reference is the nearest voter only to within the rounding of its mixed distance.
+        let mixed = tile.alpha.middle() * reference.u + tile.beta.middle() * reference.v;
+        mixed * f64::EPSILON < 1.0
+            && axes.into_iter().all(|(distances, center, [low, high])| {
+                let (least, greatest) = extent(control.level, distances);
+                (high - low) / 2.0 * (greatest - center).max(center - least) <= SAFE_EXPONENT
+            })
     }
 
     pub(super) fn fill(
