@@ -6,6 +6,7 @@
 //! | The blend | ML-Poly on the experts |
 //! | The leader | Regret matching on the experts, each with and without its recent bias |
 //! | Two corrected blends | The blend plus a Kalman filter's estimate of its error, with and without the transient level |
+//! | The mean | That of the targets so far, which foresees the total of rare large ones |
 //!
 //! Among classes the filter corrects the log probabilities, and no bias is learned.
 
@@ -40,6 +41,10 @@ pub(super) struct Corrections {
     #[serde(with = "stored::list")]
     errors: Vec<Errors>,
     filter: Kalman,
+    /// The weighted mean of the targets, and the sum of its weights.
+    #[serde(with = "stored::floats")]
+    mean: Vec<f64>,
+    total_weight: f64,
     /// The sizes of the blend's latest errors that were not 0.
     sizes: VecDeque<f64>,
 }
@@ -69,7 +74,7 @@ pub(super) struct Intermediates {
 
 impl Corrections {
     /// Its candidates, in the order of the table above.
-    pub(super) const COUNT: usize = 4;
+    pub(super) const COUNT: usize = 5;
 
     pub(super) fn new(config: &Config, map: &FeatureMap) -> Result<Self> {
         let layout = map.layout();
@@ -78,6 +83,8 @@ impl Corrections {
             leader: Aggregator::new(Rule::RegretMatching, leaders(config)),
             errors: vec![Errors::default(); config.experts],
             filter: Kalman::new(config.prior(), &layout, layout.fourier.end, config.outputs())?,
+            mean: vec![0.0; config.outputs()],
+            total_weight: 0.0,
             sizes: VecDeque::new(),
         })
     }
@@ -133,6 +140,7 @@ impl Corrections {
         out[first..]
             .chunks_exact_mut(outputs)
             .for_each(|shifts| intermediates.shift(config, shifts));
+        out.extend(if self.total_weight > 0.0 { &self.mean } else { &intermediates.blend.value });
         intermediates
     }
 
@@ -172,6 +180,11 @@ impl Corrections {
                 (errors.squares, errors.rows) =
                     (kept * errors.squares + error * error, kept * errors.rows + 1.0);
             }
+        }
+        self.total_weight *= discount(config.half_life.rows_or(f64::INFINITY));
+        self.total_weight += outcome.weight;
+        for (mean, target) in self.mean.iter_mut().zip(truth) {
+            *mean += outcome.weight / self.total_weight * (target - *mean);
         }
         let half_life = config.half_life.rows_or(REGRET_HALF_LIFE);
         self.blend.step(&intermediates.blend, truth, outcome.weight, config.loss, half_life);
@@ -246,7 +259,9 @@ impl Corrections {
             require_bounded(&[errors.bias, errors.rows])?;
             require_sums(&[errors.squares, errors.rows])?;
         }
-        require_bounded(&self.sizes)?;
+        require_bounded(self.sizes.iter().chain(&self.mean))?;
+        require_size("outputs of the targets' mean", config.outputs(), self.mean.len())?;
+        require_sums(&[self.total_weight])?;
         self.filter.check(map.layout().fourier.end, config.outputs())
     }
 }

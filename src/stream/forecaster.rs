@@ -95,7 +95,7 @@ impl<'a> Forecaster<'a> {
         Ok(Forecast { at_rest, mostly_at_rest, ..forecast })
     }
 
-    /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
+    /// Each expert's weight in a forecast. With corrections, one may be negative.
     pub(crate) fn weights(&self, forecast: &Forecast) -> Vec<f64> {
         self.regime(forecast.at_rest).learner.weights(self.context, forecast)
     }

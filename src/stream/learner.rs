@@ -122,7 +122,7 @@ impl Learner {
         self.aggregator.close_round(config.half_life.rows_or(f64::INFINITY), charged);
     }
 
-    /// Each expert's weight in a forecast. They add up to 1, and with corrections may be negative.
+    /// Each expert's weight in a forecast. With corrections, one may be negative.
     pub(super) fn weights(&self, context: Context, forecast: &Forecast) -> Vec<f64> {
         let mut weights = forecast.shares();
         let shares = weights.split_off(context.config.experts);
