@@ -112,3 +112,27 @@ def test_the_blend_corrects_models_that_ignore_the_time(kind, tmp_path):
     assert rmse(model.predict(X[400:], P[400:]), y[400:]) < 0.7 * rmse(P.mean(axis=1), y)
     mixcobra.save_model(model, tmp_path / "model")
     assert_array_equal(mixcobra.load_model(tmp_path / "model").predict(X, P), model.predict(X, P))
+
+
+NEWEST_FIRST = pd.date_range("2020", periods=60)[::-1]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        NEWEST_FIRST.date,
+        NEWEST_FIRST.strftime("%d/%m/%Y"),
+        NEWEST_FIRST.to_period("D"),
+        NEWEST_FIRST.astype("timestamp[us][pyarrow]"),
+    ],
+)
+def test_an_index_of_dates_in_any_form_must_be_oldest_first(index):
+    y = np.sin(np.arange(60.0))
+    P = pd.DataFrame({"a": y + 0.1, "b": 0.9 * y}, index)
+    for given in (P, dict(P.items())):
+        with pytest.raises(ValueError, match="newest first"):
+            STACK(half_life="auto").fit(given, y, as_predictions=True)
+    model = quick(half_life="auto")
+    with pytest.raises(ValueError, match="newest first"):
+        model.fit(P[::-1], y[::-1], X_l=P, y_l=y)
+    assert model.fit(P[::-1], y[::-1], as_predictions=True).n_samples_seen_ == 60

@@ -218,3 +218,15 @@ def test_probabilities_read_as_text_are_not_taken_for_labels():
 def test_a_bad_split_is_refused_at_once():
     with pytest.raises(ValueError, match="split_ratio"):
         OverlapSplitter(split_ratio=1.2)
+
+
+def test_a_group_of_x_l_keeps_its_label_in_partial_fit():
+    def held_out(later_labels):
+        model = quick(STACK, estimators=["ridge"])
+        groups = np.r_[np.full(60, 99), 50 + np.arange(100) % 20]
+        model.fit(X[:60], SIGNAL[:60], X_l=X[60:160], y_l=SIGNAL[60:160], groups=groups)
+        later = problem(200, 1)
+        model.partial_fit(*later[:2], groups=later_labels + np.arange(200) % 20)
+        return model.held_out_predictions_.to_numpy()
+
+    assert not np.array_equal(held_out(50), held_out(500))

@@ -48,6 +48,8 @@ def named_forms(values, labels):
         "polars": [pl.from_pandas(frame) for frame in texts],
         "arrow": tuple(pa.Table.from_pandas(frame) for frame in texts),
         "prefixed": [frame.add_prefix("p_") for frame in frames.values()],
+        "glued": [frame.add_prefix("prob") for frame in frames.values()],
+        "record arrays": [frame.to_records(index=False) for frame in texts],
         "array first": [values[:, 0], *list(frames.values())[1:]],
         "model, label": side_by_side,
         "label, model": side_by_side.swaplevel(axis=1).iloc[:, [0, 3, 6, 1, 4, 7, 2, 5, 8]],
@@ -79,6 +81,24 @@ def test_names_count_as_x_and_in_later_rows(kind, stored):
         for own in (model, stored(model)):
             for given in (forms[form], forms["dict"]):
                 assert_allclose(own.predict_proba(given), plain.predict_proba(SHARES), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [([0, 1], [False, True]), (["no sale", "on hold"], ["pNoSale", "pOnHold"])],
+)
+def test_a_class_may_be_spelled_another_way(labels, names):
+    y, shares = np.array(labels)[1 * (Y > 0)], np.dstack([1 - CHANCES, CHANCES])
+    frames = [pd.DataFrame(own, columns=names).iloc[:, ::-1] for own in shares.swapaxes(0, 1)]
+    model = quick(BLENDS[0]).fit(X, y, pred_features=frames)
+    assert_array_equal(model.pred_l_, shares.reshape(90, -1))
+
+
+def test_scores_that_do_not_add_up_are_found_by_name_too():
+    labels = ["ant", "bee", "cow"]
+    model = quick(BLENDS[0]).fit(X, np.array(labels)[CODES], pred_features=np.log(ODDS))
+    flat = named_forms(np.log(ODDS), labels)["flat"]
+    assert_array_equal(model.predict_proba(X, flat), model.predict_proba(X, np.log(ODDS)))
 
 
 def test_a_model_that_lacks_a_class_gives_it_no_chance():
@@ -194,6 +214,7 @@ def test_outputs_are_found_by_name(kind, stored):
         model = quick(kind).fit(X[:60], y[:60], X_l=X[60:], y_l=later[60:])
         found.append(model.partial_fit(X + 0.1, later).predict(X))
     assert_array_equal(*found)
+    assert model.score(X, y[names[::-1]]) == model.score(X, y)
 
 
 @pytest.mark.parametrize("kind", CLASSIFIERS)

@@ -8,6 +8,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from cases import STACK, Untouchable, answers, friedman_frame, small_defaults
 from helpers import CLASSIFIERS, ESTIMATORS, MIX, REGRESSORS, outputs, quick, target_for
@@ -231,7 +232,6 @@ def test_a_model_that_the_user_names_stays_as_named():
 
 @pytest.mark.parametrize("kind", ESTIMATORS)
 def test_a_pyarrow_table_is_a_frame(kind):
-    pa = pytest.importorskip("pyarrow")
     frame = F.assign(town=TOWNS, day=DAYS, grade=pd.Categorical(TOWNS[::-1]), new=F["a"] > 0.5)
     table = pa.Table.from_pandas(frame)
     expected = answers(kind, frame, Y, frame)

@@ -39,6 +39,8 @@ def encoded(column, new=None):
         "%Y%m%dT%H%MZ",
         "%Y%m%d_%H%M%S",
         "%Y%m%d %H%M",
+        "%Y%m%d%H%M",
+        "%Y%m%d%H%M%S",
         "%A, %B %d, %Y at %I:%M %p",
         "%a, %d %b %Y %H:%M:%S GMT",
         "%a %b %d %H:%M:%S +0000 %Y",
@@ -55,6 +57,13 @@ def test_timestamps_in_any_clear_spelling_are_read(spelling):
     assert_allclose(encoded(texts), encoded(TIMES), rtol=1e-15)
     evening = TIMES.hour > 12
     assert_allclose(encoded(texts[evening]), encoded(TIMES[evening]), rtol=1e-15)
+
+
+@pytest.mark.parametrize("spelling", ["%Y%m%d", "%d%m%Y", "%m%d%Y"])
+def test_days_without_separators_are_dates_unless_some_are_not(spelling):
+    texts = list(TIMES.strftime(spelling))
+    assert_allclose(encoded(texts), encoded(TIMES.normalize()), rtol=1e-15)
+    assert fitted([*texts, "45454545"]).columns_.loc["d", "kind"] != "date"
 
 
 @pytest.mark.parametrize("spelling", ["%b %Y", "%B %Y", "%b-%Y", "%m/%Y", "%Y-%m", "%Y %b"])
@@ -112,6 +121,7 @@ DAYS = list(TIMES.strftime("%Y-%m-%d"))
     ("clean", "stray"),
     [
         (["950", "300", "720"] * 9, "1.200"),
+        (["950", "3000", "720"] * 9, "1.200"),
         (CLOCKS, "90"),
         (CLOCKS, "1,5 h"),
         (CLOCKS, "1:30:00 PM"),
@@ -197,6 +207,12 @@ def test_other_arrow_encodings_are_read_by_their_values():
     gaps = pa.array([10, 20, None] * 100).dictionary_encode()
     days = pa.array(DAYS, pa.string_view())
     cases = (runs, np.sort(TOWNS)), (gaps, ["x", "y", None] * 100), (days, DAYS)
-    for column, plain in (*cases, (pa.array(TIMES.date, pa.date32()), DAYS)):
+    dates = pa.array(TIMES.date, pa.date32())
+    for column, plain in (*cases, (dates, DAYS), (dates.dictionary_encode(), DAYS)):
         for table in arrow_forms(column):
             assert_array_equal(TableEncoder().fit_transform(table)[:, 1:], encoded(plain))
+
+
+def test_a_nested_polars_column_is_named():
+    with pytest.raises(ValueError, match="column 'd' of X holds nested values"):
+        TableEncoder().fit(pl.DataFrame({"d": [{"a": 1, "b": 2}] * 9}))

@@ -1,7 +1,9 @@
 """Searches, scorers, tags and global settings: a tool means here what it means elsewhere."""
 
 import functools
+import inspect
 import pickle
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pytest
@@ -42,12 +44,12 @@ import mixcobra
 from mixcobra.core.estimators import SklearnEstimator
 from mixcobra.core.wrappers import StandardizedRegressor
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 X, Y, P = problem(120)
 WEIGHTS, GROUPS = np.resize([0.5, 1.5], 120), np.arange(120) // 6
 CHANCES = 1 / (1 + np.exp(-2 * P))
-full_routing = pytest.mark.skipif(
-    sklearn.__version__.startswith("1.6."), reason="it routes only some metadata to these models"
-)
 
 
 def member(model, y=Y, kind=MIX, **arguments):
@@ -164,14 +166,14 @@ class OddGroups:
 @pytest.mark.parametrize(
     "build",
     [
-        lambda cv: LogisticRegressionCV(Cs=4, cv=cv),
-        lambda cv: LogisticRegressionCV(Cs=4, cv=cv, scoring="neg_log_loss"),
+        lambda cv: LogisticRegressionCV(alphas=4, cv=cv),
+        lambda cv: LogisticRegressionCV(alphas=4, cv=cv, scoring="neg_log_loss"),
         lambda cv: TunedThresholdClassifierCV(LogisticRegression(), cv=cv, thresholds=9),
         lambda cv: GridSearchCV(LogisticRegression(), {"C": [0.01, 1]}, cv=cv),
-        lambda cv: make_pipeline(StandardScaler(), LogisticRegressionCV(Cs=4, cv=cv)),
+        lambda cv: make_pipeline(StandardScaler(), LogisticRegressionCV(alphas=4, cv=cv)),
         lambda cv: CalibratedClassifierCV(GridSearchCV(LogisticRegression(), {}, cv=2), cv=cv),
-        pytest.param(lambda cv: RFECV(LogisticRegression(), cv=cv), marks=full_routing),
-        pytest.param(lambda cv: RidgeCV(cv=cv), marks=full_routing),
+        lambda cv: RFECV(LogisticRegression(), cv=cv),
+        lambda cv: RidgeCV(cv=cv),
         lambda cv: LassoCV(alphas=[0.01, 0.1], cv=cv),
     ],
 )
@@ -187,7 +189,6 @@ def test_groups_reach_the_splitter_of_a_model_that_tunes_itself(build, cv, weigh
     assert b"mixcobra" not in pickle.dumps(found)
 
 
-@full_routing
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 def test_groups_reach_the_splitter_of_a_selector_in_a_pipeline(weights):
     selector = SelectFromModel(LassoCV(alphas=[0.1, 0.3], cv=GroupKFold(3)))
@@ -390,3 +391,67 @@ def test_a_default_model_keeps_its_requests_when_cloned():
         twin.set_fit_request(sample_weight=True)
         assert_allclose(member(model, sample_weight=WEIGHTS).predict(X), model.predict(X))
         assert not np.allclose(member(twin, sample_weight=WEIGHTS).predict(X), model.predict(X))
+
+
+class Annotated(BaseEstimator):
+    """Its annotations name a type that only a type checker imports."""
+
+    def fit(self, X: NDArray, y: NDArray, sample_weight: NDArray | None = None):
+        self.mean_ = np.average(y, weights=sample_weight)
+        return self
+
+    def predict(self, X: NDArray):
+        return np.full(len(X), self.mean_)
+
+
+class AnnotatedSplitter(OddGroups):
+    def split(self, X: NDArray, y=None, groups=None):
+        return super().split(X, y, groups)
+
+
+def annotated_loss(y_true: NDArray, y_pred: NDArray, sample_weight: NDArray | None = None):
+    return np.average(np.abs(y_true - y_pred), weights=sample_weight)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [Annotated(), make_pipeline(StandardScaler(), Annotated()), StandardizedRegressor(Annotated())],
+)
+def test_a_model_with_unresolved_annotations_gets_its_weights(model):
+    found = member(model, sample_weight=WEIGHTS, groups=GROUPS)
+    assert_allclose(found.predict(X), np.average(Y, weights=WEIGHTS), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    "loss", [annotated_loss, metrics.make_scorer(annotated_loss, greater_is_better=False)]
+)
+def test_a_loss_and_a_splitter_may_have_unresolved_annotations(loss):
+    class Subclass(MIX):
+        def __init__(self, loss: NDArray):
+            super().__init__(loss=loss, cv=AnnotatedSplitter(), alpha_list=[1], beta_list=[1])
+
+    found, expected = (
+        Subclass(own).fit(X, Y, pred_features=P, sample_weight=WEIGHTS, groups=GROUPS)
+        for own in (loss, "mae")
+    )
+    assert found.optimization_outputs_["score"] == pytest.approx(
+        expected.optimization_outputs_["score"]
+    )
+
+
+def test_every_public_signature_can_be_inspected():
+    public = [getattr(mixcobra, name) for name in mixcobra.__all__]
+    for item in filter(callable, [*public, *vars(mixcobra.core).values()]):
+        inspect.signature(item)
+        inspect.get_annotations(item)
+        for _, attribute in inspect.getmembers(item) if isinstance(item, type) else ():
+            function = getattr(attribute, "fget", attribute)
+            if inspect.isfunction(function) or inspect.ismethod(function):
+                inspect.signature(function)
+
+
+def test_default_models_stay_robust_when_one_is_dropped():
+    spoiled = np.where(np.arange(120) < 3, 1e4, Y)
+    model = small_defaults(MIX, loss="mae", cross_fit=2).set_params(svr="drop").fit(X, spoiled)
+    assert np.abs(model.named_estimators_.ridge.predict(X) - Y).mean() < 1
+    assert b"mixcobra._pool" not in pickle.dumps(model)

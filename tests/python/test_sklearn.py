@@ -61,7 +61,6 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.skipif(sklearn.__version__ == "1.6.0", reason="its models do not declare sparse input")
 @pytest.mark.parametrize(
     ("models", "nan", "takes_sparse"),
     [

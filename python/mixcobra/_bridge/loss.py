@@ -5,7 +5,6 @@ made-up rows, with good and with bad predictions, settle both.
 """
 
 import functools
-import inspect
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -14,6 +13,7 @@ import numpy as np
 
 from .._data.arrays import Floats, Labels, one_hot
 from .._data.settings import require_choice
+from ..core._component import parameters_of
 from ..core.losses import BaseLoss, FunctionLoss, ScorerLoss
 
 #: A loss that takes no weights sees each row this often on average, in proportion to its weight.
@@ -30,7 +30,7 @@ class CustomLoss:
             self._function = functools.partial(loss.function, **loss.arguments)
         elif isinstance(loss, ScorerLoss):
             self._function = functools.partial(loss.of_classes, classes)
-        weights = inspect.signature(self._function).parameters.get("sample_weight")
+        weights = parameters_of(self._function).get("sample_weight")
         self._takes_weights = weights is not None and getattr(loss, "takes_weights", True)
         self._needs_weights = weights is not None and weights.default is weights.empty
         self._response = "values" if classes is None else self._choose_response(len(classes))
@@ -77,10 +77,11 @@ class CustomLoss:
             _probabilities(picked, count, confidence)
             for confidence in (np.where(right, 0.9, 0.2), np.where(right, 0.2, 0.9))
         )
-        # scikit-learn's metrics would read one-hot rows as several labels a row.
+        # Under "proba" the truth is one-hot, which scikit-learn's metrics would read as several
+        # labels a row. Under "codes" it holds class numbers.
         function = getattr(self._loss, "function", None)
         module = getattr(getattr(function, "func", function), "__module__", None) or ""
-        for response in ("proba", "chances")[:: -1 if module.startswith("sklearn") else 1]:
+        for response in ("proba", "codes")[:: -1 if module.startswith("sklearn") else 1]:
             if self._difference(response, truth, calibrated, miscalibrated):
                 return response
         return "labels"

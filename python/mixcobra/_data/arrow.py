@@ -1,9 +1,16 @@
-"""Arrow's views and run-end encoding, from which pyarrow and pandas cannot select rows."""
+"""Decodes some of Arrow's layouts into plain arrays.
+
+pyarrow and pandas cannot select rows from views or run-end encoding. A dictionary of dates or
+durations only compresses them, and is no category.
+"""
 
 import re
 from typing import Any
 
-_VIEW_OR_RUN_ENDS = re.compile(r"run_end_encoded|(dictionary<values=)?(string|binary)_view")
+_ENCODED = re.compile(
+    r"run_end_encoded|(dictionary<values=)?(string|binary)_view"
+    r"|dictionary<values=(time|date|duration)"
+)
 
 
 def with_plain_arrow_types(X: Any) -> Any:
@@ -11,15 +18,15 @@ def with_plain_arrow_types(X: Any) -> Any:
     if hasattr(X, "column_names"):
         import pyarrow as pa  # type: ignore[import-untyped]
 
-        if type(X) is pa.Table and not any(map(_lacks_take, X.schema.types)):
+        if type(X) is pa.Table and not any(map(_is_encoded, X.schema.types)):
             return X
         return pa.table(list(map(_plain_column, X.columns)), X.column_names)
     if hasattr(X, "iloc") and X.ndim == 1:
-        if _lacks_take(getattr(X.dtype, "pyarrow_dtype", None)):
+        if _is_encoded(getattr(X.dtype, "pyarrow_dtype", None)):
             return with_plain_arrow_types(X.to_frame()).iloc[:, 0]
     elif hasattr(X, "iloc"):
         for place, dtype in enumerate(X.dtypes.tolist()):
-            if _lacks_take(getattr(dtype, "pyarrow_dtype", None)):
+            if _is_encoded(getattr(dtype, "pyarrow_dtype", None)):
                 import pandas as pd
                 import pyarrow as pa
 
@@ -33,14 +40,16 @@ def _plain_column(column: Any) -> Any:
     import pyarrow.compute as pc  # type: ignore[import-untyped]
 
     kind = column.type
-    if not _lacks_take(kind):
+    if not _is_encoded(kind):
         return column
     if pa.types.is_run_end_encoded(kind):
         return _plain_column(pc.run_end_decode(column))
-    plain = pa.large_binary() if "binary" in str(kind) else pa.large_string()
     is_dictionary = pa.types.is_dictionary(kind)
+    if is_dictionary and pa.types.is_temporal(kind.value_type):
+        return column.cast(kind.value_type)
+    plain = pa.large_binary() if "binary" in str(kind) else pa.large_string()
     return column.cast(pa.dictionary(kind.index_type, plain) if is_dictionary else plain)
 
 
-def _lacks_take(kind: Any) -> bool:
-    return kind is not None and _VIEW_OR_RUN_ENDS.match(str(kind)) is not None
+def _is_encoded(kind: Any) -> bool:
+    return kind is not None and _ENCODED.match(str(kind)) is not None

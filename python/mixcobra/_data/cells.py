@@ -39,7 +39,7 @@ class Cells:
 
     def by_row(self, by_text: Floats) -> Floats:
         """The value of each row's text, and NaN in the gaps."""
-        return np.append(by_text, np.nan)[self.places]
+        return np.asarray(np.append(by_text, np.nan)[self.places])
 
     def refusal(self, reason: str) -> ValueError:
         """An error that names the column."""
@@ -104,12 +104,13 @@ def cells_of(name: str, values: Any, as_levels: bool = False) -> Cells:
         values = values.astype(plain).astype("category")
     if values.dtype.kind == "c":
         raise cells.refusal("is complex: split it into its real and imaginary parts")
-    if values.dtype.kind in KINDS and not as_levels:
+    if values.dtype.kind in KINDS and values.ndim == 1 and not as_levels:
         cells.kind, cells.values = KINDS[values.dtype.kind], as_quantities(values)
         if zone := getattr(getattr(values.dtype, "pyarrow_dtype", values.dtype), "tz", None):
             cells.zone = pd.DatetimeTZDtype(tz=zone)
         return cells
     try:
+        # polars gives a nested column as a matrix, which must fail as other nested values do.
         cells.places, found = pd.factorize(values if values.ndim == 1 else np.array([{}]))
     except (TypeError, NotImplementedError) as error:
         reason = "holds nested values, but each argument must be a string, a date or a number"

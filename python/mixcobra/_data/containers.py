@@ -54,12 +54,7 @@ def stack_models(given: Any, rows: int | None, targets: Targets, name: str) -> N
     elif listed and _one_for_each_model(given, rows):
         found = _from_models(given, [], targets, name)
     else:
-        if listed and (
-            isinstance(given[0], Mapping) or (is_pandas(given[0]) and given[0].ndim == 1)
-        ):
-            import pandas as pd
-
-            given = pd.DataFrame(given)
+        given = _records_as_frame(given)
         names = _names(given) if is_frame(given) else []
         found = Named(as_array(given, name), names, [])
     array = found.array
@@ -92,7 +87,7 @@ def _one_for_each_model(items: Any, rows: int | None) -> bool:
 
 def _from_models(items: Sequence[Any], keys: list[Any], targets: Targets, name: str) -> Named:
     parts, names, outputs = [], [], []
-    for item in items:
+    for item in map(_records_as_frame, items):
         if isinstance(item, Mapping):
             import pandas as pd
 
@@ -130,7 +125,8 @@ def _one_model(
     labels = targets.labels
     if names == list(range(len(names))):
         return array, []
-    for known in (labels, targets.aliases, [str(place) for place in range(len(names))]):
+    positions = [str(place) for place in range(len(names))]
+    for known in (labels, targets.aliases, positions, ["False", "True"]):
         if (order := order_by_name(names, known)) is not None:
             return array[:, order], []
     found = _grouped(Named(array, names, []), targets)
@@ -167,7 +163,9 @@ def _grouped(found: Named, targets: Targets) -> Named | None:
         if targets.are_classes and len(models) < len(codes) and add_up(array):
             return grouped
     # "model_a" and "model_b" are two models, unless their values are those of the classes a and b.
-    declared = not targets.are_classes or isinstance(found.names[0], tuple)
+    declared = (
+        not targets.are_classes or isinstance(found.names[0], tuple) or _are_words(targets.labels)
+    )
     return complete[0] if complete and declared else None
 
 
@@ -177,13 +175,12 @@ def _of_second_class(found: Named, targets: Targets, name: str) -> Named:
     values = as_reals(found.array) if targets.are_classes and len(labels) == 2 else None
     if values is None or not are_shares(values):
         return found
-    numerals = np.isfinite(parse_numbers(labels)).all() and not labels[0].isalpha()
+    numerals = _are_numerals(labels)
     for codes, remainders in matches(names, labels):
         if isinstance(names[0], tuple):
             is_class = len(set(remainders)) == len(names)
         elif any(remainders):
-            # A numeral or a letter inside a name more often numbers a model.
-            is_class = not numerals and len(labels[0]) > 1 and bool(distinct_names(remainders))
+            is_class = _are_words(labels) and bool(distinct_names(remainders))
         else:
             is_class = not numerals or len(set(codes)) < len(names) or len(names) == 1
             if is_class and labels[0] == "0" and not codes.all():
@@ -198,6 +195,28 @@ def _of_second_class(found: Named, targets: Targets, name: str) -> Named:
         if is_class and not any(remainders):
             return Named(values, [], [])
     return found
+
+
+def _are_numerals(labels: list[str]) -> bool:
+    return bool(np.isfinite(parse_numbers(labels)).all()) and not labels[0].isalpha()
+
+
+def _are_words(labels: list[str]) -> bool:
+    """In a column's name, a word is a class. A numeral or a letter often numbers a model."""
+    return not _are_numerals(labels) and max(map(len, labels)) > 1
+
+
+def _records_as_frame(given: Any) -> Any:
+    """A frame for a record array, or for a list of dictionaries or series that are rows."""
+    listed = isinstance(given, list | tuple) and len(given) > 0
+    are_rows = listed and (
+        isinstance(given[0], Mapping) or (is_pandas(given[0]) and given[0].ndim == 1)
+    )
+    if are_rows or (isinstance(given, np.ndarray) and given.dtype.names):
+        import pandas as pd
+
+        return pd.DataFrame(given)
+    return given
 
 
 def _names(item: Any) -> list[Any]:

@@ -33,6 +33,10 @@ _NAMES = {
 _YEAR = re.compile(r"(?<!\d)\d{4}(?!\d)")
 _ISO_START = re.compile(r"\d{4}([-/. ]\d\d?[-/. ]\d|[-/]\d\d?$)|\d{8}T")
 _YEAR_AND_MONTH = re.compile(r"\d{4}[-/]\d\d?|\d\d?[-/]\d{4}")
+#: The formats of dates without separators, by their number of digits.
+_DIGIT_FORMATS = {8: ("%Y%m%d", "%d%m%Y", "%m%d%Y"), 12: ("%Y%m%d%H%M",), 14: ("%Y%m%d%H%M%S",)}
+#: Such digits are dates only within this many years of 1970.
+_NEAR_YEARS = 130
 #: The years that pandas' nanoseconds reach, counted from 1970. Beyond them, digits are a code.
 _EARLIEST, _LATEST = 1678 - 1970, 2262 - 1970
 
@@ -76,6 +80,17 @@ def date_formats(texts: list[str]) -> list[str | None]:
     unread = [np.isnan(parse_dates(texts, candidate)).sum() for candidate in formats]
     return [
         candidate for candidate, count in zip(formats, unread, strict=True) if count == min(unread)
+    ]
+
+
+def digit_formats(texts: list[str]) -> list[str | None]:
+    """The formats that read all of these numerals, such as "20190111", as recent dates."""
+    lengths = {len(text) for text in texts}
+    formats = _DIGIT_FORMATS.get(lengths.pop(), ()) if len(lengths) == 1 else ()
+    return [
+        candidate
+        for candidate in formats
+        if (np.abs(parse_dates(texts, candidate)) < _NEAR_YEARS).all()
     ]
 
 

@@ -52,7 +52,25 @@ def order_by_name(names: list[Any], labels: list[str]) -> Indices | None:
     for codes, remainders in matches(names, labels) if len(names) == len(labels) else ():
         if len(set(codes)) == len(labels) and len(set(remainders)) == 1:
             return np.argsort(codes)
+    return _order_by_letters(list(map(_letters, names)), list(map(_letters, labels)))
+
+
+def _order_by_letters(names: list[str], labels: list[str]) -> Indices | None:
+    """The same without word boundaries, so that "probVeryHigh" names the label "very high"."""
+    if not (len(names) == len(set(labels)) == len(labels) > 1 and all(labels)):
+        return None
+    places = {name: place for place, name in enumerate(names)}
+    for name in names:
+        for hit in re.finditer(f"(?={re.escape(labels[0])})", name):
+            prefix, suffix = name[: hit.start()], name[hit.start() + len(labels[0]) :]
+            if all(prefix + label + suffix in places for label in labels):
+                return np.array([places[prefix + label + suffix] for label in labels])
     return None
+
+
+def _letters(name: Any) -> str:
+    """Its letters in lower case, its digits, and its minus signs."""
+    return re.sub(r"(?!-\d)[\W_]", "", as_text(name).casefold())
 
 
 def agree_in_place(names: list[Any], labels: list[str]) -> bool:

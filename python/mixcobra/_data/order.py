@@ -1,12 +1,15 @@
 """Refuses rows whose dates contradict the time order that a half-life declares."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .._mixcobra import Column
 from .arrays import Floats
-from .tables import is_pandas
+from .cells import as_quantities
+from .columns import learn_and_read
+from .tables import pandas_parts
 
 #: A column of dates may hold anything, such as dates of birth, which fall this often in a row only
 #: once in 40 million tables.
@@ -17,11 +20,8 @@ def require_oldest_first(
     tables: list[Any], columns: list[Column] | None, inputs: Floats | None
 ) -> None:
     """`tables` may have an index of dates. `inputs` are the numbers of X's `columns`."""
-    indexes = [table.index for table in tables if is_pandas(table) and len(table) > 2]
-    levels = (index.get_level_values(level) for index in indexes for level in range(index.nlevels))
-    stamps = [level.dropna().asi8 for level in levels if hasattr(level, "is_leap_year")]
-    if stamps:
-        rises, falls = _steps(stamps[0])
+    if (times := next(_index_times(tables), None)) is not None:
+        rises, falls = _steps(times[~np.isnan(times)])
         # A few rows may come late, and clocks go back an hour.
         if falls > max(1, rises / 3):
             _refuse("the index", rises, falls)
@@ -32,6 +32,22 @@ def require_oldest_first(
             for name, (rises, falls) in steps.items():
                 if falls >= max(_LEAST_FALLS, 9 * rises):
                     _refuse(f"the column {name!r}", rises, falls)
+
+
+def _index_times(tables: list[Any]) -> Iterator[Floats]:
+    """Each level of their indexes that holds dates: as timestamps, periods, objects or text."""
+    indexes = (part.index for table in tables for part in pandas_parts(table) if len(part) > 2)
+    for index in indexes:
+        for level in map(index.get_level_values, range(index.nlevels)):
+            if level.dtype.kind == "M":
+                yield as_quantities(level)
+            elif level.dtype.kind in "OU":
+                try:
+                    (column,), values = learn_and_read(level.to_frame(index=False))
+                except ValueError:
+                    continue  # An index need not be readable.
+                if column.kind == "date":
+                    yield values[:, 0]
 
 
 def _steps(times: Any) -> tuple[int, int]:

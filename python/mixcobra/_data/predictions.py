@@ -68,7 +68,7 @@ class Layout:
         if self.kind != "labels":
             return np.array(predictions)
         places = np.nan_to_num(predictions, nan=-1).astype(np.intp)
-        return np.append(_label_numbers(self.vocabulary, classes), np.nan)[places]
+        return np.asarray(np.append(_label_numbers(self.vocabulary, classes), np.nan)[places])
 
 
 def learn_layout(
@@ -237,13 +237,9 @@ def _kind(flat: Labels, classes: Labels, prefers_labels: bool, nested: bool) -> 
     )
     if not certain and (code_labels(found, classes) >= 0).all():
         return "labels"
-    return (
-        "probabilities"
-        if normalised
-        else "binary_probability"
-        if shares and count == 2
-        else "scores"
-    )
+    if normalised:
+        return "probabilities"
+    return "binary_probability" if shares and count == 2 else "scores"
 
 
 def _objects(values: list[Any]) -> Labels:

@@ -81,7 +81,7 @@ def check_features(estimator: Any, X: Table, reset: bool, name: str = "X") -> No
     if not reset and column_names(X) == list(getattr(estimator, "feature_names_in_", [None])):
         return
     validate_data(estimator, X, reset=reset, skip_check_array=True)
-    # Older scikit-learn sees the names of pandas' frames only.
+    # scikit-learn does not see the names of every frame, such as a pyarrow RecordBatch.
     if reset and is_frame(X) and not is_pandas(X):
         estimator.feature_names_in_ = np.array(column_names(X), dtype=object)
     require_columns(X, list(getattr(estimator, "feature_names_in_", [])), name)
@@ -96,15 +96,18 @@ def require_columns(X: Table, names: list[str], what: str) -> None:
             raise ValueError(f"{what} has the columns {given}, but the model was fitted on {names}")
 
 
+def pandas_parts(given: Any) -> list[Any]:
+    """The pandas object itself, or those in a list or dictionary that has one for each model."""
+    items = list(given.values()) if isinstance(given, Mapping) else given
+    listed = isinstance(items, list | tuple) and any(
+        getattr(item, "shape", ()) for item in items[:1]
+    )
+    return list(filter(is_pandas, items if listed else [given]))
+
+
 def require_aligned(**parts: Any) -> None:
     """Rows are matched by position, so pandas objects must not list them in different orders."""
-    indexed = []
-    for name, part in parts.items():
-        items = list(part.values()) if isinstance(part, Mapping) else part
-        listed = isinstance(items, list | tuple) and any(
-            getattr(item, "shape", ()) for item in items[:1]
-        )
-        indexed += [(name, item.index) for item in (items if listed else [part]) if is_pandas(item)]
+    indexed = [(name, item.index) for name, part in parts.items() for item in pandas_parts(part)]
     for place, (name, index) in enumerate(indexed):
         for other, theirs in indexed[:place]:
             if len(index) == len(theirs) and not index.equals(theirs) and set(index) == set(theirs):

@@ -9,7 +9,15 @@ import numpy as np
 from .._mixcobra import Column, parse_numbers
 from .arrays import Floats, Indices
 from .cells import Cells
-from .dates import CLOCK, are_codes, date_formats, parse_dates, parse_durations, written_offsets
+from .dates import (
+    CLOCK,
+    are_codes,
+    date_formats,
+    digit_formats,
+    parse_dates,
+    parse_durations,
+    written_offsets,
+)
 
 #: As many levels as get indicators. Read as a category, a column with no more loses nothing.
 _FEW_LEVELS = 32
@@ -45,8 +53,15 @@ def learn_text(cells: Cells, counts: Indices) -> Column | None:
     )
     values, counts = values[present], counts[present]
     trial = [text.strip() for text in texts[:_TRIAL]]
-    repeated = np.count_nonzero(counts == 1) <= 0.1 * counts.sum()
+    repeated = bool(np.count_nonzero(counts == 1) <= 0.1 * counts.sum())
     if np.isfinite(values).all():
+        # A few codes may all look like dates by chance.
+        if (
+            len(texts) > _FEW_LEVELS
+            and digit_formats(trial)
+            and (spellings := digit_formats(texts))
+        ):
+            return _dates(cells, texts, spellings)
         return _numerals(cells, texts, values, repeated)
     if _mostly(map(CLOCK.fullmatch, trial)):
         return Column(cells.name, "duration")
@@ -78,8 +93,10 @@ def read_text(cells: Cells, column: Column) -> Floats:
         dated = [texts[place] for place in np.flatnonzero(~np.isnan(values))[:_TRIAL]]
         if len(written_offsets(dated)) < len(dated):
             require_no_zone(cells, column)
-        # ISO 8601 would read "2019" as a year. Of bare numbers, only 20190111 is a date.
-        values[np.abs(spelled) < 1e7] = np.nan
+        # ISO 8601 would read "2019" as a year. A numeral needs eight digits to be a date.
+        for place in np.flatnonzero(np.abs(spelled) < 1e7):
+            if len(texts[place].strip()) < len("01012019"):
+                values[place] = np.nan
     if kind == "quantity":
         values = np.where(np.isinf(spelled), values, spelled)
     unread = np.isnan(values) & ~np.isnan(spelled)
@@ -127,8 +144,6 @@ def _require_decimal_points(
     cells: Cells, texts: list[str], values: Floats, kind: str | None
 ) -> None:
     """Refuses "1.200" beside "950", where the point may part thousands. `kind` is None at fit."""
-    if np.nanmax(np.abs(values), initial=0) >= 1000:
-        return
     first = next((text for text in texts if "." in text), None)
     if first is None or not _GROUPED.fullmatch(first.strip()):
         return

@@ -108,8 +108,9 @@ def read_training(
     # Weights cover X and then X_l, or X alone.
     weights = as_weights(sample_weight, rows if has_rows(sample_weight, rows) else total)
     codes = as_groups(groups, total)
-    if groups is not None:
-        params["groups"] = as_array(groups, "groups")[:rows]
+    labels = None if groups is None else as_array(groups, "groups")
+    if labels is not None:
+        params["groups"] = labels[:rows]
     sample = _sample(X, targets[0], weights, codes, slice(rows))
     sample = replace(sample, inputs=inputs, predictions=predictions, params=params)
     explicit = None
@@ -118,6 +119,8 @@ def read_training(
         check_features(estimator, X_l, reset=False, name="X_l")
         explicit = _sample(X_l, targets[1], weights, codes, slice(rows, total))
         explicit = replace(explicit, inputs=read_columns(X_l, columns) if columns else None)
+        if labels is not None:
+            explicit.params["groups"] = labels[rows:]
     for part in (sample, explicit):
         if part is not None and columns:
             require_no_infinity(part.inputs, columns)

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from .._annotations import DataFrame
 from .._bridge.plugins import Plugins
 from .._data import describe_columns
 from .._data.arrays import Labels, require_entries
@@ -17,9 +18,6 @@ from .answers import EngineModel
 from .repeats import KnownRows
 from .search import Search
 from .stream import Learning
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass
@@ -34,9 +32,8 @@ class Fitted(EngineModel):
 
     def shown_columns(self) -> slice:
         """The columns that `transform` returns: of two classes, only the second's probability."""
-        paired = self.layout.kind == "probabilities" and self.layout.width == 2 * len(
-            self.layout.names
-        )
+        layout = self.layout
+        paired = layout.kind == "probabilities" and layout.width == 2 * len(layout.names)
         return slice(1, None, 2) if paired else slice(None)
 
 
@@ -88,13 +85,9 @@ class Attributes(Learning):
     @staticmethod
     def _each(values: list[Any]) -> Any:
         """The only output's value, or those of all: an array of numbers, and a list otherwise."""
-        return (
-            values[0]
-            if len(values) == 1
-            else np.array(values)
-            if np.isscalar(values[0])
-            else values
-        )
+        if len(values) == 1:
+            return values[0]
+        return np.array(values) if np.isscalar(values[0]) else values
 
     @property
     def optimization_outputs_(self) -> Any:
@@ -113,16 +106,16 @@ class Attributes(Learning):
         return self._engine().folds
 
     @property
-    def columns_(self) -> pd.DataFrame:
+    def columns_(self) -> DataFrame:
         """How each column of X is read for the distance: its kind, levels and date format."""
         columns = self._engine().columns
         if columns is None:
             raise AttributeError(f"this {type(self).__name__} compares no inputs")
-        frame: pd.DataFrame = describe_columns(columns)
+        frame: DataFrame = describe_columns(columns)
         return frame
 
     @property
-    def oof_predictions_(self) -> pd.DataFrame:
+    def oof_predictions_(self) -> DataFrame:
         """The base models' predictions for rows that they did not see, by row and model."""
         import pandas as pd
 
@@ -152,7 +145,7 @@ class Attributes(Learning):
         )
 
     @property
-    def held_out_errors_(self) -> pd.DataFrame:
+    def held_out_errors_(self) -> DataFrame:
         """Each base model's held-out error beside the combination's."""
         import pandas as pd
 
@@ -170,15 +163,8 @@ class Attributes(Learning):
             )
             if fitted.classes is None:
                 table["squared"] **= 0.5
-            tables.append(
-                table.set_axis(
-                    [
-                        "loss",
-                        *(("rmse", "mae") if fitted.classes is None else ("brier", "error_rate")),
-                    ],
-                    axis=1,
-                )
-            )
+            measures = ["rmse", "mae"] if fitted.classes is None else ["brier", "error_rate"]
+            tables.append(table.set_axis(["loss", *measures], axis=1))
         return (
             tables[0] if len(tables) == 1 else pd.concat(dict(enumerate(tables)), names=["output"])
         )

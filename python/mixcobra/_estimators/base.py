@@ -5,7 +5,6 @@ its parameters become the crate's (`_configure`).
 """
 
 import functools
-import inspect
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -25,6 +24,7 @@ from .._data import (
     Training,
     as_table,
     check_features,
+    order_outputs,
     read_columns,
     read_training,
     take,
@@ -34,6 +34,7 @@ from .._data.order import require_oldest_first
 from .._data.settings import as_seed, require_integer, require_number
 from .._data.tables import is_frame
 from .._pool import FittedPartition, PoolParams, SplitSettings, defaults, fit_pool
+from ..core._component import parameters_of_class
 from ..core.optimizers import BaseOptimizer
 from . import pickling
 from .answers import ClassAnswers, Overrides, Queries, ValueAnswers
@@ -148,6 +149,9 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         if getattr(self, "half_life", None) is not None:
             tables = [X, y, rest.get("pred_features")]
             require_oldest_first(tables, training.columns, training.sample.inputs)
+            if training.explicit is not None:
+                tables = [rest["X_l"], rest["y_l"]]
+                require_oldest_first(tables, training.columns, training.explicit.inputs)
         fresh.as_predictions_ = bool(rest["as_predictions"])
         fresh._fit(training, self._split_settings(training, split_ratio, overlap))
         self.__dict__ = fresh.__dict__
@@ -161,7 +165,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
 
     def _is_changed(self, name: str) -> bool:
         """Whether a parameter differs from its default."""
-        default, value = _defaults(type(self).__init__).get(name), getattr(self, name, None)
+        default, value = _defaults(self).get(name), getattr(self, name, None)
         return value is not default and not (np.isscalar(value) and value == default)
 
     def _split_settings(
@@ -190,16 +194,17 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
 
     def _fit(self, training: Training, splits: SplitSettings) -> None:
         setup, classes = self._configure(training), training.classes
-        setup.engine_params.seed, memory = splits.seed, getattr(self, "half_life", None)
-        is_count = memory is not None and not isinstance(memory, str)
-        setup.engine_params.half_life = require_number(memory, "half_life") if is_count else memory
+        setup.engine_params.seed = splits.seed
+        half_life = getattr(self, "half_life", None)
+        if half_life is not None and not isinstance(half_life, str):
+            half_life = require_number(half_life, "half_life")
+        setup.engine_params.half_life = half_life
         setup.engine_params.delay = require_integer(getattr(self, "delay", 0), "delay", 0)
         params = _mixcobra.Params(setup.engine_params, classes is not None, self._task.inputs)
         plugins, shown = Plugins(setup.components), getattr(setup.optimizer, "show_process", True)
         with Progress("Fitting the base models", shown) as progress:
             members = self._members() if training.layout is None else []
-            if self.estimators is None:
-                members = defaults.for_loss(setup.engine_params.loss, members)
+            members = defaults.for_loss(setup.engine_params.loss, members, self._default_estimators)
             partition = fit_pool(members, training, splits, self.n_jobs, progress)
             backend = dask_backend(self.n_jobs)
             found = _mixcobra.fit(
@@ -230,32 +235,24 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             searches,
             plugins,
         )
-        self.named_estimators_, self.estimators_ = (
-            Bunch(**partition.pool.models),
-            list(partition.pool.models.values()),
-        )
+        self.named_estimators_ = Bunch(**partition.pool.models)
+        self.estimators_ = list(partition.pool.models.values())
         self.X_k_, self.y_k_ = (None, None) if train is None else (train.X, train.y)
-        self.X_l_, self.y_l_, self.pred_l_ = (
-            voters.X,
-            voters.y,
-            layout.decode(np.asarray(voters.predictions)),
-        )
+        self.X_l_, self.y_l_ = voters.X, voters.y
+        self.pred_l_ = layout.decode(np.asarray(voters.predictions))
         self.cv_ = partition.splitter
         parts = setup.components
-        self.distance_, self.kernel_, self.aggregator_, self.loss_ = (
-            parts.distance,
-            parts.kernel,
-            parts.aggregator,
-            parts.loss,
-        )
-        even = [
+        self.distance_, self.kernel_ = parts.distance, parts.kernel
+        self.aggregator_, self.loss_ = parts.aggregator, parts.loss
+        # The mean target, or the class shares: the answer where no voter is in reach.
+        overall = [
             _mixcobra.aggregate(output, or_ones(voters.weights, len(voters))[None])[0]
             for output in outcomes(voters.y, classes)
         ]
         if classes is None:
-            self.global_mean_ = self._each([float(mean[0]) for mean in even])
+            self.global_mean_ = self._each([float(mean[0]) for mean in overall])
         else:
-            self.classes_, self.global_majority_class_ = classes, classes[even[0].argmax()]
+            self.classes_, self.global_majority_class_ = classes, classes[overall[0].argmax()]
         self._set_attributes(setup)
 
     def _voters(
@@ -275,10 +272,8 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             return Queries(None, fitted.read_predictions(X, X if pred_X is None else pred_X, None))
         table = as_table(X, "X", not self._task.inputs)
         check_features(self, table, reset=False)
-        inputs, rows = (
-            None if fitted.columns is None else read_columns(table, fitted.columns),
-            table.shape[0],
-        )
+        inputs = None if fitted.columns is None else read_columns(table, fitted.columns)
+        rows = table.shape[0]
         if pred_X is not None:
             return Queries(inputs, fitted.read_predictions(X, pred_X, rows))
         if not fitted.pool.models:
@@ -406,11 +401,24 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Parameters that a later release added keep their defaults.
-        self.__dict__ = _defaults(type(self).__init__) | pickling.attributes_of(state, self._task)
+        self.__dict__ = _defaults(self) | pickling.attributes_of(state, self._task)
 
 
 class Regressor(RegressorMixin, ValueAnswers, Combiner):
-    pass
+    def score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The R², averaged over the outputs, which are matched by name.
+
+        Parameters
+        ----------
+        X, y : table and targets
+        sample_weight : vector, optional
+
+        Returns
+        -------
+        float
+        """
+        targets = order_outputs(y, self._engine().layout.outputs, "y")
+        return float(super().score(X, targets, sample_weight))
 
 
 class Classifier(ClassifierMixin, ClassAnswers, ClassLearning, Combiner):
@@ -432,10 +440,15 @@ class Classifier(ClassifierMixin, ClassAnswers, ClassLearning, Combiner):
         return float(accuracy_score(truth, predicted, sample_weight=sample_weight))
 
 
-@functools.cache
-def _defaults(constructor: Any) -> dict[str, Any]:
-    parameters = inspect.signature(constructor).parameters.values()
-    return {item.name: item.default for item in parameters if item.default is not item.empty}
+def _defaults(estimator: object) -> dict[str, Any]:
+    """Each parameter's default, also where a subclass's constructor leaves it to its parent's."""
+    return {
+        name: parameter.default
+        for owner in reversed(type(estimator).__mro__)
+        if "__init__" in vars(owner)
+        for name, parameter in parameters_of_class(owner).items()
+        if parameter.default is not parameter.empty
+    }
 
 
 def _is_fitted_state(name: str) -> bool:

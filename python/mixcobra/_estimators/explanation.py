@@ -1,15 +1,12 @@
 """Why an estimator answered as it did."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
+from .._annotations import DataFrame
 from .._data.arrays import Floats, Labels
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -58,10 +55,10 @@ class Explanation:
     effective_neighbors: Floats
     fallback: NDArray[np.bool_]
     novelty: Floats
-    model_weights: pd.DataFrame | None = None
+    model_weights: DataFrame | None = None
     terms: dict[str, Floats] = field(default_factory=dict)
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self) -> DataFrame:
         """The neighbours as a table.
 
         Returns

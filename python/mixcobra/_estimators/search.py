@@ -1,14 +1,12 @@
 """The record of a search, in plain values."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .._annotations import DataFrame
 from .._data.arrays import Floats
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 #: The values on the two axes, the scores, and the most rows scored (None for all).
 Surface = tuple[Floats, Floats, Floats, int | None]
@@ -44,7 +42,7 @@ class Search:
             0 if self.path is None else len(self.path)
         )
 
-    def history(self) -> pd.DataFrame:
+    def history(self) -> DataFrame:
         import pandas as pd
 
         blocks = [

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from .._annotations import DataFrame, Series
 from .._bridge.plugins import Components
 from .._data import Table, Task, Training
 from .._data.arrays import Floats, Labels, as_floats, code_labels, or_ones
@@ -18,9 +19,6 @@ from ..core.losses import as_loss, built_in_loss
 from .answers import by_output
 from .base import Classifier, Combiner, Regressor, Setup
 from .engine_inputs import EngineParams
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class _LocalStacking(Combiner):
@@ -45,14 +43,14 @@ class _LocalStacking(Combiner):
     def _part(self, name: str) -> list[Any]:
         return [self._engine().model.parts(output)[name] for output in self._outputs()]
 
-    def _by_model(self, name: str, labels: list[str]) -> pd.Series[float] | pd.DataFrame:
+    def _by_model(self, name: str, labels: list[str]) -> Series | DataFrame:
         import pandas as pd
 
         table = pd.DataFrame(self._part(name), columns=labels)
         return table.iloc[0].rename(None) if len(table) == 1 else table
 
     @property
-    def weights_(self) -> pd.Series[float] | pd.DataFrame:
+    def weights_(self) -> Series | DataFrame:
         """The global weight of each base model, and of the stack's own expert."""
         return self._by_model("member_weights", [*self._engine().layout.names, "expert"])
 
@@ -62,7 +60,7 @@ class _LocalStacking(Combiner):
         return np.array(self._each(self._part("column_weights")))
 
     @property
-    def columns_(self) -> pd.DataFrame:
+    def columns_(self) -> DataFrame:
         """What became of each column of X, with its weight in the learned distance."""
         return super().columns_.assign(weight=np.mean(self._part("column_weights"), axis=0))
 
@@ -189,7 +187,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         return by_output(self._evaluate(X, pred_X))
 
     @property
-    def linear_weights_(self) -> pd.Series[float] | pd.DataFrame:
+    def linear_weights_(self) -> Series | DataFrame:
         """Each base model's weight in the plain linear stack."""
         return self._by_model("weights", self._engine().layout.names)
 

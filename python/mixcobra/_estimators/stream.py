@@ -1,15 +1,16 @@
 """Learning after the fit, for estimators and stored models: `partial_fit` and `replay`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _mixcobra
+from .._annotations import DataFrame
 from .._bridge.progress import Progress
 from .._data import Table, order_outputs, require_aligned
-from .._data.arrays import Floats, Indices, Labels, as_floats, code_labels
+from .._data.arrays import Floats, Indices, Labels, as_floats, code_labels, one_hot
 from .._data.order import require_oldest_first
 from .._data.sample import as_labels, as_values
 from .._data.settings import require_integer, require_number
@@ -17,9 +18,6 @@ from .._data.tables import is_pandas
 from ..core._component import Outcomes
 from .answers import Answers, by_output
 from .engine_inputs import as_columns, group_numbers, outcomes
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class NewRows(NamedTuple):
@@ -71,8 +69,8 @@ class Replay:
     intervals: Floats | None
     probabilities: Floats | None
     sets: NDArray[np.bool_] | None
-    weights: pd.DataFrame
-    losses: pd.DataFrame
+    weights: DataFrame
+    losses: DataFrame
 
 
 class Learning(Answers):
@@ -208,23 +206,18 @@ class Learning(Answers):
         """
         import pandas as pd
 
-        engine, new_rows = (
-            self._engine(),
-            self._read_new_rows(X, y, pred_features, sample_weight, groups),
-        )
-        batch, share = (
-            require_integer(batch_size, "batch_size", 1),
-            require_number(coverage, "coverage"),
-        )
+        engine = self._engine()
+        new_rows = self._read_new_rows(X, y, pred_features, sample_weight, groups)
+        batch = require_integer(batch_size, "batch_size", 1)
+        share = require_number(coverage, "coverage")
         with Progress(f"Replaying {len(new_rows.predictions):,} rows", True) as progress:
             found = _mixcobra.replay(engine.model, new_rows, batch, share, progress)
         labelled: list[Any] = [table for table in (X, y, pred_features) if is_pandas(table)]
         index, names = labelled[0].index if labelled else None, engine.layout.names
         answers, weights, classes = found["predictions"], found["weights"], engine.classes
-        members = [f"half-life {rows:g}" for rows in found["half_lives"]] or names[
-            : weights.shape[2]
-        ]
-        if len(found["half_lives"]) > 1:
+        votes = [f"half-life {rows:g}" for rows in found["half_lives"]]
+        members = votes or names[: weights.shape[2]]
+        if len(votes) > 1:
             members[-1] = "narrower kernel"
         tables = [pd.DataFrame(output, index, members) for output in weights.swapaxes(0, 1)]
         return Replay(
@@ -239,16 +232,14 @@ class Learning(Answers):
     def _losses(self, new_rows: NewRows, answers: Floats) -> dict[str, Floats]:
         """Summed over outputs or classes, and halved for two classes, as the crate's are."""
         layout, classes = self._engine().layout, self._engine().classes
-        truth, given = (
-            as_columns(new_rows.targets),
-            new_rows.predictions,
-        )
+        truth, given = as_columns(new_rows.targets), new_rows.predictions
         if classes is not None:
-            truth = truth == np.arange(len(classes))
+            truth = one_hot(truth[:, 0].astype(np.intp), len(classes))
             if layout.kind == "binary_probability":
                 given = np.dstack([1 - given, given])
             elif layout.kind == "labels":
-                given = (given[..., None] == np.arange(len(classes))) + 0 * given[..., None]
+                labels = given[..., None]
+                given = np.where(np.isnan(labels), np.nan, labels == np.arange(len(classes)))
         models = {}
         if given.size == truth.size * len(layout.names):
             each = given.reshape(len(truth), len(layout.names), -1).swapaxes(0, 1)

@@ -142,7 +142,7 @@ class Voting(Combiner):
             setattr(self, f"{name}_", self._each(best.tolist()))
             if np.ndim(axis) and best.max() >= np.max(axis) * (1 - 1e-12) > np.min(axis):
                 edge = f"the best {name}, {best.max():g}, lies on the upper edge of its grid"
-                warnings.warn(f"{edge}: larger values may be better", UserWarning, stacklevel=4)
+                warnings.warn(f"{edge}: larger values may be better", UserWarning, stacklevel=5)
 
     def _constant(self, space: str) -> Any:
         """What multiplies the raw values under "max_abs", and the normalised ones otherwise."""

@@ -1,17 +1,14 @@
 """Bar charts: the models' held-out errors, and the rows behind a prediction."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from .._annotations import Axes, Series
 from .._data.arrays import Floats, Labels
 from .._data.settings import require_integer
 from .._data.tables import Table, require_aligned, take
 from .base import ACCENT, MUTED, Display, draw_bars, number
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 
 class HeldOutErrorDisplay(Display):
@@ -33,7 +30,7 @@ class HeldOutErrorDisplay(Display):
 
     __module__ = "mixcobra"
 
-    def __init__(self, errors: pd.Series[float]) -> None:
+    def __init__(self, errors: Series) -> None:
         self.errors = errors
 
     @classmethod

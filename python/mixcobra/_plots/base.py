@@ -1,11 +1,9 @@
 """What the displays share: the figure, the colours, and how numbers are written."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from .._annotations import Axes
 from .._data.arrays import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MUTED, ACCENT = "#9db4c8", "#d1495b"
 

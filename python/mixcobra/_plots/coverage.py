@@ -1,17 +1,14 @@
 """The observed coverage of intervals and sets, against the nominal one."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from .._annotations import Axes, DataFrame
 from .._data.arrays import Floats
 from .._data.tables import Table, require_aligned
 from .bands import bands_by
 from .base import ACCENT, MUTED, Display, number
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 _LEVELS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 #: The level of the shaded binomial interval around the nominal coverage.
@@ -44,7 +41,7 @@ class CoverageDisplay(Display):
 
     __module__ = "mixcobra"
 
-    def __init__(self, table: pd.DataFrame, by: str | None = None) -> None:
+    def __init__(self, table: DataFrame, by: str | None = None) -> None:
         self.table = table
         self.by = by
 

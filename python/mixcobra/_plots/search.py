@@ -1,15 +1,13 @@
 """The cross-validated loss over the searched parameters."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from .._annotations import Axes
 from .._data.arrays import Floats
 from .._estimators.search import Surface
 from .base import ACCENT, Display
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 class SearchDisplay(Display):

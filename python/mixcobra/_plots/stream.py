@@ -1,17 +1,14 @@
 """A blend's model weights and cumulative losses over a replayed history."""
 
 import copy
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from .._annotations import Axes
 from .._data import Table
+from .._estimators.stream import Replay
 from .base import ACCENT, Display
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-    from .._estimators.stream import Replay
 
 #: More lines than this cannot be told apart.
 _MOST_LINES = 8
@@ -49,6 +46,8 @@ class ReplayDisplay(Display):
     >>> [line.get_label() for line in display.loss_ax_.lines]
     ['model_0', 'model_1', 'ensemble']
     """
+
+    __module__ = "mixcobra"
 
     def __init__(self, replay: Replay, output: int = 0) -> None:
         self.replay = replay

@@ -1,16 +1,13 @@
 """A local stack's mean model weights, in bands of one column."""
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from .._annotations import Axes, DataFrame
 from .._data.tables import Table
 from .bands import bands_by, bands_of
 from .base import Display
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
 
 #: Beyond this share of the darkest colour, a cell's number is written in white.
 _DARK = 0.6
@@ -39,7 +36,7 @@ class TrustDisplay(Display):
 
     __module__ = "mixcobra"
 
-    def __init__(self, weights: pd.DataFrame) -> None:
+    def __init__(self, weights: DataFrame) -> None:
         self.weights = weights
 
     @classmethod

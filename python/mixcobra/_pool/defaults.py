@@ -1,16 +1,15 @@
 """The default base models. All ignore units, take gaps, and are quick on large tables."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from .. import _mixcobra
-from .._data import Table, TableEncoder, as_table, take
+from .._data import Table
 from .._data.arrays import Floats
 from .._data.settings import RandomSource, as_seed
 from ..core._component import Named
@@ -78,13 +77,16 @@ def stacking_classifiers() -> NamedModels:
     ]
 
 
-def for_loss(loss: Named | None, members: list[Member]) -> list[Member]:
-    """The default `members`, made as robust to gross errors in y as the loss is."""
+def for_loss(
+    loss: Named | None, members: list[Member], defaults: Callable[[], NamedModels]
+) -> list[Member]:
+    """`members`, with the default ones made as robust to gross errors in y as the loss is."""
     if loss is None or loss.name not in ("mae", "huber"):
         return members
+    labels = dict(defaults()).keys()
     return [
-        member._replace(source=RobustRegressor(**member.source.get_params(deep=False)))
-        if type(member.source) is StandardizedRegressor
+        member._replace(params={"robust": True} | member.params)
+        if member.label in labels and isinstance(member.source, StandardizedRegressor)
         else member
         for member in members
     ]
@@ -106,26 +108,6 @@ def _model(
     regressor = EstimatorFactory.supports(name, "regressor")
     wrapper = StandardizedRegressor if regressor else StandardizedClassifier
     return label or name, wrapper(EstimatorFactory.create(name, **params), max_rows)
-
-
-class RobustRegressor(StandardizedRegressor):
-    """A `StandardizedRegressor` that skips gross errors: far targets that no input explains."""
-
-    def fit(self, X: Table, y: Any, sample_weight: Floats | None = None) -> Self:
-        X, y = as_table(X, "X", True), np.asarray(y, np.float64)
-        # Reading X costs more than the search, and only matters where some target is far.
-        if _mixcobra.gross_errors(np.empty((len(y), 0)), y, sample_weight).any():
-            rows = np.flatnonzero(~_mixcobra.gross_errors(_explaining(X, len(y)), y, sample_weight))
-            X, y = take(X, rows), y[rows]
-            sample_weight = None if sample_weight is None else sample_weight[rows]
-        return super().fit(X, y, sample_weight)
-
-
-def _explaining(X: Table, rows: int) -> Floats:
-    """The columns that may explain a far target, with an indicator for each level."""
-    if sparse.issparse(X):
-        return np.empty((rows, 0))
-    return np.asarray(TableEncoder().fit_transform(X))
 
 
 class LandmarkRidge(RegressorMixin, BaseEstimator):

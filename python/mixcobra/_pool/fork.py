@@ -10,13 +10,9 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
 
 import threadpoolctl
 from sklearn import config_context, get_config
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 _IMPORTING_PROCESS = os.getpid()
 

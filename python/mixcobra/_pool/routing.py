@@ -4,7 +4,6 @@ scikit-learn's metadata routing does the work, whether or not the user has turne
 own clone of a model, each request that the user left unset is set first.
 """
 
-import inspect
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
@@ -19,6 +18,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_objec
 
 from .._data import Sample, TableEncoder
 from .._data.arrays import Floats
+from ..core._component import parameters_of
 from ..core.losses import scorer_takes
 from ..core.wrappers import StandardizedClassifier, StandardizedRegressor
 from .proxies import CandidateProxy, Proxy, ScorerProxy, unwrapped
@@ -245,7 +245,8 @@ def _routing(model: Any) -> Any:
         # With routing off, RidgeCV's answer recurses without end.
         with config_context(enable_metadata_routing=True):
             return get_routing_for_object(model)
-    except NotImplementedError:  # AdaBoost, for one
+    # AdaBoost has no routing, and scikit-learn fails on annotations whose types are not imported.
+    except NotImplementedError, NameError:
         return get_routing_for_object(None)
 
 
@@ -266,7 +267,7 @@ def _requests(part: Any, method: str) -> dict[str, Any]:
 
 def _parameters(function: Any) -> set[str]:
     """The names of the function's parameters, with "**" for `**kwargs`."""
-    found = inspect.signature(function).parameters.values()
+    found = parameters_of(function).values()
     return {
         "**" if parameter.kind is parameter.VAR_KEYWORD else parameter.name for parameter in found
     }

@@ -1,16 +1,13 @@
 """What all components share, and how a name, class, instance or function becomes one."""
 
+import annotationlib
 import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 from .factory import BaseFactory
-
-T = TypeVar("T")
-
-_class_signature = functools.lru_cache(inspect.signature)
 
 
 class Named(NamedTuple):
@@ -72,10 +69,17 @@ def overrides(component: object, base: type, *methods: str) -> bool:
     )
 
 
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Its parameters, even if their annotations name types that are not imported."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF).parameters
+
+
+parameters_of_class = functools.lru_cache(parameters_of)
+
+
 def accepted(function: Callable[..., Any], offered: Mapping[str, Any]) -> dict[str, Any]:
     """The offered keyword arguments that `function` can take."""
-    read = _class_signature if isinstance(function, type) else inspect.signature
-    parameters = read(function).parameters
+    parameters = (parameters_of_class if isinstance(function, type) else parameters_of)(function)
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return {name: value for name, value in offered.items() if takes_any or name in parameters}
 

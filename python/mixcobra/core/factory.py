@@ -1,10 +1,7 @@
 """Registries that turn names into components."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NamedTuple, TypeVar
-
-T = TypeVar("T")
-Registered = TypeVar("Registered", bound=type)
+from typing import Any, ClassVar, NamedTuple
 
 
 class RegistryError(KeyError, ValueError):
@@ -35,7 +32,7 @@ class BaseFactory[T]:
         cls._entries = {}
 
     @classmethod
-    def register(
+    def register[Registered: type](
         cls, *names: str, categories: Iterable[str] | str | None = None, **metadata: Any
     ) -> Callable[[Registered], Registered]:
         """A class decorator. A class of the same name and module may replace its older self."""

@@ -1,6 +1,5 @@
 """Losses: what cross-validation minimises. The built-in ones compute in Rust."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from .. import _mixcobra
 from .._data.arrays import Floats, Labels, as_floats, code_labels
-from ._component import BuiltIn, Component, Named, Outcomes, overrides, resolve
+from ._component import BuiltIn, Component, Named, Outcomes, overrides, parameters_of, resolve
 from .factory import BaseFactory
 
 __all__ = [
@@ -102,7 +101,7 @@ def scorer_takes(scorer: Any, parameter: str) -> bool:
     """Whether the metric of a scorer, or of the scorer of that name, has the parameter."""
     from sklearn.metrics import get_scorer
 
-    return parameter in inspect.signature(_metric(get_scorer(scorer))).parameters
+    return parameter in parameters_of(_metric(get_scorer(scorer)))
 
 
 def _labels_for(scorer: Any, classes: Labels) -> Labels:
@@ -157,7 +156,7 @@ def as_loss(
             choice = built_in.get(name, ScorerLoss(name))
     elif callable(choice):
         # A scorer is called as (estimator, X, y), and a loss as (y_true, y_pred).
-        names = list(inspect.signature(choice).parameters)
+        names = list(parameters_of(choice))
         if names[:1] == ["estimator"] or names[1:3] == ["X", "y"]:
             choice = ScorerLoss(choice)
     return resolve("loss", choice, params, LossFactory, "__call__", FunctionLoss)

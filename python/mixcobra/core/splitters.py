@@ -84,7 +84,7 @@ class OverlapSplitter(BaseDataSplitter):
         starts = np.searchsorted(classes[by_class], classes)
         # Each row's place within its class, from 0 to 1.
         places = (np.argsort(by_class) - starts + 0.5) / np.bincount(classes)[classes]
-        return order[np.argsort(places, kind="stable")]
+        return np.asarray(order[np.argsort(places, kind="stable")])
 
 
 @SplitterFactory.register("holdout", "random_holdout")

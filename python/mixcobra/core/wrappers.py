@@ -12,12 +12,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.preprocessing import MaxAbsScaler
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from .._data import Table, TableEncoder, as_table, take
 from .._data.arrays import Floats, Indices, Labels
 from .._data.settings import RandomSource, as_seed
-from .._mixcobra import Column
+from .._mixcobra import Column, gross_errors
+from ._component import parameters_of
 
 __all__ = ["CodedClassifier", "StandardizedClassifier", "StandardizedRegressor"]
 
@@ -46,7 +47,9 @@ def _inner_has(method: str) -> Any:
 
 class _Standardized(BaseEstimator):
     _target: ClassVar[str]
+    # For the pickles that predate these two.
     limits_: Floats | None = None
+    robust = False
 
     def __init__(
         self,
@@ -55,12 +58,14 @@ class _Standardized(BaseEstimator):
         columns: Sequence[Column] | None = None,
         random_state: RandomSource = None,
         by_relevance: bool = False,
+        robust: bool = False,
     ) -> None:
         self.estimator = estimator
         self.max_rows = max_rows
         self.columns = columns
         self.random_state = random_state
         self.by_relevance = by_relevance
+        self.robust = robust
 
     def __sklearn_clone__(self) -> Self:
         # scikit-learn's clone reads signatures, which takes as long as a small model's fit.
@@ -108,7 +113,7 @@ class _Standardized(BaseEstimator):
                     self.stretch_ = _relevance(inputs, y)
                 inputs = _rounded(inputs * self.stretch_)
             self.estimator_ = clone(self.estimator)
-            takes_weights = weighted and has_fit_parameter(self.estimator_, "sample_weight")
+            takes_weights = weighted and "sample_weight" in parameters_of(self.estimator_.fit)
             self.estimator_.fit(inputs, y, **weighted if takes_weights else {})
         return self
 
@@ -169,6 +174,20 @@ def _relevance(inputs: Floats, y: Labels) -> Floats:
     return np.asarray(np.sqrt(sizes / (sizes.mean() or 1.0) + 0.05))
 
 
+def _without_gross_errors(
+    X: Table, y: Floats, weights: Floats | None, columns: Sequence[Column] | None
+) -> tuple[Table, Floats, Floats | None]:
+    inputs = np.empty((len(y), 0))
+    # Encoding X costs more than the test, and only matters where some target is far.
+    if not gross_errors(inputs, y, weights).any():
+        return X, y, weights
+    X = as_table(X, "X", True)
+    if not sparse.issparse(X):
+        inputs = np.asarray(TableEncoder(columns).fit_transform(X))
+    rows = np.flatnonzero(~gross_errors(inputs, y, weights))
+    return take(X, rows), y[rows], None if weights is None else weights[rows]
+
+
 def _rounded(values: Floats) -> Floats:
     # Trees refuse what float32 cannot hold.
     values = np.clip(values, -1e30, 1e30) / _GRID
@@ -192,6 +211,8 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
         Seeds that sample.
     by_relevance : bool
         Stretch each column by how much of y it explains, which suits a kernel method.
+    robust : bool
+        Do not learn from gross errors: far targets that no input explains.
 
     Attributes
     ----------
@@ -211,6 +232,8 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
 
     def fit(self, X: Table, y: Any, sample_weight: Floats | None = None) -> Self:
         values = np.asarray(y, np.float64)
+        if self.robust:
+            X, values, sample_weight = _without_gross_errors(X, values, sample_weight, self.columns)
         self.center_ = float(np.average(values, weights=sample_weight))
         variance = np.average((values - self.center_) ** 2, weights=sample_weight)
         self.spread_ = float(np.sqrt(variance)) or 1.0
@@ -222,7 +245,9 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
 
 
 class StandardizedClassifier(ClassifierMixin, _Standardized):
-    """`StandardizedRegressor` for classes, without `by_relevance`. A sample keeps rare classes.
+    """`StandardizedRegressor` for classes, without `by_relevance` and `robust`.
+
+    A sample of the rows keeps the rare classes.
 
     Examples
     --------
