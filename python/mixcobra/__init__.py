@@ -9,6 +9,7 @@ from ._estimators.mix import MixCOBRAClassifier, MixCOBRARegressor
 from ._estimators.prediction_only import CombinedClassifier, GradientCOBRA
 from ._estimators.stacking import LocalStackingClassifier, LocalStackingRegressor
 from ._estimators.stream import Replay
+from ._load_pickle import load_pickle
 from ._mixcobra import VERSION as __version__
 from ._mixcobra import Column
 from ._plots import (
@@ -45,5 +46,6 @@ __all__ = [
     "__version__",
     "core",
     "load_model",
+    "load_pickle",
     "save_model",
 ]

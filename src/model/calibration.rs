@@ -7,9 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use self::incomplete::Incomplete;
 use super::predictor::{Combiner, Query};
-use super::training::{HELD_OUT_ROWS, OutOfFold, Trained};
+use super::training::{OutOfFold, Trained};
 use crate::data::features::select_rows;
-use crate::data::folds::shuffle;
 use crate::data::sample::Subsample;
 use crate::runtime::error::{Error, Result, require_size};
 use crate::runtime::memory::{TryVec, copied, copied_matrix};
@@ -149,10 +148,6 @@ fn held_out(model: Trained, control: &Control) -> Result<(Subsample, Array2<f64>
     let mut places = (0..scored.rows.len()).try_vec()?;
     places.sort_unstable_by_key(|&place| (scored.rows[place], place));
     places.dedup_by_key(|place| scored.rows[*place]);
-    if places.len() > HELD_OUT_ROWS {
-        shuffle(&mut places, model.predictor.settings.seed);
-        places.truncate(HELD_OUT_ROWS);
-    }
     let rows = places.iter().map(|&place| scored.rows[place]).try_vec()?;
     let sample = model.sample().with_weights(&unit_weights(model)?).select(&rows)?;
     Ok((sample, select_rows(predicted.view(), &places)?))

@@ -15,8 +15,8 @@ use crate::runtime::stored::{self, Lazy};
 use crate::tune::objective::{Objective, ScoredRows};
 use crate::{Bounds, Control, Folds, Targets, Voters};
 
-/// Held-out errors and intervals use at most this many rows. The standard error of a coverage of
-/// 0.9 is then 0.004.
+/// A vote and a stream keep at most this many held-out predictions. The standard error of a coverage
+/// of 0.9 is then 0.004.
 pub(crate) const HELD_OUT_ROWS: usize = 5000;
 
 /// What the fit or the last renewal learned from. The calibrator and the online state can be

@@ -19,7 +19,7 @@ use super::config::discount;
 use super::features::{FeatureMap, LEVEL, TRANSIENT};
 use super::kalman::Kalman;
 use super::newton::{newton_step, step_precision};
-use super::{Config, Context, LARGEST, Outcome, require_bounded, require_sums};
+use super::{Config, Context, HalfLife, LARGEST, Outcome, require_bounded, require_sums};
 use crate::runtime::error::{Result, require_size};
 use crate::runtime::stored;
 
@@ -140,7 +140,9 @@ impl Corrections {
         out[first..]
             .chunks_exact_mut(outputs)
             .for_each(|shifts| intermediates.shift(config, shifts));
-        out.extend(if self.total_weight > 0.0 { &self.mean } else { &intermediates.blend.value });
+        // Without a half-life, a stream starts cold at each renewal and sees too few targets.
+        let has_mean = self.total_weight > 0.0 && config.half_life != HalfLife::None;
+        out.extend(if has_mean { &self.mean } else { &intermediates.blend.value });
         intermediates
     }
 

@@ -119,7 +119,8 @@ def on_houses(request):
 def test_a_missing_input_that_matters_is_covered_and_novel(on_houses, change):
     model, X, y = on_houses
     coverage, width = outcome(model, X.assign(**change), y)
-    assert 0.86 < coverage < 0.985
+    # The answer is a union with the usual one, so it may cover more than was asked.
+    assert 0.86 < coverage < 0.995
     assert width > 1.15 * outcome(model, X, y)[1]
     assert novelty(model, X.assign(**change)) > 1.3
 
@@ -237,7 +238,6 @@ def test_a_rare_noisy_subgroup_is_not_hidden_by_its_distance_from_the_other_rows
     X[:, 3], P = noisy, X[:, :1] + 0.1 * random.normal(size=(rows + 2000, 2))
     y = X[:, 0] + np.where(noisy, 5, 0.5) * random.normal(size=rows + 2000)
     model = STACK(None, random_state=0).fit(X[:rows], y[:rows], pred_features=P[:rows])
-    # As few as eight held-out rows estimate its noise.
     assert outcome(model, X[rows:], y[rows:], P[rows:])[0] > 0.8
 
 

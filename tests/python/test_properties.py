@@ -47,7 +47,8 @@ def assert_same_fit(model, first, second, tolerance=1e-7):
 @given(seed=SEEDS, power=st.integers(-9, 9), offset=st.floats(-1e3, 1e3))
 def test_units(kind, seed, power, offset):
     (X, y, weights), model = table(seed), small_defaults(kind, cross_fit=2)
-    y, later = target_for(model, y), X["sold"] + pd.Timedelta(999, "D")
+    # After 28 years, each date has the same weekday and month.
+    y, later = target_for(model, y), X["sold"] + pd.Timedelta(10227, "D")
     moved = X.assign(size=(X["size"] + offset) * 10.0**power, rooms=X["rooms"] * 12, sold=later)
     # An iterative solver stops a little earlier or later.
     assert_same_fit(model, (X, y, weights), (moved, y, weights), 5e-3)

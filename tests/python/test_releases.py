@@ -1,5 +1,6 @@
 """What earlier releases stored still opens, whole. The fixtures must never change."""
 
+import io
 import lzma
 import pickle
 from pathlib import Path
@@ -25,7 +26,6 @@ pytestmark = pytest.mark.filterwarnings(
 @pytest.fixture(scope="module")
 def release_1():
     """Written by 0.1.0: each estimator on arrays and frames, with and without base models."""
-    pytest.importorskip("pandas", minversion="3")
     return pickle.loads(lzma.decompress((FIXTURES / "release_v1.pkl.xz").read_bytes()))
 
 
@@ -42,7 +42,7 @@ def test_pickles_of_format_1_with_weights_and_groups_open_whole():
 @pytest.mark.parametrize("number", range(41))
 def test_each_estimator_of_release_1_opens_whole_and_is_stored_again(number, release_1, tmp_path):
     record = release_1["estimators"][number]
-    first, (X, P) = pickle.loads(record["pickle"]), record["queries"]
+    first, (X, P) = mixcobra.load_pickle(io.BytesIO(record["pickle"])), record["queries"]
     for model in (first, pickle.loads(pickle.dumps(first))):
         assert_allclose(outputs(model, X, P), record["outputs"], rtol=1e-9, atol=1e-12)
         assert_array_equal(scores(model), record["scores"])
@@ -145,11 +145,10 @@ def releases():
 
 
 def test_default_base_models_read_a_frame_as_they_did(releases):
-    pytest.importorskip("sklearn", minversion="1.8")
     for release in releases:
         assert len(release["pools"]) == 3
         for record in release["pools"]:
-            first = pickle.loads(record["pickle"])
+            first = mixcobra.load_pickle(io.BytesIO(record["pickle"]))
             for model in (first, pickle.loads(pickle.dumps(first))):
                 found = model.transform(untidy_frame()[75:])
                 assert_allclose(found, record["transformed"], rtol=1e-6, atol=1e-9)
