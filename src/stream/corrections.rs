@@ -208,10 +208,10 @@ impl Corrections {
         *sizes.select_nth_unstable_by(last / 2, f64::total_cmp).1
     }
 
-    /// Takes a blend that knows a newly fitted stack, which needs none of the corrections so far.
-    pub(super) fn restart(&mut self, blend: Aggregator) {
+    /// Takes a blend that knows a newly fitted stack. The filter stays, since it alone
+    /// knows the levels that the fit never saw.
+    pub(super) fn set_blend(&mut self, blend: Aggregator) {
         self.blend = blend;
-        self.filter.clear();
     }
 
     /// The part of a regression's forecast that is the same for every row. `shares` are the weights

@@ -85,14 +85,14 @@ impl<'a> Forecaster<'a> {
         config.check_row(&row.inputs, &row.experts)?;
         let share =
             self.state.rest_value.map_or(0.0, |value| row.share_predicting(value, self.tolerance));
-        let (at_rest, mostly_at_rest) = (share == 1.0, share > 0.5);
+        let (at_rest, half_at_rest) = (share == 1.0, share >= 0.5);
         let mut experts = row.experts.clone();
         if at_rest && config.stacked && experts[1..].iter().any(|expert| !expert.is_nan()) {
             // The stack was fitted to all rows alike, so it is left out.
             experts[0] = f64::NAN;
         }
         let forecast = self.regime(at_rest).learner.forecast(self.context, &row.inputs, &experts);
-        Ok(Forecast { at_rest, mostly_at_rest, ..forecast })
+        Ok(Forecast { at_rest, half_at_rest, ..forecast })
     }
 
     /// Each expert's weight in a forecast. With corrections, one may be negative.
@@ -127,7 +127,7 @@ impl<'a> Forecaster<'a> {
         let enough = LEAST_SCORES.min(moving.0.quantiles.len());
         let has_enough = |(calibrator, _): &(&Calibrator, _)| calibrator.quantiles.len() >= enough;
         let (calibrator, means) =
-            self.calibrator(forecast.mostly_at_rest).filter(has_enough).unwrap_or(moving);
+            self.calibrator(forecast.half_at_rest).filter(has_enough).unwrap_or(moving);
         (calibrator, means.at(place) * calibrator.factor(self.context, &row.inputs, forecast))
     }
 
@@ -141,7 +141,7 @@ impl<'a> Forecaster<'a> {
 
     pub(super) fn score(&self, row: &Row, forecast: &Forecast, truth: &[f64]) -> Option<Scored> {
         let ((calibrator, means), config) =
-            (self.calibrator(forecast.mostly_at_rest)?, self.context.config);
+            (self.calibrator(forecast.half_at_rest)?, self.context.config);
         let learner = &self.regime(forecast.at_rest).learner;
         let offset = if config.classes.is_some() { 0.0 } else { learner.offset(config, forecast) };
         Some(calibrator.score(

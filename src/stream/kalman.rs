@@ -112,11 +112,6 @@ impl Kalman {
         })
     }
 
-    /// Sets the coefficients to 0, and keeps their covariance.
-    pub(super) fn clear(&mut self) {
-        self.coefficients.fill(0.0);
-    }
-
     pub(super) fn coefficients(&self, output: usize) -> &[f64] {
         self.coefficients.row(output).to_slice().expect("rows are contiguous")
     }

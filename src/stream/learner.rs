@@ -36,7 +36,7 @@ pub(crate) struct Forecast {
     /// Whether it came from the learner of the rows at rest.
     pub(super) at_rest: bool,
     /// Whether the calibrator of those rows gives its intervals.
-    pub(super) mostly_at_rest: bool,
+    pub(super) half_at_rest: bool,
 }
 
 impl Learner {
@@ -70,7 +70,7 @@ impl Learner {
                 (intermediates, one_step)
             });
         let mixture = self.aggregator.mix(candidates);
-        Forecast { mixture, intermediates, at_rest: false, mostly_at_rest: false }
+        Forecast { mixture, intermediates, at_rest: false, half_at_rest: false }
     }
 
     /// The range of the base predictions and the past targets, widened by [`MARGIN`]. The stack

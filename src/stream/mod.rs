@@ -7,10 +7,10 @@
 //! Every part learns from the forecast that could have been issued: one made before any target of
 //! its batch, or of the `delay` rows before that batch, was known.
 //!
-//! A series is *at rest* on a row for which every base model predicts the last target that most of
+//! A series is *at rest* on a row for which every base model predicts the last target that half of
 //! them got right, such as the 0 of a night or a shutdown. Those rows say nothing of the others, so
-//! they have a learner and a calibrator of their own. That calibrator also takes the rows on which
-//! only most models do, since their errors near 0 would narrow the other rows' intervals.
+//! they have a learner and a calibrator of their own. That calibrator takes a row once half of the
+//! models predict that value, since errors near 0 would narrow the other rows' intervals.
 
 mod aggregator;
 mod calibrator;
@@ -109,7 +109,7 @@ struct Outcome {
     /// The rows of positive weight that were forecast together, and whether this is their last.
     batch: usize,
     ends_batch: bool,
-    /// Whether most base models got it right.
+    /// Whether at least half of the base models got it right.
     is_exact: bool,
 }
 
@@ -197,7 +197,7 @@ impl Stream {
             let truth = truth_of(batch.targets, place);
             let scored = issuer.score(&row, &forecast, &truth);
             let outcome = Outcome {
-                is_exact: row.share_predicting(truth[0], *tolerance) > 0.5,
+                is_exact: row.share_predicting(truth[0], *tolerance) >= 0.5,
                 truth,
                 weight,
                 relative_weight: (weight * (weight_sums[1] / weight_sums[0]))
@@ -217,9 +217,9 @@ impl Stream {
         Ok(())
     }
 
-    /// Starts the corrections again after a refit of the stack, with a blend that has learned the
-    /// experts' out-of-fold predictions in `record`.
-    pub(crate) fn restart_corrections(&mut self, record: Batch) {
+    /// After a refit of the stack, replaces the blend by one that has learned the experts'
+    /// out-of-fold predictions in `record`.
+    pub(crate) fn restart_blend(&mut self, record: Batch) {
         let mut blend = Aggregator::new(Rule::MlPoly, self.config.experts);
         for (place, weight) in record.weights.iter().enumerate() {
             let mixture = blend.mix(record.rows.experts.row(place).to_vec());
@@ -233,7 +233,7 @@ impl Stream {
                 .learner
                 .corrections
                 .iter_mut()
-                .for_each(|corrections| corrections.restart(blend.clone()));
+                .for_each(|corrections| corrections.set_blend(blend.clone()));
         }
     }
 
@@ -272,7 +272,7 @@ impl State {
             }
         }
         self.regime(forecast.at_rest).learner.learn(context, inputs, forecast, outcome);
-        let calibrator = self.regime(forecast.mostly_at_rest).calibrator.as_mut();
+        let calibrator = self.regime(forecast.half_at_rest).calibrator.as_mut();
         if let Some((calibrator, scored)) = calibrator.zip(scored.as_ref()) {
             calibrator.learn(context, forecast, scored, outcome);
         }

@@ -311,6 +311,15 @@ def test_classifiers_follow_a_change_of_concept_and_their_sets_hold(kind):
     assert all(sets[y[2000:] == own, own].mean() > 0.82 for own in range(3))
 
 
+def test_a_new_category_is_not_forgotten_when_the_stack_is_refitted():
+    X, y, P = values(700)
+    shop = np.where((np.arange(700) > 200) & (X[:, 2] > 1.5), "new", "old")
+    y += 6 * (shop == "new")
+    replay = replayed(pd.DataFrame({"x": X[:, 0], "shop": shop}), y, P, 200)
+    errors = (replay.predictions - y[200:])[shop[200:] == "new"]
+    assert rmse(errors[len(errors) // 2 :]) < 2
+
+
 def pinball(truth, predicted):
     return np.mean(np.maximum(0.8 * (truth - predicted), 0.2 * (predicted - truth)))
 

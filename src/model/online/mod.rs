@@ -269,8 +269,8 @@ impl Online {
         })
     }
 
-    /// Starts the corrections again, after the stack was refitted on `sample`.
-    pub(super) fn restart_corrections(&mut self, sample: Sample, stack: &OutOfFold) -> Result<()> {
+    /// Weighs the experts afresh, after the stack was refitted on `sample`.
+    pub(super) fn restart_blend(&mut self, sample: Sample, stack: &OutOfFold) -> Result<()> {
         let held_out = sample.select(&stack.scored.rows)?;
         let (Sample { rows, targets, weights, .. }, outputs) = (held_out.view(), self.outputs());
         let mut experts = zero_matrix(rows.len(), outputs + rows.predictions.ncols())?;
@@ -278,7 +278,7 @@ impl Online {
         experts.slice_mut(s![.., outputs..]).assign(&rows.predictions);
         let none = Array2::zeros((rows.len(), 0));
         let rows = Rows { inputs: none.view(), experts: experts.view(), models: none.view() };
-        self.stream.restart_corrections(Batch { rows, targets, weights });
+        self.stream.restart_blend(Batch { rows, targets, weights });
         Ok(())
     }
 

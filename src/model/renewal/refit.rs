@@ -54,13 +54,13 @@ pub(super) fn refit_stack(
     let folds = FoldPlan::LeaveOneOut.folds(sample.targets, sample.groups)?;
     let result = train(Task::Stack, sample.with_weights(&weights), &folds, settings, control)?;
     if let Some((online, out_of_fold)) = output.online.as_mut().zip(result.out_of_fold) {
-        Arc::make_mut(online).restart_corrections(sample, &out_of_fold)?;
+        Arc::make_mut(online).restart_blend(sample, &out_of_fold)?;
     }
     predictor.combiner = result.combiner;
     Ok(())
 }
 
-/// Whether no model's errors are serially correlated.
+/// Whether the models' errors, and their sizes, all look shuffled.
 fn is_exchangeable(window: &TrainingRows, rows: &[usize]) -> Result<bool> {
     let (targets, predictions, rows) =
         (&window.targets, &window.rows.predictions, rows.iter().copied());
@@ -70,7 +70,7 @@ fn is_exchangeable(window: &TrainingRows, rows: &[usize]) -> Result<bool> {
             let class = targets.class(row);
             predictions[[row, first + class]] - targets.truth(row, class)
         });
-        passed = passed && looks_shuffled(errors)?;
+        passed = passed && looks_shuffled(errors.clone())? && looks_shuffled(errors.map(f64::abs))?;
     }
     Ok(passed)
 }
