@@ -111,7 +111,10 @@ impl<'a> Forecaster<'a> {
         let (calibrator, scale) = self.scale(row, row.place, forecast);
         for (out, &level) in out.iter_mut().zip(levels) {
             let score = calibrator.quantiles.bound(level);
-            *out = if score.is_finite() { forecast.values()[0] + scale * score } else { score };
+            // An exact forecast is still off by its rounding.
+            let outwards = f64::from(level > 0.5) - f64::from(level < 0.5);
+            let residual = scale * score + outwards * self.tolerance;
+            *out = if score.is_finite() { forecast.values()[0] + residual } else { score };
         }
     }
 

@@ -257,3 +257,10 @@ def test_the_scale_of_the_weights_never_matters(kind, half_life):
         model.partial_fit(X[120:123], y[120:123], P[120:123], sample_weight=weight)
         found.append(answers(model, X[123:], P[123:]))
     assert_allclose(*found, rtol=1e-9)
+
+
+def test_a_series_of_long_steps_is_covered_despite_rounding():
+    values = pd.Series(np.repeat(np.arange(12) / 7, 100))
+    means = [values.ewm(alpha=alpha, adjust=False).mean() for alpha in (0.3, 0.03)]
+    P, y = np.column_stack([values, *means, values.expanding().mean()])[:-1], values.to_numpy()[1:]
+    assert covered(followed(P, y, loss="mae").intervals, y[200:]) > 0.9
