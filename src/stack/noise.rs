@@ -24,7 +24,8 @@ const MAX_PRECISION: f64 = 1e11;
 
 /// Sets the table's precisions. They stay 1 unless the noise clearly changes with the level.
 pub(super) fn set_precisions(table: &mut OutOfFold, loss: Loss) -> Result<()> {
-    if loss == Loss::Log || table.len() < 2 * ROWS_PER_BIN {
+    // Where noise is in few large steps, as for whole scores, weights would shift an outer quantile.
+    if loss == Loss::Log || loss != symmetric(loss) || table.len() < 2 * ROWS_PER_BIN {
         return Ok(());
     }
     // A learner that is poor on quiet rows hides how quiet they are, until weights remove it.
@@ -44,8 +45,8 @@ fn precisions(table: &OutOfFold, loss: Loss) -> Result<Option<Vec<f64>>> {
     let sizes: Vec<f64> =
         (0..count).map(|index| (levels[index] - table.value(index)).abs()).collect();
     let (mut typical, mut losses) = (typical_sizes(&levels, &sizes)?, sizes);
-    symmetric(loss).apply(&mut losses);
-    symmetric(loss).apply(&mut typical);
+    loss.apply(&mut losses);
+    loss.apply(&mut typical);
     let size = table.effective_size();
     let mean = |values: &[f64]| inner(values, &table.weights) / size;
     let overall = mean(&losses);

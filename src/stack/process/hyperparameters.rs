@@ -59,14 +59,32 @@ impl Estimate {
         Ok(estimate)
     }
 
-    /// The mean of several, if they use the same columns.
+    /// The mean of several, with the median of each rank share, if they use the same columns.
     pub(in crate::stack) fn average(all: &[&Self]) -> Option<Self> {
         let mut average = (*all.first()?).clone();
         if all.iter().any(|other| other.initial.axes.columns != average.initial.axes.columns) {
             return None;
         }
-        for (index, parameter) in average.parameters.iter_mut().enumerate() {
-            *parameter = mean(all.iter().map(|estimate| estimate.parameters[index]));
+        let width = average.initial.width();
+        let (rank_shares, shear) = (AXES + width, AXES + 2 * width);
+        for index in 0..average.parameters.len() {
+            let values = all.iter().map(|estimate| estimate.parameters[index]);
+            average.parameters[index] = if index < rank_shares {
+                mean(values)
+            } else if index < shear {
+                // A linear column needs a share of exactly 0, which one stray estimate would spoil.
+                let mut values: Vec<f64> = values.collect();
+                values.sort_unstable_by(f64::total_cmp);
+                values[(values.len() - 1) / 2]
+            } else {
+                // The mean is of the products `(I + shear) / length`, so that a direction that
+                // every estimate ignores stays ignored.
+                let (row, column) = ((index - shear) / width, (index - shear) % width);
+                let (identity, log) = (f64::from(row == column), average.parameters[AXES + row]);
+                let ratios =
+                    all.iter().map(|estimate| (estimate.parameters[AXES + row] - log).exp());
+                mean(ratios.zip(values).map(|(ratio, value)| ratio * (identity + value))) - identity
+            };
         }
         Some(average)
     }
