@@ -98,6 +98,9 @@ def require_columns(X: Table, names: list[str], what: str) -> None:
 
 def pandas_parts(given: Any) -> list[Any]:
     """The pandas object itself, or those in a list or dictionary that has one for each model."""
+    # A one-row step calls this a dozen times, and the test for a mapping is slow.
+    if given is None or isinstance(given, np.ndarray):
+        return []
     items = list(given.values()) if isinstance(given, Mapping) else given
     listed = isinstance(items, list | tuple) and any(
         getattr(item, "shape", ()) for item in items[:1]

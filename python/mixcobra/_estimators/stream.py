@@ -167,7 +167,8 @@ class Learning(Answers):
         numbers = None if groups is None else group_numbers(groups, len(targets))
         new_rows = NewRows(inputs, predictions, outcomes(targets, classes), weights, numbers)
         if engine.model.is_ordered():
-            require_oldest_first([X, y, given], engine.columns, inputs)
+            if len(targets) > 1:
+                require_oldest_first([X, y, given], engine.columns, inputs)
             return new_rows
         return new_rows if given is not None else self._out_of_fold(X, new_rows)
 
