@@ -17,6 +17,9 @@ const PICKS: usize = 20;
 const SHORTLIST: usize = 10;
 /// But not those with this many times the best learner's loss.
 const MAX_LOSS_RATIO: f64 = 30.0;
+/// A mixture's loss is multiplied by `1 + PROCESS_PENALTY s / rows`, for the Gaussian process's share
+/// `s`. Beside an exact linear model, the process would otherwise win weight by chance.
+const PROCESS_PENALTY: f64 = 20.0;
 /// The prior share of a learner is in proportion to `exp(-rows (loss / least - 1) / TEMPERATURE)`.
 const TEMPERATURE: f64 = 30.0;
 /// The prior shares count as this many rows, against the picks.
@@ -44,12 +47,15 @@ pub(in crate::stack) fn select(
     let (mut picks, mut alone) = (vec![0.0; count], Vec::new());
     for pick in 1..=PICKS {
         let share = 1.0 / pick as f64;
+        let process_picks: f64 = picks[table.models..].iter().sum();
         let losses = (0..count).map(|learner| {
             let sums = total.iter().zip(row_of(&residuals, learner));
             mixed.iter_mut().zip(sums).for_each(|(out, (sum, new))| *out = (sum + new) * share);
             symmetric(loss).apply(&mut mixed);
+            let process_share = (process_picks + f64::from(learner >= table.models)) * share;
+            let penalty = 1.0 + PROCESS_PENALTY * process_share / size;
             // Rounding lets the earliest of equal learners win, whatever the units.
-            f64::from(dot(Level::new(), &mixed, &weights).min(1e38) as f32)
+            f64::from((penalty * dot(Level::new(), &mixed, &weights)).min(1e38) as f32)
         });
         let losses: Vec<f64> = losses.collect();
         let best = argmin(&losses);
