@@ -225,6 +225,12 @@ impl Gaps {
         Ok(Self { columns, stride, prior: if targets.are_classes() { 1e-12 } else { PRIOR } })
     }
 
+    /// Forgets the columns that are not `kept`.
+    pub(crate) fn keep(&mut self, kept: impl Fn(usize) -> bool) {
+        let mut columns = 0..;
+        self.columns.retain(|_| columns.next().is_some_and(&kept));
+    }
+
     /// Replaces NaN, and clips what is too large to square.
     pub(crate) fn fill(&self, predictions: &mut Array2<f64>) -> Result<()> {
         require_size("columns of predictions", self.columns.len(), predictions.ncols())?;

@@ -221,7 +221,7 @@ impl ModelV1<'_> {
         require_size("rows", targets.len(), rows.len())?;
         let relative = relative_weights(Some(&weights), targets.len())?;
         let (preprocessor, standardised, _) =
-            Preprocessor::fit(format, 0, rows, &targets, &relative)?;
+            Preprocessor::fit(format, 0, None, rows, &targets, &relative)?;
         let settings =
             Settings { loss, has_custom_loss: custom.loss.is_some(), ..Settings::default() };
         let (combiner, out_of_fold) = match combiner {

@@ -97,7 +97,7 @@ impl Model {
         if let Some(Terms { model_weights, others }) = terms {
             explanation.terms = others;
             explanation.terms.extend(output.adjustments(&query, &model_weights, control)?);
-            explanation.model_weights = Some(model_weights);
+            explanation.model_weights = Some(output.trained().for_all_models(model_weights)?);
         }
         Ok(explanation)
     }

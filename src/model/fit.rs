@@ -11,6 +11,7 @@ use super::predictor::{Format, Inputs, Predictor, Preprocessor, Settings, VoteSe
 use super::renewal::next_fit;
 use super::train::{FoldPlan, Task, groups_with_copies, train};
 use super::training::{Trained, Training, TrainingRows};
+use super::used::{drop_unweighted, heaviest_models, used_by_any};
 use crate::data::encoder::Encoder;
 use crate::data::predictions::are_probabilities;
 use crate::data::weights::relative_weights;
@@ -60,37 +61,59 @@ impl Params {
         let folds = self.fold_plan(&options, rows.len())?.folds(&targets[0], groups)?;
         let format = self.format(rows, &targets, &relative, &options, &plugins.custom)?;
 
-        let (mut outputs, mut searches) = (Vec::new(), Vec::new());
-        for (number, targets) in targets.into_iter().enumerate() {
-            // In time order, a stack can take up a base model that starts to answer later.
-            if !(is_stack && settings.is_ordered()) {
-                format.require_answers(rows.predictions, number)?;
+        // A stack reads the `chosen` models, or else all, and weighs at most `max_models` of them.
+        let fit_each = |chosen: Option<&[usize]>, max_models: usize| -> Result<(Vec<_>, Vec<_>)> {
+            let (mut outputs, mut searches) = (Vec::new(), Vec::new());
+            for (number, targets) in targets.iter().enumerate() {
+                // In time order, a stack can take up a base model that starts to answer later.
+                if !(is_stack && settings.is_ordered()) {
+                    format.require_answers(rows.predictions, number)?;
+                }
+                let read = chosen.map(|models| format.columns_of(models, targets.classes()));
+                let (mut preprocessor, standardised, inputs) =
+                    Preprocessor::fit(format.clone(), number, read, rows, targets, &relative)?;
+                let groups = groups.map(copied).transpose()?;
+                let mut data =
+                    TrainingRows::new(standardised, targets.try_clone()?, &weights, groups)?;
+                let task = if let Some(params) = &self.vote {
+                    let (preprocessor, reference) = (&preprocessor, options.reference);
+                    Task::NewVote(VoteSetup { params, preprocessor, inputs, reference, plugins })
+                } else {
+                    drop(inputs);
+                    control.announce(format_args!("Fitting the local stack"));
+                    Task::Stack { max_models }
+                };
+                let sample = data.sample(&preprocessor, self.seed);
+                let (mut result, mut unused) =
+                    (train(task, sample, &folds, &settings, control)?, None);
+                if chosen.is_none() && !settings.is_ordered() {
+                    let given = format.select(rows.predictions, number, None)?;
+                    unused = drop_unweighted(
+                        &mut result.combiner,
+                        &mut preprocessor,
+                        &mut data,
+                        given.view(),
+                    )?;
+                }
+                let predictor = Predictor::new(settings.clone(), preprocessor, result.combiner);
+                let mut training = Training::new(data, folds.clone(), result.out_of_fold);
+                training.unused = unused;
+                outputs.push(match settings.is_ordered() {
+                    true => with_warm_start(predictor, training, rows, control)?,
+                    false => Output::new(predictor, training),
+                });
+                searches.extend(result.search);
             }
-            let (preprocessor, standardised, inputs) =
-                Preprocessor::fit(format.clone(), number, rows, &targets, &relative)?;
-            let data = TrainingRows::new(
-                standardised,
-                targets,
-                &weights,
-                groups.map(copied).transpose()?,
-            )?;
-            let task = if let Some(params) = &self.vote {
-                let (preprocessor, reference) = (&preprocessor, options.reference);
-                Task::NewVote(VoteSetup { params, preprocessor, inputs, reference, plugins })
-            } else {
-                drop(inputs);
-                control.announce(format_args!("Fitting the local stack"));
-                Task::Stack
-            };
-            let result =
-                train(task, data.sample(&preprocessor, self.seed), &folds, &settings, control)?;
-            let predictor = Predictor::new(settings.clone(), preprocessor, result.combiner);
-            let training = Training::new(data, folds.clone(), result.out_of_fold);
-            outputs.push(match settings.is_ordered() {
-                true => with_warm_start(predictor, training, rows, control)?,
-                false => Output::new(predictor, training),
-            });
-            searches.extend(result.search);
+            Ok((outputs, searches))
+        };
+        // Filled gaps would flatter a model that is chosen on them.
+        let max_models = self.max_models.unwrap_or(usize::MAX);
+        let has_gaps = rows.predictions.iter().any(|x| x.is_nan());
+        let (mut outputs, mut searches) =
+            fit_each(None, if has_gaps { usize::MAX } else { max_models })?;
+        if self.max_models.is_some() && used_by_any(&outputs).len() > max_models {
+            let chosen = heaviest_models(&outputs, rows.predictions, max_models)?;
+            (outputs, searches) = fit_each(Some(&chosen), max_models)?;
         }
         Ok((Model { outputs, names: Arc::default() }, searches))
     }

@@ -41,6 +41,7 @@ pub(crate) mod replay;
 pub(crate) mod report;
 mod train;
 pub(crate) mod training;
+mod used;
 
 use std::sync::Arc;
 

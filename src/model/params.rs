@@ -31,6 +31,7 @@ pub struct Params {
     /// `None` for a local stack.
     pub(super) vote: Option<VoteParams>,
     pub(super) time_order: Option<TimeOrder>,
+    pub(super) max_models: Option<usize>,
     pub(super) loss: Loss,
     pub(super) seed: u32,
     pub(super) bounds: Bounds,
@@ -95,6 +96,7 @@ impl Params {
         if !classifying && self.class_weights.is_some() {
             return Err(Error::WrongTask { classifying, request: "class weights" });
         }
+        require(self.max_models != Some(0), "max_models", "at least 1", 0.0)?;
         let Some(vote) = &self.vote else { return Ok(()) };
         if has_inputs && vote.kind != VoteKind::Kernel {
             let method = "classical COBRA or a vote by labels";
@@ -109,20 +111,24 @@ impl Params {
 /// Local stacking, which tunes itself.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct StackParams {
+    max_models: Option<usize>,
     time_order: Option<TimeOrder>,
 }
 
 impl StackParams {
     setters! { Some;
+        /// The most base models that the answers may depend on, over all outputs; at least 1. See
+        /// [`Model::used_models`](crate::Model::used_models).
+        max_models: usize,
         /// Declares that the rows are in time order. By default they are exchangeable.
         time_order: TimeOrder,
     }
 }
 
 impl From<StackParams> for Params {
-    fn from(StackParams { time_order }: StackParams) -> Self {
+    fn from(StackParams { max_models, time_order }: StackParams) -> Self {
         let (loss, bounds) = Default::default();
-        Self { vote: None, time_order, loss, seed: 0, bounds, class_weights: None }
+        Self { vote: None, time_order, max_models, loss, seed: 0, bounds, class_weights: None }
     }
 }
 

@@ -44,7 +44,7 @@ impl Recorder {
         let (predictor, outputs, classes) = (model.predictor(), model.outputs(), model.classes());
         let half_lives =
             predictor.vote().map_or(Vec::new(), |_| predictor.settings.half_life.candidates());
-        let models = predictor.preprocessor.widths().1 / classes.unwrap_or(1);
+        let models = model.outputs[0].trained().given_models();
         let (what, weights) =
             ("the replay", predictor.stack().map_or(half_lives.len(), |_| models));
         let replay = Replay {
@@ -84,7 +84,8 @@ impl Recorder {
         }
         for (number, output) in model.outputs.iter().enumerate() {
             if let Some(terms) = output.terms(&output.predictor.query(queries)?, control)? {
-                weights.slice_mut(s![rows.clone(), number, ..]).assign(&terms.model_weights);
+                let found = output.trained().for_all_models(terms.model_weights)?;
+                weights.slice_mut(s![rows.clone(), number, ..]).assign(&found);
             }
         }
         Ok(())
@@ -120,7 +121,9 @@ impl Recorder {
     ) -> Result<()> {
         let predictor = model.predictor;
         let weights = match predictor.stack() {
-            Some(stack) => mixed_terms(stack, query, &expert_weights, control)?.model_weights,
+            Some(stack) => model.for_all_models(
+                mixed_terms(stack, query, &expert_weights, control)?.model_weights,
+            )?,
             None => expert_weights,
         };
         let (rows, output) = (self.rows.clone(), predictor.preprocessor.output);

@@ -5,9 +5,10 @@ use ndarray::{Array2, ArrayView2, Axis, s};
 use super::Model;
 use super::predictor::Format;
 use super::training::OutOfFold;
+use crate::data::features::select_rows;
 use crate::formula::criterion::Criterion;
 use crate::runtime::error::Result;
-use crate::runtime::memory::{Grow, zero_matrix, zeros};
+use crate::runtime::memory::{Grow, TryVec, zero_matrix, zeros};
 use crate::{Candidate, Coding, Control, Loss};
 
 /// One model's errors on the held-out rows.
@@ -31,7 +32,7 @@ pub struct Errors {
 pub struct StackSummary {
     /// The global weight of each base model, and last that of the Gaussian process.
     pub member_weights: Vec<f64>,
-    /// The weights of the linear stack of the base models alone.
+    /// The weights of the linear stack of the used base models alone.
     pub weights: Vec<f64>,
     /// Its intercept.
     pub intercept: f64,
@@ -43,7 +44,8 @@ pub struct StackSummary {
 
 impl Model {
     /// Each base model's held-out errors, and then the combination's. Columns that do not read as a
-    /// model's probabilities or classes are left out.
+    /// model's probabilities or classes are left out. So is an unused model, once the stack has been
+    /// refitted on later rows, or if it had to be fitted again to meet `max_models`.
     pub fn held_out_errors(&self, output: usize, control: &Control) -> Result<Vec<Errors>> {
         let trained = self.output(output)?.trained();
         let OutOfFold { scored, predicted } = trained.out_of_fold(control)?;
@@ -62,15 +64,25 @@ impl Model {
                 absolute: score(Criterion::BuiltIn(absolute))?,
             })
         };
-        let answers = data.rows.view().select(&scored.rows)?.predictions;
+        let used = trained.used_models();
+        let unused = (0..trained.given_models()).filter(|model| used.binary_search(model).is_err());
+        let tables = [
+            (Some(&data.rows.predictions), used.clone()),
+            (trained.training.unused.as_ref(), unused.try_vec()?),
+        ];
         let mut lines = Vec::new();
-        for model in 0..answers.ncols() {
-            if let Some(predicted) =
-                answers_of(model, answers.view(), self.format(), self.classes())?
-            {
-                lines.try_push(errors(Some(model), predicted.view())?)?;
+        for (table, models) in tables {
+            let Some(table) = table else { continue };
+            let answers = select_rows(table.view(), &scored.rows)?;
+            for (place, model) in models.into_iter().enumerate() {
+                if let Some(predicted) =
+                    answers_of(place, answers.view(), self.format(), self.classes())?
+                {
+                    lines.try_push(errors(Some(model), predicted.view())?)?;
+                }
             }
         }
+        lines.sort_by_key(|line| line.model);
         lines.try_push(errors(None, predicted.view())?)?;
         Ok(lines)
     }
@@ -84,7 +96,8 @@ impl Model {
 
     /// `None` unless the model is a local stack.
     pub fn stack_summary(&self, output: usize) -> Result<Option<StackSummary>> {
-        let predictor = &self.output(output)?.predictor;
+        let trained = self.output(output)?.trained();
+        let predictor = trained.predictor;
         let Some(stack) = predictor.stack() else { return Ok(None) };
         let sources = &predictor.preprocessor.sources;
         let columns = sources.iter().max().map_or(0, |last| last + 1).max(self.columns().len());
@@ -93,9 +106,11 @@ impl Model {
         for (&source, weight) in sources.iter().zip(stack.column_weights()) {
             column_weights[source] = column_weights[source].hypot(weight);
         }
+        let of_learners = stack.member_weights();
+        let (of_models, of_process) = of_learners.split_at(of_learners.len() - 1);
         Ok(Some(StackSummary {
-            member_weights: stack.member_weights(),
-            weights: stack.global_weights(),
+            member_weights: [&trained.weights_of_all(of_models)?, of_process].concat(),
+            weights: trained.weights_of_all(&stack.global_weights())?,
             intercept: stack.intercept(),
             column_weights,
             candidates: stack.candidates(),

@@ -19,7 +19,14 @@ pub(super) enum Task<'a, 'b> {
     NewVote(VoteSetup<'a, 'b>),
     /// A vote that keeps its alpha and beta. The rows are the latest of its voters.
     TunedVote(&'a Vote),
-    Stack,
+    Stack {
+        max_models: usize,
+    },
+}
+
+impl Task<'_, '_> {
+    /// A stack that may weigh all the models that it is shown.
+    pub(super) const STACK: Self = Self::Stack { max_models: usize::MAX };
 }
 
 pub(super) struct TrainResult {
@@ -66,10 +73,10 @@ pub(super) fn train(
             }
             (vote, None)
         }
-        Task::Stack => {
+        Task::Stack { max_models } => {
             let criterion = settings.criterion()?;
             let (stack, tuning) =
-                control.install(|| Stack::fit(sample, folds, criterion, control))?;
+                control.install(|| Stack::fit(sample, folds, criterion, max_models, control))?;
             return Ok(TrainResult {
                 combiner: Combiner::Stack(Arc::new(stack)),
                 out_of_fold: Some(OutOfFold::new(

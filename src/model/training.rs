@@ -27,6 +27,9 @@ pub(crate) struct Training {
     pub(super) folds: Arc<Folds>,
     /// A vote's are computed on first use.
     out_of_fold: Lazy<OutOfFold>,
+    /// The predictions of the models that are not used, for their errors. A renewal drops them.
+    #[serde(default, with = "stored::optional_matrix")]
+    pub(super) unused: Option<Array2<f64>>,
     /// The rows in a stack's metric, once an explanation has needed them.
     #[serde(skip)]
     pub(super) neighbours: Lazy<Arc<Voters>>,
@@ -61,7 +64,13 @@ pub(super) struct Trained<'a> {
 
 impl Training {
     pub(crate) fn new(data: TrainingRows, folds: Arc<Folds>, known: Option<OutOfFold>) -> Self {
-        Self { data, folds, out_of_fold: Lazy::new(known), neighbours: Lazy::default() }
+        Self {
+            data,
+            folds,
+            out_of_fold: Lazy::new(known),
+            unused: None,
+            neighbours: Lazy::default(),
+        }
     }
 
     pub(super) fn set_out_of_fold(&mut self, predictions: OutOfFold) {
@@ -80,6 +89,9 @@ impl Training {
         require_size("tables of inputs", usize::from(inputs > 0), rows.inputs.iter().len())?;
         require_size("columns of inputs", inputs, rows.view().input_width())?;
         require_size("columns of predictions", columns, rows.predictions.ncols())?;
+        if let Some(unused) = &self.unused {
+            require_size("rows of unused predictions", count, unused.nrows())?;
+        }
 
         let Some(OutOfFold { scored, predicted }) = self.out_of_fold.get() else {
             return require(!predictor.is_ordered(), "a stream's past forecasts", "stored", 0.0);

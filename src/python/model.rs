@@ -188,6 +188,10 @@ impl PyModel {
         self.0.get().rows_seen()
     }
 
+    fn used_models(&self) -> Vec<usize> {
+        self.0.get().used_models()
+    }
+
     fn is_ordered(&self) -> bool {
         self.0.get().is_ordered()
     }

@@ -103,6 +103,7 @@ struct EngineParams<'py> {
     adaptive: bool,
     descent: Option<GradientOptimizer>,
     min_agree: Option<Vec<usize>>,
+    max_models: Option<usize>,
     seed: u32,
     one_parameter: bool,
     low: f64,
@@ -157,12 +158,8 @@ impl EngineParams<'_> {
             "mix" => VoteParams::default(),
             "gradient" => VoteParams::gradient_cobra(),
             "stack" => {
-                return Ok(set(
-                    StackParams::default(),
-                    StackParams::time_order,
-                    self.time_order()?,
-                )
-                .into());
+                let stack = set(StackParams::default(), StackParams::max_models, self.max_models);
+                return Ok(set(stack, StackParams::time_order, self.time_order()?).into());
             }
             "combined" => {
                 let vote = LabelVoteParams::default().strategy(self.strategy()?);

@@ -35,6 +35,7 @@ impl Stack {
         sample: Sample,
         folds: &Folds,
         criterion: Criterion,
+        max_models: usize,
         control: &Control,
     ) -> Result<(Self, Tuning)> {
         let (columns, outputs) = (sample.rows.predictions.ncols(), sample.targets.outputs());
@@ -59,7 +60,7 @@ impl Stack {
         let loss = CrossValidation::new(&table, &plan.scored, criterion, control).surrogate()?;
         set_precisions(&mut table, loss)?;
         let validation = CrossValidation::new(&table, &plan.scored, criterion, control);
-        let (global, by_split) = validation.global_stacks(loss)?;
+        let (global, by_split) = validation.global_stacks(loss, max_models)?;
         let corrections = validation.local_corrections(&sample, &metrics, &by_split, loss)?;
         let (weights, tuning) = validation.weigh_local_fits(&by_split, &corrections)?;
 
@@ -67,7 +68,8 @@ impl Stack {
         let local =
             LocalFits::new(&sample, &table, parts, loss, &table.all(), control)?.average(&weights);
         let (learners, _) = first_level.learners(hyperparameters, &plan.rows, &[])?;
-        Ok((Self { learners, global, local, linear: LinearStack::fit(&table, loss)? }, tuning))
+        let linear = LinearStack::fit(&table, &global.models(table.models), loss)?;
+        Ok((Self { learners, global, local, linear }, tuning))
     }
 }
 

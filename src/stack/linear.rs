@@ -41,8 +41,13 @@ impl Shrinkage {
 }
 
 impl LinearStack {
-    pub(super) fn fit(table: &OutOfFold, loss: Loss) -> Result<Self> {
-        let global = Global::of_base_models(table, loss)?;
+    /// A stack of these `models`, or of the best one if there are none.
+    pub(super) fn fit(table: &OutOfFold, models: &[usize], loss: Loss) -> Result<Self> {
+        if models.is_empty() {
+            let all = Self::fit(table, &(0..table.models).collect::<Vec<_>>(), loss)?;
+            return Self::fit(table, &largest(&all.weights, 1), loss);
+        }
+        let global = Global::of_base_models(table, models, loss)?;
         let [low, high] = range((0..table.len()).map(|index| table.value(index)));
         Ok(Self { target_range: Some((high - low).max(1.0)), ..Self::of(&global, table.models) })
     }

@@ -68,6 +68,28 @@ pub(crate) struct Terms {
 }
 
 impl Stack {
+    /// The base models that have any weight, rising. There is at least one.
+    pub(crate) fn weighted_models(&self) -> Vec<usize> {
+        let models = self.global.models(self.learners.models());
+        if models.is_empty() { numbers::largest(&self.linear.weights, 1) } else { models }
+    }
+
+    /// Each base model's weight, whatever its units. The linear stack breaks ties.
+    pub(crate) fn model_shares(&self) -> Vec<f64> {
+        let weights = self.global.learner_weights(&self.global.weights, self.learners.count());
+        weights.iter().zip(&self.linear.weights).map(|(own, linear)| own + 1e-6 * linear).collect()
+    }
+
+    /// The same stack for rows that hold only the rising `models`, which include the weighted ones.
+    pub(crate) fn keep_models(&mut self, models: &[usize]) {
+        let dropped = self.learners.models() - models.len();
+        self.global.renumber(|learner| {
+            models.binary_search(&learner).unwrap_or_else(|_| learner - dropped)
+        });
+        self.learners.units = models.iter().map(|&model| self.learners.units[model]).collect();
+        self.linear.weights = models.iter().map(|&model| self.linear.weights[model]).collect();
+    }
+
     /// The weight of each base model in the global stack, and then the Gaussian process's.
     pub(crate) fn member_weights(&self) -> Vec<f64> {
         let mut weights = self.global.learner_weights(&self.global.weights, self.learners.count());

@@ -37,7 +37,8 @@ pub(super) fn set_precisions(table: &mut OutOfFold, loss: Loss) -> Result<()> {
 }
 
 fn precisions(table: &OutOfFold, loss: Loss) -> Result<Option<Vec<f64>>> {
-    let (count, mixture) = (table.len(), select(table, table.learners(), loss)?);
+    let learners: Vec<usize> = (0..table.learners()).collect();
+    let (count, mixture) = (table.len(), select(table, &learners, loss)?);
     let level = |index: usize| {
         mixture.iter().map(|part| part.share * table.predictions(index)[part.learner]).sum::<f64>()
     };

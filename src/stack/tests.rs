@@ -75,7 +75,7 @@ impl Problem {
 
     fn fit(&self, loss: Loss, control: &Control) -> (Stack, Tuning) {
         let folds = Folds::leave_one_out(self.weights.len()).unwrap();
-        Stack::fit(self.sample(), &folds, Criterion::BuiltIn(loss), control).unwrap()
+        Stack::fit(self.sample(), &folds, Criterion::BuiltIn(loss), usize::MAX, control).unwrap()
     }
 
     /// Checks the stack as a file would be, and its explanation. In regression no term is computed
@@ -160,7 +160,7 @@ fn no_target_reaches_the_local_corrections_of_its_own_split() {
         let table = OutOfFold::new(link, 3, rows, predictions, targets, vec![1.0; 100]);
         let criterion = Criterion::BuiltIn(Loss::Squared);
         let validation = CrossValidation::new(&table, &plan.scored, criterion, &control);
-        let (_, by_split) = validation.global_stacks(Loss::Squared).unwrap();
+        let (_, by_split) = validation.global_stacks(Loss::Squared, usize::MAX).unwrap();
         let metrics = [Metric::standard(vec![0, 1], vec![0.0; 2], vec![1.0; 2])];
         validation.local_corrections(&problem.sample(), &metrics, &by_split, Loss::Squared).unwrap()
     };
@@ -195,7 +195,7 @@ fn the_global_weights_are_where_their_loss_is_least() {
         (Link::Values { center: 0.0, spread: 1.0 }, Targets::Values(values.to_vec()));
     let table = OutOfFold::new(link, 3, (0..rows).collect(), predictions, targets, vec![1.0; rows]);
     for (loss, _) in &LOSSES[..4] {
-        let global = Global::fit(&table, surrogate(*loss, link)).unwrap();
+        let global = Global::fit(&table, surrogate(*loss, link), usize::MAX).unwrap();
         assert_eq!(global.learner_weights(&global.weights, 3)[2], 0.0, "no weight is negative");
         let mut trials = vec![global; 7];
         for (trial, nudge) in trials[1..].chunks_mut(3).zip([0.03, -0.03]) {

@@ -3,7 +3,7 @@
 use ndarray::Array2;
 
 use super::Tuning;
-use super::global::{Global, pattern_search, surrogate};
+use super::global::{Global, pattern_search, prune, surrogate};
 use super::link::Link;
 use super::local::features::Margin;
 use super::local::fit::{ALPHAS, BETAS, FITS, LocalFits, PENALTIES, exponential_weights};
@@ -66,7 +66,7 @@ impl<'a> CrossValidation<'a> {
         let mut losses = vec![Loss::Squared];
         losses.extend([0.5, 0.25, 0.75, 0.1, 0.9].map(|tau| Loss::Quantile { tau }));
         let scores = self.control.map(losses.len(), |loss| {
-            self.scores(std::iter::repeat(&Global::fit(self.table, losses[loss])?))
+            self.scores(std::iter::repeat(&Global::fit(self.table, losses[loss], usize::MAX)?))
         })?;
         Ok(losses[self.best(&scores)?])
     }
@@ -107,13 +107,17 @@ impl<'a> CrossValidation<'a> {
     }
 
     /// The global stack of all rows, and that of each split's training rows.
-    pub(super) fn global_stacks(&self, loss: Loss) -> Result<(Global, Vec<Global>)> {
+    pub(super) fn global_stacks(
+        &self,
+        loss: Loss,
+        max_models: usize,
+    ) -> Result<(Global, Vec<Global>)> {
         let (table, all) = (self.table, self.table.all());
         let trains: Vec<_> = self.splits.iter().map(|split| &split.train).chain([&all]).collect();
         let mut stacks =
             self.control.map(trains.len(), |split| match trains[split].is_empty() {
                 true => Ok(Global::uniform(table, loss)),
-                false => Global::fit(&table.select(trains[split])?, loss),
+                false => Global::fit(&table.select(trains[split])?, loss, max_models),
             })?;
         // The Brier score is proper, so the log loss aims at the same probabilities.
         let is_minimised = match self.criterion {
@@ -134,7 +138,10 @@ impl<'a> CrossValidation<'a> {
                 stacks = searched;
             }
         }
-        Ok((stacks.pop().expect("the last stack is that of all rows"), stacks))
+        let global = stacks.pop().expect("the last stack is that of all rows");
+        // Pruning must not cost the probabilities anything, even where it keeps every decision.
+        let criterion = if loss == Loss::Log { Criterion::BuiltIn(loss) } else { self.criterion };
+        Ok((prune(global, table, criterion, &self.weights)?, stacks))
     }
 
     /// Each split's local fits, to its own global stack, which has not seen its validation rows.

@@ -31,6 +31,7 @@ class EngineParams:
     adaptive: bool = False
     descent: Any = None
     min_agree: list[int] | None = None
+    max_models: int | None = None
     seed: int = 0
     one_parameter: bool = False
     low: float = -math.inf

@@ -10,7 +10,7 @@ from .._annotations import DataFrame, Series
 from .._bridge.plugins import Components
 from .._data import Table, Task, Training
 from .._data.arrays import Floats, Labels, as_floats, code_labels, or_ones
-from .._data.settings import RandomSource, candidate_list, require_choice
+from .._data.settings import RandomSource, candidate_list, require_choice, require_integer
 from .._pool import defaults
 from ..core.aggregators import WeightedMeanAggregator, WeightedVoteAggregator
 from ..core.distances import EuclideanDistance
@@ -26,15 +26,17 @@ class _LocalStacking(Combiner):
 
     loss: Any
     loss_params: Mapping[str, Any] | None
+    max_models: int | None
 
     def _configure(self, training: Training) -> Setup:
         classes = training.classes
         loss = as_loss(self.loss, self.loss_params, classes)
         aggregator = WeightedMeanAggregator() if classes is None else WeightedVoteAggregator()
         parts = Components(EuclideanDistance(), RadialKernel(), aggregator, loss, None, classes)
-        return Setup(
-            EngineParams("stack", built_in_loss(loss)), parts, "local_stacking", ["alpha", "beta"]
-        )
+        params = EngineParams("stack", built_in_loss(loss))
+        if self.max_models is not None:
+            params.max_models = require_integer(self.max_models, "max_models", 1)
+        return Setup(params, parts, "local_stacking", ["alpha", "beta"])
 
     def _set_attributes(self, setup: Setup) -> None:
         best = np.transpose([search.params for search in self._engine().searches])
@@ -53,6 +55,12 @@ class _LocalStacking(Combiner):
     def weights_(self) -> Series | DataFrame:
         """The global weight of each base model, and of the stack's own expert."""
         return self._by_model("member_weights", [*self._engine().layout.names, "expert"])
+
+    @property
+    def used_models_(self) -> list[str]:
+        """The names of the base models that any answer depends on."""
+        fitted = self._engine()
+        return [fitted.layout.names[model] for model in fitted.model.used_models()]
 
     @property
     def column_weights_(self) -> Any:
@@ -92,6 +100,8 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         Its parameters, such as `{"tau": 0.9}` or `{"delta": 2}`.
     bounds : (low, high), optional
         Predictions, intervals and quantiles stay inside. Either may be None.
+    max_models : int, optional
+        The most base models that the answers may depend on, over all outputs.
     half_life : float or "auto", optional
         Declares that the rows are in time order, and how many it takes for one to count half.
     delay : int
@@ -110,8 +120,10 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
     ----------
     weights_ : Series
         The global weight of each base model, and of the expert.
+    used_models_ : list of str
+        The base models that any answer depends on. The others' predictions are never read.
     linear_weights_, intercept_ : Series and float
-        The plain linear stack of the base models alone.
+        The plain linear stack of the used base models alone.
     column_weights_ : ndarray
         How much each column of X counts in the learned distance; `columns_` labels them.
     oof_predictions_, held_out_errors_ : DataFrame
@@ -141,6 +153,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         loss: Any = "mse",
         loss_params: Mapping[str, Any] | None = None,
         bounds: tuple[float | None, float | None] | None = None,
+        max_models: int | None = None,
         half_life: float | str | None = None,
         delay: int = 0,
         cross_fit: Any = 5,
@@ -153,6 +166,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
         self.loss = loss
         self.loss_params = loss_params
         self.bounds = bounds
+        self.max_models = max_models
         self.half_life = half_life
         self.delay = delay
         self.cross_fit = cross_fit
@@ -208,7 +222,7 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
         "log_loss", "mse" (the Brier score), a function, or a scorer or its name, such as "roc_auc".
     class_weight : dict or "balanced", optional
         Multiplies the weight of each class's rows in the blend.
-    estimators_params, loss_params, half_life, delay, cross_fit, cv, n_jobs, random_state
+    estimators_params, loss_params, max_models, half_life, delay, cross_fit, cv, n_jobs, random_state
         As in `LocalStackingRegressor`, whose attributes it shares but for the plain linear stack.
 
     Examples
@@ -236,6 +250,7 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
         loss: Any = "log_loss",
         loss_params: Mapping[str, Any] | None = None,
         class_weight: Mapping[Any, float] | str | None = None,
+        max_models: int | None = None,
         half_life: float | str | None = None,
         delay: int = 0,
         cross_fit: Any = 5,
@@ -248,6 +263,7 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
         self.loss = loss
         self.loss_params = loss_params
         self.class_weight = class_weight
+        self.max_models = max_models
         self.half_life = half_life
         self.delay = delay
         self.cross_fit = cross_fit

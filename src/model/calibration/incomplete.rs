@@ -135,7 +135,7 @@ impl Incomplete {
         let has_nan = |table: ArrayView2<f64>| table.fold(false, |any, x| any | x.is_nan());
         let may_lack = dependence.is_some()
             || self.variables(model)?.iter().any(|variable| variable.is_level)
-            || has_nan(query.given.predictions)
+            || has_nan(query.given_predictions()?.view())
             || query.given.inputs.is_some_and(has_nan);
         Ok(if may_lack { self.patterns(model, query, dependence)?.0 } else { Patterns::new() })
     }
@@ -149,13 +149,11 @@ impl Incomplete {
         query: &Query,
         dependence: Option<&Dependence>,
     ) -> Result<(Patterns, Array2<f64>)> {
-        let (given, rows, preprocessor) =
-            (query.given, query.standardised()?, &model.predictor.preprocessor);
+        let (given, rows, models) =
+            (query.given, query.standardised()?, query.given_predictions()?);
         let (variables, mut patterns) = (self.variables(model)?, Patterns::new());
         let rare_gaps = self.rare_gaps.get_or(|| filled(Lazy::default(), variables.len()))?;
         let mut observed = copied_matrix(compared(rows))?;
-        let models =
-            given.predictions.slice(s![.., preprocessor.output..;preprocessor.format.outputs]);
         for (row, mut observed) in observed.outer_iter_mut().enumerate() {
             let mut pattern = Pattern::default();
             for (number, variable) in variables.iter().enumerate() {

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView2, aview1, s};
+use ndarray::{Array2, ArrayView2, CowArray, Ix2, aview1, s};
 use serde::{Deserialize, Serialize};
 
 use crate::data::encoder::Encoder;
 use crate::data::features::Table;
 use crate::data::predictions::{Gaps, require_probabilities};
 use crate::runtime::error::{Error, Result, require, require_size, require_some};
-use crate::runtime::memory::{Grow, TryVec, copied, copied_matrix, filled, into_matrix};
+use crate::runtime::memory::{
+    Grow, TryVec, copied, copied_matrix, filled, into_matrix, zero_matrix,
+};
 use crate::runtime::stored::{self, Lazy};
 use crate::uncertainty::Variable;
 use crate::{Coding, Column, Features, Kind, Normalizer, Scaling, Targets};
@@ -40,6 +42,10 @@ pub(crate) struct Format {
 pub(crate) struct Preprocessor {
     pub(crate) format: Format,
     pub(crate) output: usize,
+    /// The output's columns of predictions that are read, rising; `None` for all. All that follows
+    /// the preprocessor sees only these.
+    #[serde(default, with = "stored::optional_indices")]
+    pub(crate) read: Option<Vec<usize>>,
     gaps: Gaps,
     /// Gives each column of the caller's table unit variance.
     pub(crate) standard: Option<Scaling>,
@@ -62,27 +68,40 @@ impl Format {
         if let Inputs::Encoded(encoder) = &self.inputs { encoder.columns() } else { &[] }
     }
 
-    /// One output's columns of predictions, after [`Coding::expand`].
-    pub(crate) fn expanded_width(&self) -> usize {
-        self.columns.saturating_mul(self.coding.spread(self.indicators))
+    /// The columns that each one becomes.
+    pub(crate) fn spread(&self) -> usize {
+        self.coding.spread(self.indicators)
     }
 
-    /// One output's predictions, still with NaN where a model had no answer.
-    pub(crate) fn expand(&self, given: ArrayView2<f64>, output: usize) -> Result<Array2<f64>> {
-        require_size(
-            "columns of predictions",
-            self.columns.saturating_mul(self.outputs),
-            given.ncols(),
-        )?;
-        if self.probabilities {
-            require_probabilities(given)?;
+    /// The columns `read` of one output's predictions, as they were given.
+    pub(crate) fn select<'a>(
+        &self,
+        given: ArrayView2<'a, f64>,
+        output: usize,
+        read: Option<&[usize]>,
+    ) -> Result<CowArray<'a, f64, Ix2>> {
+        let width = self.columns.saturating_mul(self.outputs);
+        require_size("columns of predictions", width, given.ncols())?;
+        let own = given.slice_move(s![.., output..;self.outputs]);
+        let Some(read) = read else { return Ok(own.into()) };
+        let mut some = zero_matrix(own.nrows(), read.len())?;
+        for (mut out, &column) in some.columns_mut().into_iter().zip(read) {
+            out.assign(&own.column(column));
         }
-        self.coding.expand(self.indicators, given.slice(s![.., output..;self.outputs]))
+        Ok(some.into())
+    }
+
+    /// [Selected](Self::select) predictions after [`Coding::expand`], still with their gaps.
+    fn expand(&self, selected: ArrayView2<f64>) -> Result<Array2<f64>> {
+        if self.probabilities {
+            require_probabilities(selected)?;
+        }
+        self.coding.expand(self.indicators, selected)
     }
 
     /// Refuses a model that never answers.
     pub(crate) fn require_answers(&self, given: ArrayView2<f64>, output: usize) -> Result<()> {
-        let predictions = self.expand(given, output)?;
+        let predictions = self.expand(self.select(given, output, None)?.view())?;
         if let Some(column) =
             predictions.columns().into_iter().position(|column| column.iter().all(|x| x.is_nan()))
         {
@@ -111,12 +130,14 @@ impl Preprocessor {
     pub(crate) fn fit(
         format: Format,
         output: usize,
+        read: Option<Vec<usize>>,
         rows: Features,
         targets: &Targets,
         weights: &[f64],
     ) -> Result<(Self, Table, Option<Array2<f64>>)> {
         require_some("a row of predictions", format.columns)?;
-        let mut predictions = format.expand(rows.predictions, output)?;
+        let selected = format.select(rows.predictions, output, read.as_deref())?;
+        let mut predictions = format.expand(selected.view())?;
         let gaps = Gaps::fit(predictions.view(), targets, weights)?;
         gaps.fill(&mut predictions)?;
         let Table { inputs, predictions } = format.encode(rows, predictions)?;
@@ -130,9 +151,20 @@ impl Preprocessor {
             }
             _ => (0..inputs.as_ref().map_or(0, |all| all.ncols())).try_vec()?,
         };
-        let fitted = Self { format, output, gaps, standard, sources };
+        let fitted = Self { format, output, read, gaps, standard, sources };
         let standardised = Table { inputs: fitted.standardise(inputs.as_ref())?, predictions };
         Ok((fitted, standardised, inputs))
+    }
+
+    fn select<'a>(&self, given: ArrayView2<'a, f64>) -> Result<CowArray<'a, f64, Ix2>> {
+        self.format.select(given, self.output, self.read.as_deref())
+    }
+
+    /// Goes on to read only these columns, of which the training rows have no gaps to fill.
+    pub(crate) fn read_only(&mut self, read: Vec<usize>) {
+        let spread = self.format.spread();
+        self.gaps.keep(|column| read.binary_search(&(column / spread)).is_ok());
+        self.read = Some(read);
     }
 
     fn standardise(&self, inputs: Option<&Array2<f64>>) -> Result<Option<Array2<f64>>> {
@@ -188,16 +220,22 @@ impl Preprocessor {
 
     /// The widths of the encoded rows: inputs, then predictions.
     pub(crate) fn widths(&self) -> (usize, usize) {
-        (self.sources.len(), self.format.expanded_width())
+        let columns = self.read.as_ref().map_or(self.format.columns, Vec::len);
+        (self.sources.len(), columns.saturating_mul(self.format.spread()))
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let Format { inputs, outputs, .. } = &self.format;
+        let Format { inputs, columns, outputs, .. } = &self.format;
         require(self.output < *outputs, "an output", "below their number", self.output as f64)?;
-        self.gaps.check(self.format.expanded_width())?;
+        let is_read = |read: &Vec<usize>| {
+            read.is_sorted_by(|a, b| a < b) && read.last().is_some_and(|last| last < columns)
+        };
+        let name = "the predictions that are read";
+        require(self.read.iter().all(is_read), name, "among those given", *columns as f64)?;
+        self.gaps.check(self.widths().1)?;
         let sources = match inputs {
             Inputs::None => Vec::new(),
-            Inputs::Predictions => (0..self.format.expanded_width()).try_vec()?,
+            Inputs::Predictions => (0..self.widths().1).try_vec()?,
             Inputs::Encoded(encoder) => encoder.check().and_then(|()| encoder.sources())?,
         };
         require(
@@ -217,8 +255,8 @@ impl Preprocessor {
 
 impl<'a> Query<'a> {
     pub(super) fn new(preprocessor: &Arc<Preprocessor>, given: Features<'a>) -> Result<Self> {
-        let Preprocessor { format, output, gaps, .. } = &**preprocessor;
-        let mut predictions = format.expand(given.predictions, *output)?;
+        let Preprocessor { format, gaps, .. } = &**preprocessor;
+        let mut predictions = format.expand(preprocessor.select(given.predictions)?.view())?;
         gaps.fill(&mut predictions)?;
         let (encoded, preprocessor) = (format.encode(given, predictions)?, preprocessor.clone());
         Ok(Self { given, encoded, standardised_inputs: Lazy::default(), preprocessor })
@@ -250,8 +288,13 @@ impl<'a> Query<'a> {
         Ok(Features { inputs: inputs.map(|inputs| inputs.view()), ..self.encoded() })
     }
 
+    /// The columns of predictions that this output reads, as they were given.
+    pub(crate) fn given_predictions(&self) -> Result<CowArray<'a, f64, Ix2>> {
+        self.preprocessor.select(self.given.predictions)
+    }
+
     /// The encoded predictions, with NaN where a model had no answer.
     pub(crate) fn predictions_with_gaps(&self) -> Result<Array2<f64>> {
-        self.preprocessor.format.expand(self.given.predictions, self.preprocessor.output)
+        self.preprocessor.format.expand(self.given_predictions()?.view())
     }
 }

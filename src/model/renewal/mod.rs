@@ -86,7 +86,7 @@ impl Output {
         let (folds, predictor) =
             (plan.folds(&data.targets, data.groups.as_deref())?, &mut self.predictor);
         if let Some(task) =
-            predictor.vote().map(Task::TunedVote).or(window.is_none().then_some(Task::Stack))
+            predictor.vote().map(Task::TunedVote).or(window.is_none().then_some(Task::STACK))
         {
             let sample = data.sample(&predictor.preprocessor, predictor.settings.seed);
             let result = train(task, sample, &folds, &predictor.settings, control)?;

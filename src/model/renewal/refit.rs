@@ -52,7 +52,7 @@ pub(super) fn refit_stack(
     let weights = relative_weights(Some(&(0..count).map(weight).try_vec()?), count)?;
     let sample = window.sample(&predictor.preprocessor, settings.seed);
     let folds = FoldPlan::LeaveOneOut.folds(sample.targets, sample.groups)?;
-    let result = train(Task::Stack, sample.with_weights(&weights), &folds, settings, control)?;
+    let result = train(Task::STACK, sample.with_weights(&weights), &folds, settings, control)?;
     if let Some((online, out_of_fold)) = output.online.as_mut().zip(result.out_of_fold) {
         Arc::make_mut(online).restart_blend(sample, &out_of_fold)?;
     }

@@ -3,9 +3,11 @@
 //! It is built in up to three steps. [`selection`] finds a good mixture of a few learners, at a cost
 //! linear in their number. [`newton`] frees the weights, under a prior that holds them to that
 //! mixture. Where the loss has no useful slope, a [`pattern_search()`] then uses the loss itself.
+//! Last, [`pruning`] drops the learners that hardly count.
 
 mod newton;
 mod pattern_search;
+mod pruning;
 mod selection;
 
 use ndarray::Array2;
@@ -13,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::newton::{majorant, surrogate, symmetric};
 pub(super) use self::pattern_search::pattern_search;
+pub(super) use self::pruning::prune;
 pub(super) use self::selection::select;
 use super::numbers::{add_scaled, mean};
 use super::out_of_fold::OutOfFold;
@@ -66,9 +69,27 @@ impl Global {
         Self { mixture, terms, weights, offsets, learner_floor: 0.01, mixture_floor: 0.0005 }
     }
 
-    /// Fits the rows of the table for a [`surrogate`] loss.
-    pub(super) fn fit(table: &OutOfFold, loss: Loss) -> Result<Self> {
-        let mut mixture = select(table, table.learners(), loss)?;
+    /// Fits the rows of the table for a [`surrogate`] loss, with at most `max_models` base models.
+    ///
+    /// While there are too many, the lightest half of the excess is dropped (backward elimination).
+    pub(super) fn fit(table: &OutOfFold, loss: Loss, max_models: usize) -> Result<Self> {
+        let mut learners: Vec<usize> = (0..table.learners()).collect();
+        loop {
+            let mut global = Self::fit_among(table, &learners, loss)?;
+            let mut models = global.models(table.models);
+            if models.len() <= max_models {
+                return Ok(global);
+            }
+            let weights = global.learner_weights(&global.weights, table.learners());
+            models.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
+            let dropped = models.split_off(max_models.midpoint(models.len()));
+            global.mixture.retain(|part| !dropped.contains(&part.learner));
+            learners = global.mixture.iter().map(|part| part.learner).collect();
+        }
+    }
+
+    fn fit_among(table: &OutOfFold, learners: &[usize], loss: Loss) -> Result<Self> {
+        let mut mixture = select(table, learners, loss)?;
         loop {
             let start = Self::of_mixture(&mixture, table, loss).with_floor_for(table);
             let global = newton::fit(start, table, loss)?;
@@ -84,10 +105,25 @@ impl Global {
         }
     }
 
-    /// The same without the Gaussian process and the disagreement.
-    pub(super) fn of_base_models(table: &OutOfFold, loss: Loss) -> Result<Self> {
-        let mixture = select(table, table.models, loss)?;
+    /// A stack of these base `models` alone, without the disagreement.
+    pub(super) fn of_base_models(table: &OutOfFold, models: &[usize], loss: Loss) -> Result<Self> {
+        let mixture = select(table, models, loss)?;
         newton::fit(Self::of_mixture(&mixture, table, symmetric(loss)), table, loss)
+    }
+
+    /// The base models that it reads, rising. They are the first `count` learners.
+    pub(super) fn models(&self, count: usize) -> Vec<usize> {
+        self.mixture.iter().map(|part| part.learner).filter(|&learner| learner < count).collect()
+    }
+
+    /// Gives each learner the `number` that it has in another list.
+    pub(super) fn renumber(&mut self, number: impl Fn(usize) -> usize) {
+        self.mixture.iter_mut().for_each(|part| part.learner = number(part.learner));
+        for term in &mut self.terms {
+            if let Term::Value(learner) | Term::Log(learner) = term {
+                *learner = number(*learner);
+            }
+        }
     }
 
     /// Equal weights, for a split that has no row to learn them from.

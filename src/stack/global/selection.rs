@@ -27,17 +27,19 @@ const PRIOR_ROWS: f64 = 200.0;
 /// Keeps the log loss of a mixture finite.
 const LEAST_PROBABILITY: f64 = 1e-3;
 
-/// A mixture of some of the first `count` learners.
+/// A mixture of some of the rising `candidates`.
 pub(in crate::stack) fn select(
     table: &OutOfFold,
-    count: usize,
+    candidates: &[usize],
     loss: Loss,
 ) -> Result<Vec<Component>> {
     let (rows, outputs, size) = (table.len(), table.link.outputs(), table.effective_size());
+    let (count, models) = (candidates.len(), candidates.partition_point(|&at| at < table.models));
     // A mixture's loss depends only on its residual, or on its probability of the true class.
     let mut residuals = zero_matrix(count, rows)?;
     for ((learner, index), out) in residuals.indexed_iter_mut() {
-        let predicted = table.predictions(index)[learner * outputs + table.targets.class(index)];
+        let column = candidates[learner] * outputs + table.targets.class(index);
+        let predicted = table.predictions(index)[column];
         *out = match loss {
             Loss::Log => LEAST_PROBABILITY + (1.0 - LEAST_PROBABILITY) * predicted,
             _ => predicted - table.value(index),
@@ -47,12 +49,12 @@ pub(in crate::stack) fn select(
     let (mut picks, mut alone) = (vec![0.0; count], Vec::new());
     for pick in 1..=PICKS {
         let share = 1.0 / pick as f64;
-        let process_picks: f64 = picks[table.models..].iter().sum();
+        let process_picks: f64 = picks[models..].iter().sum();
         let losses = (0..count).map(|learner| {
             let sums = total.iter().zip(row_of(&residuals, learner));
             mixed.iter_mut().zip(sums).for_each(|(out, (sum, new))| *out = (sum + new) * share);
             symmetric(loss).apply(&mut mixed);
-            let process_share = (process_picks + f64::from(learner >= table.models)) * share;
+            let process_share = (process_picks + f64::from(learner >= models)) * share;
             let penalty = 1.0 + PROCESS_PENALTY * process_share / size;
             // Rounding lets the earliest of equal learners win, whatever the units.
             f64::from((penalty * dot(Level::new(), &mixed, &weights)).min(1e38) as f32)
@@ -80,7 +82,7 @@ pub(in crate::stack) fn select(
     softmax(&mut priors);
     let shrinkage = PRIOR_ROWS / (PRIOR_ROWS + size);
     let component = |(learner, prior): (usize, f64)| Component {
-        learner,
+        learner: candidates[learner],
         share: (1.0 - shrinkage) * picks[learner] / PICKS as f64 + shrinkage * prior,
     };
     Ok(learners.into_iter().zip(priors).map(component).collect())
