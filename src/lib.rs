@@ -1,5 +1,6 @@
 #![doc = include_str!("../docs/rust.md")]
 
+mod base;
 mod data;
 mod file;
 mod formula;
@@ -34,6 +35,7 @@ pub use model::explain::Explanation;
 pub use model::names::{Label, Names};
 pub use model::options::{FitOptions, LearnOptions, Overrides};
 pub use model::params::{CobraParams, LabelVoteParams, Params, StackParams, TimeOrder, VoteParams};
+pub use model::queries::Query;
 pub use model::replay::Replay;
 pub use model::report::{Errors, StackSummary};
 pub use ndarray;

@@ -28,24 +28,22 @@ def load_pickle(file: IO[bytes]) -> Any:
     -------
     The pickled object. Once pickled again, it needs only `pickle.load`.
     """
-    return _Unpickler(file).load()
+    from sklearn.ensemble._forest import BaseForest
+    from sklearn.tree import BaseDecisionTree
+
+    unpickler = _Unpickler(file)
+    loaded = unpickler.load()
+    # The memo lists every object that was read.
+    for part in unpickler.memo.copy().values():  # type: ignore[attr-defined]
+        if isinstance(part, BaseDecisionTree | BaseForest):
+            part.__dict__ = _NO_CATEGORIES | vars(part)
+    return loaded
 
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        found = super().find_class(module, name)
-        if (module, name) == ("sklearn.tree._tree", "Tree"):
-            return _tree_class()
-        if module in ("sklearn.tree._classes", "sklearn.ensemble._forest"):
-            return type(name, (), {"__new__": lambda _: _without_categories(found)})
-        return found
-
-
-def _without_categories(kind: type) -> Any:
-    """An empty estimator. Its pickled state then overrides the defaults that it has."""
-    estimator: Any = object.__new__(kind)
-    vars(estimator).update(_NO_CATEGORIES)
-    return estimator
+        is_tree = (module, name) == ("sklearn.tree._tree", "Tree")
+        return _tree_class() if is_tree else super().find_class(module, name)
 
 
 @functools.cache

@@ -1,16 +1,18 @@
 """The model file, which Rust programs read too."""
 
 import os
+import warnings
 from typing import Any
 
 import numpy as np
 
 from . import _mixcobra
-from ._data import Layout, Table, as_table, read_columns
+from ._data import Layout, Table, as_table
 from ._data.arrays import Floats, Labels
 from ._data.columns import are_numbers
 from ._data.tables import require_columns
 from ._estimators.answers import ClassAnswers, EngineModel, Queries, ValueAnswers, by_output
+from ._estimators.attributes import Fitted
 from ._estimators.base import Combiner
 from ._estimators.stream import ClassLearning
 
@@ -18,10 +20,10 @@ Path = str | os.PathLike[str]
 
 
 class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
-    """A fitted estimator without its base models, as `load_model` returns it.
+    """A fitted estimator as `load_model` returns it, which runs wholly in Rust.
 
-    It has the estimator's methods, and needs `pred_X` in each. `X` may be None for a model that
-    compares only predictions.
+    It has the estimator's methods. `pred_X` must bring the predictions of each used model that is
+    not stored. With it, `X` may be None for a model that compares only predictions.
 
     Attributes
     ----------
@@ -29,6 +31,8 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         The labels of a classifier; class numbers if it was fitted in Rust.
     input_names_, model_names_ : list of str
         The input columns and the base models, where fit knew their names.
+    used_models_, stored_models_ : list of str
+        The base models that any answer depends on, and those of them that the file holds.
 
     Examples
     --------
@@ -40,7 +44,7 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     mixcobra.save_model(model, pathlib.Path(folder, "model"))
     ...     stored = mixcobra.load_model(pathlib.Path(folder, "model"))
-    >>> bool((stored.predict(X, model.transform(X)) == model.predict(X)).all())
+    >>> bool((stored.predict(X) == model.predict(X)).all())
     True
     """
 
@@ -65,25 +69,26 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         models = names["models"] or [f"model_{place}" for place in range(found["width"] // each)]
         layout = Layout(models, kind, found["width"], vocabulary, names["predictions"])
         self._state = EngineModel(model, layout, columns, self.classes_, _array(names["rows"]))
+        base = model.base_models()
+        self.used_models_ = [models[place] for place in self._state.used]
+        self.stored_models_ = [models[place] for place in (base.present if base else [])]
         self._as_predictions = names["as_predictions"]
         self._takes_floats = kind != "labels" and are_numbers(columns or [])
 
     def _engine(self) -> EngineModel:
         return self._state
 
-    def _queries(self, X: Table | None, pred_X: Any) -> Queries:
+    def _queries(self, X: Table | None, pred_X: Any, every_model: bool = False) -> Queries:
         engine = self._state
-        if pred_X is None and not self._as_predictions:
-            raise ValueError("a stored model has no base models: pass their predictions as pred_X")
-        if engine.columns is None:
-            return Queries(None, engine.read_predictions(X, X if pred_X is None else pred_X, None))
-        if X is None:
+        if pred_X is None and self._as_predictions:
+            pred_X = X
+        if X is None and engine.columns is not None:
             raise ValueError("this model also compares inputs, and got none")
-        table = as_table(X, "X", False)
-        require_columns(table, self.input_names_, "X")
-        return Queries(
-            read_columns(table, engine.columns), engine.read_predictions(X, pred_X, table.shape[0])
-        )
+        table = None
+        if X is not None and (engine.columns is not None or self.stored_models_):
+            table = as_table(X, "X", engine.columns is None)
+            require_columns(table, self.input_names_, "X")
+        return engine.queries(X, table, pred_X, engine.used)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredModel, (self._state.model.encode(),)
@@ -102,7 +107,7 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         Parameters
         ----------
         X : table or None
-        pred_X : predictions
+        pred_X : predictions, optional
         alpha, beta, bandwidth, epsilon, min_agree : float, optional
             Replace a vote's tuned values for this call alone.
 
@@ -158,14 +163,19 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         return engine.model.evaluate(*self._queries(X, pred_X), changes)
 
 
-def save_model(estimator: Combiner | StoredModel, path: Path) -> None:
-    """Writes a fitted estimator without its base models, atomically.
+def save_model(estimator: Combiner | StoredModel, path: Path, *, keep_rows: bool = True) -> None:
+    """Writes a fitted estimator with the base models that it uses, atomically.
+
+    A warning names each base model that cannot be stored. Queries must then bring its predictions.
 
     Parameters
     ----------
     estimator : fitted estimator or StoredModel
         One whose predictions call a component written in Python is refused with a ValueError.
     path : str or path
+    keep_rows : bool
+        False leaves out what only `explain`'s neighbours and `partial_fit` need. The file is
+        smaller, but not anonymous.
 
     Returns
     -------
@@ -175,9 +185,11 @@ def save_model(estimator: Combiner | StoredModel, path: Path) -> None:
     model, layout = engine.model, engine.layout
     if not isinstance(estimator, StoredModel):
         classes = [] if engine.classes is None else _storable(engine.classes)
+        base = _base_models(estimator._engine())
+        reads_table = engine.columns is not None or base is not None
         names = {
             "classes": classes,
-            "inputs": list(getattr(estimator, "feature_names_in_", [])) if engine.columns else [],
+            "inputs": list(getattr(estimator, "feature_names_in_", [])) if reads_table else [],
             "models": layout.names,
             "predictions_are_classes": layout.kind == "labels",
             "other_labels": _storable(_array(layout.vocabulary[len(classes) :])),
@@ -186,7 +198,19 @@ def save_model(estimator: Combiner | StoredModel, path: Path) -> None:
             "rows": _storable(engine.index),
         }
         model = model.with_names(names)
-    model.save(path)
+        model = model if base is None else model.with_base_models(base)
+    (model if keep_rows else model.without_rows()).save(path)
+
+
+def _base_models(fitted: Fitted) -> _mixcobra.BaseModels | None:
+    if not fitted.pool.models:
+        return None
+    base = fitted.converted.base_models(fitted.used)
+    for name in (fitted.layout.names[model] for model in fitted.used):
+        if reason := fitted.converted.reasons.get(name):
+            message = f"the base model {name} is not stored, so pass its predictions: {reason}"
+            warnings.warn(message, stacklevel=3)
+    return base
 
 
 def load_model(path: Path) -> StoredModel:

@@ -3,10 +3,12 @@
 //! A table enters the crate as one matrix: NaN for a missing value, a date in years since 1970,
 //! a duration in days, and a category as the number of its level.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::times::{parse_date, parse_duration};
 use crate::runtime::error::{Error, Result, require_size};
 use crate::runtime::memory::TryVec;
 use crate::runtime::stored;
@@ -78,7 +80,7 @@ pub enum Value<'a> {
     Missing,
     /// A number, or a level that is one.
     Number(f64),
-    /// A level, or a number in digits.
+    /// A level, a number, a duration, or a date in ISO 8601 or in its column's format.
     Text(&'a str),
     /// A point in time. A date without a time zone counts as UTC.
     Date(SystemTime),
@@ -104,12 +106,19 @@ impl Column {
             }
             (Number | Code | Untyped, Value::Number(number)) => Some(number),
             (Number | Code | Untyped, Value::Text(text)) => parse_number(text),
+            (_, Value::Text(text)) if parse_number(text).is_some_and(f64::is_nan) => Some(f64::NAN),
             (Date { .. } | ZonedDate { .. } | Untyped, Value::Date(time)) => {
-                let seconds = time
-                    .duration_since(UNIX_EPOCH)
-                    .map_or_else(|early| -early.duration().as_secs_f64(), |to| to.as_secs_f64());
-                Some(seconds / YEAR_SECONDS)
+                Timestamp::try_from(time).ok().map(years)
             }
+            (Date { format } | ZonedDate { format, .. }, Value::Text(text)) => {
+                let date = parse_date(text, format);
+                if matches!((&self.kind, date), (ZonedDate { .. }, Some((_, false)))) {
+                    let reason = format!("holds '{text}', but its dates had a time zone at fit");
+                    return Err(self.refusal(&reason));
+                }
+                date.map(|(time, _)| years(time))
+            }
+            (Duration, Value::Text(text)) => parse_duration(text).map(|time| time / DAY_SECONDS),
             (Duration | Untyped, Value::Seconds(seconds)) => Some(seconds / DAY_SECONDS),
             _ => None,
         };
@@ -207,6 +216,11 @@ impl Levels {
         });
         found.map_or(-1.0 - f64::from(hash), |level| level as f64)
     }
+}
+
+/// Since 1970, to the microsecond, as Python reads a date.
+fn years(time: Timestamp) -> f64 {
+    time.as_microsecond() as f64 / (YEAR_SECONDS * 1e6)
 }
 
 /// A name in lower case without outer spaces, or a numeral in its shortest form.

@@ -300,7 +300,7 @@ impl Term {
 }
 
 /// A value as a level, with one form for all gaps and for both zeros.
-pub(super) fn level_of(value: f64) -> f64 {
+pub(crate) fn level_of(value: f64) -> f64 {
     if value.is_nan() { GAP } else { value + 0.0 }
 }
 
@@ -312,7 +312,7 @@ pub(crate) fn scramble(bits: u64) -> u64 {
     bits ^ (bits >> 31)
 }
 
-fn require_usable(columns: &[Column], inputs: ArrayView2<f64>) -> Result<()> {
+pub(crate) fn require_usable(columns: &[Column], inputs: ArrayView2<f64>) -> Result<()> {
     require_size("columns of inputs", columns.len(), inputs.ncols())?;
     if !inputs.fold(false, |any, value| any | value.is_infinite()) {
         return Ok(());

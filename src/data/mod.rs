@@ -11,4 +11,5 @@ pub(crate) mod predictions;
 pub(crate) mod sample;
 pub(crate) mod scaling;
 pub(crate) mod targets;
+mod times;
 pub(crate) mod weights;

@@ -12,6 +12,7 @@ use serde::de::{self, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::corrupt;
+use crate::base::BaseModels;
 use crate::formula::custom::CustomFormulas;
 use crate::model::calibration::Calibrator;
 use crate::model::online::Online;
@@ -37,14 +38,16 @@ struct Payload<'a, O> {
     outputs: Vec<O>,
     #[serde(default)]
     names: Permanent<Cow<'a, Names>, 1>,
+    #[serde(default)]
+    base_models: Permanent<Arc<BaseModels>, 1>,
 }
 
 /// The sections of one output. They borrow from a model that is saved, and own what is loaded.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Sections<'a> {
-    predictor: Permanent<Cow<'a, Predictor>, 1>,
-    training: Permanent<Arc<Training>, 1>,
+    predictor: Permanent<Cow<'a, Predictor>, 2>,
+    training: Permanent<Arc<Training>, 2>,
     calibrator: Rebuildable<Arc<Calibrator>, 3>,
     /// The part of the calibrator that a quantile vote predicts with, and that so must not change.
     residuals: Permanent<Cow<'a, Lazy<Residuals>>, 1>,
@@ -72,13 +75,18 @@ pub(super) fn write(model: &Model, header: usize) -> Result<Vec<u8>> {
         }
     });
     let names = Section::Read(Cow::Borrowed(model.names()));
-    stored::encode(&Payload { outputs: outputs.try_vec()?, names }, header)
+    let base_models = model.base_models().cloned().map_or(Section::Absent, Section::Read);
+    stored::encode(&Payload { outputs: outputs.try_vec()?, names, base_models }, header)
 }
 
 pub(super) fn read(body: &[u8], custom: &CustomFormulas) -> Result<Model> {
-    let Payload::<Loaded> { outputs, names } = stored::decode(body)?;
+    let Payload::<Loaded> { outputs, names, base_models } = stored::decode(body)?;
     let outputs = outputs.into_iter().map(|Loaded(output)| output).try_vec()?;
-    Model::from_parts(outputs, names.required("names")?.into_owned(), custom)
+    let model = Model::from_parts(outputs, names.required("names")?.into_owned(), custom)?;
+    match base_models {
+        Section::Absent => Ok(model),
+        section => model.with_base_models(section.required("base_models")?),
+    }
 }
 
 /// An output is joined as soon as it is read, so that a long list of empty ones fails at once.

@@ -143,7 +143,7 @@ impl Calibrator {
 }
 
 /// The held-out rows and their predictions. Repeated folds score a row twice; it counts once.
-fn held_out(model: Trained, control: &Control) -> Result<(Subsample, Array2<f64>)> {
+pub(super) fn held_out(model: Trained, control: &Control) -> Result<(Subsample, Array2<f64>)> {
     let OutOfFold { scored, predicted } = model.out_of_fold(control)?;
     let mut places = (0..scored.rows.len()).try_vec()?;
     places.sort_unstable_by_key(|&place| (scored.rows[place], place));
@@ -165,7 +165,9 @@ fn unit_weights(model: Trained) -> Result<Vec<f64>> {
 /// So it does not matter when the calibrator is first used.
 fn predict_as_trained(model: Trained, rows: Features, control: &Control) -> Result<Array2<f64>> {
     let (mut predictor, weights) = (model.predictor.clone(), model.sample().weights);
-    if let Combiner::Vote(vote) = &mut predictor.combiner {
+    if let Combiner::Vote(vote) = &mut predictor.combiner
+        && model.training.omitted.is_none()
+    {
         vote.smoother = vote.smoother.subset(0..weights.len(), weights)?;
     }
     predictor.predict_standardised(rows, control)

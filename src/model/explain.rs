@@ -31,7 +31,7 @@ pub struct Explanation {
     pub weights: Array2<f64>,
     /// Their targets, query after query.
     pub targets: Targets,
-    /// For each query, one over the summed squared shares of all the rows.
+    /// For each query, one over the summed squared shares of all the rows; NaN [without them](Model::without_rows).
     pub effective_neighbors: Vec<f64>,
     /// Whether no row was in reach, so that all counted alike.
     pub fallback: Vec<bool>,
@@ -56,45 +56,10 @@ impl Model {
         require_some("the list of neighbours", neighbors)?;
         let output = self.output(output)?;
         queries.check_rows()?;
-        let (data, count) = (&output.training.data, queries.len());
-        let joined =
-            (!output.recent.is_empty()).then(|| output.recent.joined(data, 0)).transpose()?;
-        let all = joined.as_ref().unwrap_or(data);
-        let (voters, kept) = (output.voters(all)?, neighbors.min(all.len()));
-        let weights = relative_weights(Some(&all.weights), all.len())?;
-        // Each query's rows, their shares, its effective neighbours, and whether it fell back.
-        let width = 2 * kept + 2;
-        let mut found = zero_array::<f64, _>("the explanation", (count, width))?;
         let query = output.predictor.query(queries)?;
-        for batch in batches(count, (SHARE_ENTRIES / all.len()).max(LEAST_BATCH)) {
-            let shares = output.shares(
-                &voters,
-                &output.predictor.query(queries.slice(batch.clone()))?,
-                control,
-            )?;
-            let out =
-                found.slice_mut(s![batch.clone(), ..]).into_slice().expect("rows are contiguous");
-            control.fill(batch.len(), out, |block, out| {
-                block
-                    .zip(out.chunks_mut(width))
-                    .try_for_each(|(row, out)| summarise(shares.row(row), &weights, out))
-            })?;
-        }
-        let rows = found.slice(s![.., ..kept]).iter().map(|&row| row as usize).try_vec()?;
-        let terms = output.terms(&query, control)?;
-        let mut explanation = Explanation {
-            targets: all.targets.select(&rows)?,
-            rows: Array2::from_shape_vec((count, kept), rows)
-                .expect("it was sized from this shape")
-                + output.recent.forgotten,
-            weights: copied_matrix(found.slice(s![.., kept..2 * kept]))?,
-            effective_neighbors: found.column(2 * kept).iter().copied().try_vec()?,
-            fallback: found.column(2 * kept + 1).iter().map(|&flag| flag > 0.0).try_vec()?,
-            novelty: output.calibrator.novelty_of(output.trained(), &query, control)?,
-            model_weights: None,
-            terms: Vec::new(),
-        };
-        if let Some(Terms { model_weights, others }) = terms {
+        let mut explanation = output.neighbours(queries, neighbors, control)?;
+        explanation.novelty = output.calibrator.novelty_of(output.trained(), &query, control)?;
+        if let Some(Terms { model_weights, others }) = output.terms(&query, control)? {
             explanation.terms = others;
             explanation.terms.extend(output.adjustments(&query, &model_weights, control)?);
             explanation.model_weights = Some(output.trained().for_all_models(model_weights)?);
@@ -104,6 +69,46 @@ impl Model {
 }
 
 impl Output {
+    /// An explanation that has only its neighbours. A model without its rows lists none.
+    fn neighbours(&self, queries: Features, most: usize, control: &Control) -> Result<Explanation> {
+        let (data, count) = (&self.training.data, queries.len());
+        let joined = (!self.recent.is_empty()).then(|| self.recent.joined(data, 0)).transpose()?;
+        let all = joined.as_ref().unwrap_or(data);
+        let kept = self.training.omitted.map_or(most.min(all.len()), |_| 0);
+        // Each query's rows, their shares, its effective neighbours, and whether it fell back.
+        let width = 2 * kept + 2;
+        let mut found = zero_array::<f64, _>("the explanation", (count, width))?;
+        if kept == 0 {
+            found.column_mut(0).fill(f64::NAN);
+        } else {
+            let (voters, weights) =
+                (self.voters(all)?, relative_weights(Some(&all.weights), all.len())?);
+            for batch in batches(count, (SHARE_ENTRIES / all.len()).max(LEAST_BATCH)) {
+                let query = self.predictor.query(queries.slice(batch.clone()))?;
+                let shares = self.shares(&voters, &query, control)?;
+                let out = found.slice_mut(s![batch.clone(), ..]).into_slice();
+                control.fill(batch.len(), out.expect("rows are contiguous"), |block, out| {
+                    block
+                        .zip(out.chunks_mut(width))
+                        .try_for_each(|(row, out)| summarise(shares.row(row), &weights, out))
+                })?;
+            }
+        }
+        let rows = found.slice(s![.., ..kept]).iter().map(|&row| row as usize).try_vec()?;
+        Ok(Explanation {
+            targets: all.targets.select(&rows)?,
+            rows: Array2::from_shape_vec((count, kept), rows)
+                .expect("it was sized from this shape")
+                + self.recent.forgotten,
+            weights: copied_matrix(found.slice(s![.., kept..2 * kept]))?,
+            effective_neighbors: found.column(2 * kept).iter().copied().try_vec()?,
+            fallback: found.column(2 * kept + 1).iter().map(|&flag| flag > 0.0).try_vec()?,
+            novelty: Vec::new(),
+            model_weights: None,
+            terms: Vec::new(),
+        })
+    }
+
     /// `all` the stored rows, as they are compared with a query.
     fn voters(&self, all: &TrainingRows) -> Result<Arc<Voters>> {
         let stack = match &self.predictor.combiner {

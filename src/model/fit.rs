@@ -115,7 +115,7 @@ impl Params {
             let chosen = heaviest_models(&outputs, rows.predictions, max_models)?;
             (outputs, searches) = fit_each(Some(&chosen), max_models)?;
         }
-        Ok((Model { outputs, names: Arc::default() }, searches))
+        Ok((Model { outputs, names: Arc::default(), base_models: None }, searches))
     }
 
     fn check_rows(&self, rows: Features, targets: &[Targets], options: &FitOptions) -> Result<()> {

@@ -142,6 +142,9 @@ impl Model {
         targets: &[Targets],
         options: LearnOptions,
     ) -> Result<Vec<f64>> {
+        self.outputs
+            .iter()
+            .try_for_each(|output| output.training.require_all_rows("way to learn"))?;
         require_size("groups", rows.len(), options.groups.map_or(rows.len(), <[_]>::len))?;
         require_size(
             "in-sample flags",

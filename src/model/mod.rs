@@ -1,4 +1,4 @@
-//! The fitted model, which owns everything after the base models' predictions.
+//! The fitted model: everything after the base models' predictions, and perhaps those models too.
 //!
 //! [`Params::fit`](crate::Params::fit) makes one. Each of its outputs has these parts:
 //!
@@ -35,7 +35,9 @@ pub(crate) mod options;
 pub(crate) mod output;
 pub(crate) mod params;
 pub(crate) mod predictor;
+pub(crate) mod queries;
 pub(crate) mod recent;
+mod reference;
 mod renewal;
 pub(crate) mod replay;
 pub(crate) mod report;
@@ -47,12 +49,13 @@ use std::sync::Arc;
 
 use self::output::Output;
 use self::predictor::{Format, Predictor};
+use crate::base::BaseModels;
 use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Result, require, require_size, require_some};
 use crate::{Candidate, Coding, Column, Control, Names};
 
-/// A fitted combiner: `Send`, `Sync`, and cheap to clone. It holds no base models, so each query
-/// brings their predictions along.
+/// A fitted combiner: `Send`, `Sync`, and cheap to clone. A query brings the base models' predictions
+/// along. A model that Python saved also holds the base models, which [`Model::query`] runs.
 ///
 /// [`Params::fit`](crate::Params::fit) and [`Model::load`] make one.
 #[derive(Clone)]
@@ -60,6 +63,7 @@ pub struct Model {
     /// Never empty.
     outputs: Vec<Output>,
     names: Arc<Names>,
+    base_models: Option<Arc<BaseModels>>,
 }
 
 impl Model {
@@ -101,7 +105,7 @@ impl Model {
 
     /// The same model with other names, which its file then holds.
     pub fn with_names(&self, names: Names) -> Result<Self> {
-        let named = Self { outputs: self.outputs.clone(), names: Arc::new(names) };
+        let named = Self { names: Arc::new(names), ..self.clone() };
         named.check_names().map(|()| named)
     }
 
@@ -125,7 +129,7 @@ impl Model {
                 count as f64,
             )?;
         }
-        let mut model = Self { outputs, names: Arc::new(names) };
+        let mut model = Self { outputs, names: Arc::new(names), base_models: None };
         model.check_names()?;
         for output in &mut model.outputs {
             output.predictor.attach(custom)?;

@@ -35,7 +35,8 @@ impl Output {
 
     /// The number of training rows and recent rows.
     pub(super) fn len(&self) -> usize {
-        self.training.data.len() + self.recent.len(&self.training.data)
+        let Training { data, omitted, .. } = &*self.training;
+        data.len() + omitted.unwrap_or(0) + self.recent.len(data)
     }
 
     /// The online state of a model in time order. It gives the intervals and sets of complete queries.
@@ -161,6 +162,9 @@ impl Output {
         self.predictor.preprocessor.check()?;
         self.training.check(&self.predictor)?;
         self.recent.check(&self.training.data)?;
+        if self.predictor.is_ordered() || self.online.is_some() || !self.recent.is_empty() {
+            self.training.require_all_rows("way to learn")?;
+        }
         self.predictor.check(self.len(), self.trained().classes())?;
         self.online.iter().try_for_each(|online| online.check(self.trained()))?;
         self.calibrator.check(self.trained())

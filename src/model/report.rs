@@ -48,6 +48,7 @@ impl Model {
     /// refitted on later rows, or if it had to be fitted again to meet `max_models`.
     pub fn held_out_errors(&self, output: usize, control: &Control) -> Result<Vec<Errors>> {
         let trained = self.output(output)?.trained();
+        trained.training.require_all_rows("held-out errors")?;
         let OutOfFold { scored, predicted } = trained.out_of_fold(control)?;
         let (data, targets) = (&trained.training.data, trained.sample().targets);
         let absolute = if targets.are_classes() { Loss::ZeroOne } else { Loss::Absolute };

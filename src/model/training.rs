@@ -30,6 +30,12 @@ pub(crate) struct Training {
     /// The predictions of the models that are not used, for their errors. A renewal drops them.
     #[serde(default, with = "stored::optional_matrix")]
     pub(super) unused: Option<Array2<f64>>,
+    /// How many rows were left out of `data`, if it holds only the reference rows and has no folds.
+    #[serde(default)]
+    pub(super) omitted: Option<usize>,
+    /// The reference rows of a large table, once a query has needed them.
+    #[serde(skip)]
+    pub(super) reference: Lazy<Box<Self>>,
     /// The rows in a stack's metric, once an explanation has needed them.
     #[serde(skip)]
     pub(super) neighbours: Lazy<Arc<Voters>>,
@@ -69,6 +75,8 @@ impl Training {
             folds,
             out_of_fold: Lazy::new(known),
             unused: None,
+            omitted: None,
+            reference: Lazy::default(),
             neighbours: Lazy::default(),
         }
     }
@@ -77,13 +85,24 @@ impl Training {
         self.out_of_fold = Lazy::new(Some(predictions));
     }
 
+    /// Refuses a `request` that needs every row, if some were left out.
+    pub(super) fn require_all_rows(&self, request: &'static str) -> Result<()> {
+        let method = "a model that was saved without its rows (keep_rows=False)";
+        self.omitted.map_or(Ok(()), |_| Err(Error::WrongMethod { method, request }))
+    }
+
     pub(super) fn check(&self, predictor: &Predictor) -> Result<()> {
         let TrainingRows { rows, targets, weights, groups } = &self.data;
         let (count, (inputs, columns)) = (targets.len(), predictor.preprocessor.widths());
         targets.check()?;
         rows.view().check()?;
         relative_weights(Some(weights), count)?;
-        self.folds.check(count)?;
+        if let Some(omitted) = self.omitted {
+            require(omitted < usize::MAX / 4, "the omitted rows", "countable", omitted as f64)?;
+            require(self.out_of_fold.get().is_some(), "the held-out predictions", "stored", 0.0)?;
+        } else {
+            self.folds.check(count)?;
+        }
         require_size("rows", count, rows.view().len())?;
         require_size("groups", count, groups.as_ref().map_or(count, Vec::len))?;
         require_size("tables of inputs", usize::from(inputs > 0), rows.inputs.iter().len())?;
@@ -188,6 +207,7 @@ impl<'a> Trained<'a> {
 
     /// A vote's cross-validated loss, as a function of alpha and beta.
     pub(super) fn objective(self) -> Result<Objective> {
+        self.training.require_all_rows("cross-validation")?;
         let no_vote = || Error::WrongMethod {
             method: "a local stack",
             request: "score at one alpha and beta",

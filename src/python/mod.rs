@@ -1,5 +1,6 @@
 //! The `mixcobra._mixcobra` extension. It only converts and calls.
 
+mod base;
 mod components;
 mod convert;
 mod copies;
@@ -21,6 +22,8 @@ use pyo3::prelude::*;
 #[pymodule(name = "_mixcobra")]
 mod extension {
     #[pymodule_export]
+    use super::base::{PyBaseModel, PyBaseModels};
+    #[pymodule_export]
     use super::components::{
         aggregate, apply_scaling, column_scaling, distance_matrix, kernel_weights, loss_of_rows,
         loss_of_values,
@@ -34,7 +37,7 @@ mod extension {
     #[pymodule_export]
     use super::stream::{partial_fit, replay};
     #[pymodule_export]
-    use super::table::{PyColumn, PyEncoder, parse_numbers};
+    use super::table::{PyColumn, PyEncoder, parse_numbers, read_cells};
     #[pymodule_export]
     use super::tune::{PyScoreFunction, choose, descend, grid_axis, search_adaptively, step};
     #[pymodule_export]

@@ -9,6 +9,7 @@ use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
+use super::base::PyBaseModels;
 use super::convert::*;
 use super::describe::{self, Description, Parts};
 use super::plugins::custom;
@@ -67,6 +68,19 @@ impl PyModel {
 
     fn with_names(&self, names: Names) -> PyResult<Self> {
         Ok(Self::of(self.0.get().with_names(names)?))
+    }
+
+    fn with_base_models(&self, base: &PyBaseModels) -> PyResult<Self> {
+        Ok(Self::of(Model::clone(&self.0.get()).with_base_models(base.base.clone())?))
+    }
+
+    fn base_models(&self) -> Option<PyBaseModels> {
+        let model = self.0.get();
+        Some(PyBaseModels { base: model.base_models()?.clone(), width: model.widths().1 })
+    }
+
+    fn without_rows(&self, py: Python) -> PyResult<Self> {
+        run(py, LONG, None, |control| self.0.get().without_rows(control)).map(Self::of)
     }
 
     #[pyo3(signature = (inputs, predictions, overrides=None, progress=None))]

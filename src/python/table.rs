@@ -2,11 +2,11 @@
 
 use numpy::{IntoPyArray, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
 
 use super::convert::*;
 use crate::data::columns::parse_number;
-use crate::runtime::memory::{Grow, TryVec};
+use crate::runtime::memory::{Grow, TryVec, zero_matrix};
 use crate::{Column, Encoder, Error, Kind, Levels, Normalizer, Result, Value};
 
 /// How one column of a table is read.
@@ -123,6 +123,34 @@ pub(super) fn parse_numbers<'py>(texts: &Bound<'py, PyList>) -> PyResult<NewList
     map_texts(texts, |text| Ok(parse_number(text).unwrap_or(f64::INFINITY)))
 }
 
+/// The matrix of a few `rows` of Python's own values, and the positions of the columns that it
+/// leaves unread: those with a cell that is not plainly a number, a level or a gap.
+#[pyfunction]
+pub(super) fn read_cells<'py>(
+    py: Python<'py>,
+    rows: Vec<Vec<Bound<PyAny>>>,
+    columns: Vec<PyRef<PyColumn>>,
+) -> Result<(NewMatrix<'py>, Vec<usize>)> {
+    let read = |cell: &Bound<PyAny>, column: &Column| match &column.kind {
+        _ if cell.is_none() => Some(f64::NAN),
+        Kind::Number if cell.is_instance_of::<PyFloat>() || cell.is_instance_of::<PyInt>() => {
+            cell.extract().ok()
+        }
+        Kind::Category { levels } => {
+            Some(levels.number_of(cell.cast_exact::<PyString>().ok()?.to_str().ok()?))
+        }
+        _ => None,
+    };
+    let (mut matrix, mut unread) = (zero_matrix(rows.len(), columns.len())?, Vec::new());
+    for (place, column) in columns.iter().enumerate() {
+        let outcome = rows.iter().enumerate().try_for_each(|(row, cells)| {
+            read(cells.get(place)?, &column.0).map(|number| matrix[[row, place]] = number)
+        });
+        unread.extend(outcome.is_none().then_some(place));
+    }
+    Ok((matrix.into_pyarray(py), unread))
+}
+
 fn map_texts<'py>(
     texts: &Bound<'py, PyList>,
     read: impl Fn(&str) -> Result<f64>,
@@ -198,6 +226,11 @@ impl PyEncoder {
     #[getter]
     fn many_levelled(&self) -> Result<Vec<usize>> {
         self.0.many_levelled()
+    }
+
+    /// In MessagePack, as a base model's step holds it.
+    fn fields<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
+        new_bytes(py, &crate::runtime::stored::encode(&self.0, 0)?)
     }
 
     fn to_bytes<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {

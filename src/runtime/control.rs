@@ -154,10 +154,21 @@ impl Control {
         out: &mut [f64],
         work: impl Fn(Range<usize>, &mut [f64]) -> Result<()> + Sync,
     ) -> Result<()> {
+        self.fill_blocks(rows, block_size(rows), out, work)
+    }
+
+    /// The same with `block` rows in each.
+    pub(crate) fn fill_blocks(
+        &self,
+        rows: usize,
+        block: usize,
+        out: &mut [f64],
+        work: impl Fn(Range<usize>, &mut [f64]) -> Result<()> + Sync,
+    ) -> Result<()> {
         self.begin(rows);
         if rows > 0 {
             let job = |rows, out: &mut [f64]| work(rows, out).map(|()| Vec::new());
-            self.install(|| self.divide(0..rows, block_size(rows), out, &job))?;
+            self.install(|| self.divide(0..rows, block, out, &job))?;
         }
         Ok(())
     }

@@ -85,6 +85,17 @@ pub enum Error {
         /// Its column.
         column: usize,
     },
+    /// The answer depends on this base model, which is not stored, and whose predictions are not given.
+    #[error("the base model {0} is not stored in this model: pass its predictions")]
+    MissingBaseModel(String),
+    /// A stored base model has no prediction for some row.
+    #[error("the base model {name} failed to predict: {reason}")]
+    BaseModelFailed {
+        /// Its name.
+        name: String,
+        /// Why.
+        reason: String,
+    },
     /// The model was fitted with inputs, and the query has none.
     #[error("this model also compares inputs, and got none")]
     MissingInputs,

@@ -313,6 +313,32 @@ pub(crate) mod floats {
     }
 }
 
+/// A `Vec<f64>` as a [`list`], each value in the fewest bytes that hold it exactly. A tree's
+/// thresholds are often 32-bit floats, and its leaves 0 or 1.
+pub(crate) mod short_floats {
+    use super::*;
+    pub(crate) use list::deserialize;
+
+    #[derive(Serialize)]
+    #[serde(untagged)]
+    enum Number {
+        Whole(u8),
+        Single(f32),
+        Double(f64),
+    }
+
+    pub(crate) fn serialize<S: Serializer>(
+        values: &[f64],
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(values.iter().map(|&value| match (value as u8, value as f32) {
+            (whole, _) if f64::from(whole) == value => Number::Whole(whole),
+            (_, single) if f64::from(single) == value => Number::Single(single),
+            _ => Number::Double(value),
+        }))
+    }
+}
+
 /// An `Array2<f64>`: its shape, and its [`floats`] row by row.
 pub(crate) mod matrix {
     use super::*;

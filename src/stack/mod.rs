@@ -14,7 +14,7 @@ mod link;
 mod local;
 mod metric;
 mod noise;
-mod numbers;
+pub(crate) mod numbers;
 mod out_of_fold;
 mod predict;
 mod process;

@@ -62,7 +62,7 @@ def test_numpy_reproduces_a_vote_from_its_file(classifies, tmp_path):
     version, predictor = payload["outputs"][0]["predictor"]
     vote, limit = predictor["combiner"]["Vote"], predictor["limits"]["standardised"]
     voters = vote["smoother"]
-    assert (version, voters["distance"], voters["kernel"]) == (1, "Euclidean", "Cauchy")
+    assert (version, voters["distance"], voters["kernel"]) == (2, "Euclidean", "Cauchy")
     blocks = predictor["preprocessor"]["format"]["inputs"]["Encoded"]["blocks"]
     encoded = np.column_stack(
         [

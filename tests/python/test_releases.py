@@ -19,7 +19,9 @@ import mixcobra
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # Their base models come from one version of scikit-learn, which another may warn about.
 pytestmark = pytest.mark.filterwarnings(
-    "error::UserWarning", "ignore::sklearn.exceptions.InconsistentVersionWarning"
+    "error::UserWarning",
+    "ignore::sklearn.exceptions.InconsistentVersionWarning",
+    "ignore:the base model gaussian_nb is not stored",
 )
 
 

@@ -1,5 +1,6 @@
 """Rust programs and Python agree: the examples serve Python's files, and fit Python's models."""
 
+import runpy
 import subprocess
 from pathlib import Path
 
@@ -77,3 +78,29 @@ def test_rust_fits_what_python_fits(tmp_path):
         assert_allclose(
             found, outputs(model, X + 0.01, P), rtol=1e-12, atol=1e-14, err_msg=kind.__name__
         )
+
+
+def served_from_csv(model, frame, folder):
+    mixcobra.save_model(model, folder / "model")
+    lines = frame[frame.columns[::-1]].to_csv(index=False).splitlines()
+    return np.loadtxt(run_example("serve_csv", folder / "model", lines=lines), delimiter=",")
+
+
+def test_rust_serves_the_readme_s_model_from_csv(tmp_path):
+    readme = runpy.run_path(Path(__file__).parents[2] / "examples" / "readme.py")
+    model, rows = readme["model"], readme["X_new"]
+    expected = np.c_[model.predict(rows), model.predict_interval(rows)]
+    assert_allclose(served_from_csv(model, rows, tmp_path), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", [mixcobra.GradientCOBRA, mixcobra.LocalStackingClassifier])
+def test_rust_reads_text_dates_and_gaps_as_python_does(kind, tmp_path):
+    frame, model = untidy_frame(), kind(random_state=0)
+    frame["seen"] = pd.date_range("1969-11-15", periods=80, freq="163h", tz="America/New_York")
+    frame["wait"] = pd.to_timedelta(np.arange(80) * 7919 % 5000 - 900, "s")
+    frame["paid"] = pd.date_range("2021-01-01", periods=80, freq="100h").strftime("%d %b %Y %I %p")
+    model.fit(frame, target_for(model, problem(80)[1]))
+    rows = frame[:25].assign(town=frame["town"].replace("Ayr", "Rye, Kent"))
+    expected = np.c_[outputs(model, rows)]
+    found = served_from_csv(model, rows, tmp_path)[:, : expected.shape[1]]
+    assert_allclose(found, expected, rtol=1e-12, atol=1e-14)

@@ -103,8 +103,11 @@ def test_a_model_file_answers_as_the_estimator_does(kind, settings, tmp_path):
     stored = pickle.loads(pickle.dumps(mixcobra.load_model(tmp_path / "model")))
     queries = model.X_l_.assign(town=model.X_l_["town"].str.upper()), model.pred_l_[::-1]
     assert_equal(all_answers(stored, *queries), all_answers(model, *queries))
-    with pytest.raises(ValueError, match="pass their predictions as pred_X"):
-        stored.predict(frame)
+    if "gaussian_nb" in stored.used_models_:
+        with pytest.raises(ValueError, match="gaussian_nb: pass their predictions as pred_X"):
+            stored.predict(frame)
+    else:
+        assert_equal(all_answers(stored, frame, None), all_answers(model, frame, None))
 
 
 @pytest.mark.parametrize("kind", REGRESSORS)

@@ -12,7 +12,7 @@ use rmpv::Value;
 use crate::combiners::{MODELS, answers};
 use crate::problems::config;
 
-fn fixture(name: &str) -> PathBuf {
+pub fn fixture(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "tests", "fixtures", name].iter().collect()
 }
 
@@ -86,6 +86,12 @@ fn released() -> Vec<Vec<u8>> {
     paths.filter(|path| path.exists()).map(|path| std::fs::read(path).unwrap()).collect()
 }
 
+/// Files that hold every step of a base model.
+fn served() -> [Vec<u8>; 2] {
+    ["served_vote.mixcobra", "served_classes.mixcobra"]
+        .map(|name| std::fs::read(fixture(name)).unwrap())
+}
+
 /// Files of this release.
 static CURRENT: LazyLock<Vec<Vec<u8>>> =
     LazyLock::new(|| MODELS.iter().map(|model| model.to_bytes().unwrap()).collect());
@@ -107,6 +113,16 @@ fn is_refused_or_answers(bytes: Vec<u8>) -> Result<bool, TestCaseError> {
         Ok(model) => {
             let predicted = answers(&model).swap_remove(0).unwrap_or_default();
             prop_assert!(predicted.iter().all(|value| value.is_finite()), "{predicted:?}");
+            // Enough rows for each way through a tree.
+            let shape = (17, model.table_columns().len());
+            let rows = Array2::from_shape_fn(
+                shape,
+                |(row, _)| if row == 1 { f64::NAN } else { row as f64 },
+            );
+            for rows in [rows.view(), rows.slice(s![..1, ..])] {
+                let predictions = model.base_predictions(rows, &[], &Default::default());
+                prop_assert!(!predictions.unwrap_or_default().iter().any(|x| x.is_infinite()));
+            }
             Ok(true)
         }
         Err(Error::CorruptFile(_) | Error::NewerSection { .. }) => Ok(false),
@@ -168,12 +184,21 @@ proptest! {
     }
 }
 
-/// Adds the way to each value within `value`. Of a list it takes the first and the last element.
+/// A base model has a name and steps, and a step is a map with one field, its kind.
+fn is_model_or_step(value: &Value) -> bool {
+    value.as_map().is_some_and(|fields| fields.len() == 1 || !value["steps"].is_nil())
+}
+
+/// Adds the way to each value within `value`. Of a list of like elements it takes the first and the last.
 fn find_paths(value: &Value, path: &mut Vec<usize>, paths: &mut Vec<Vec<usize>>) {
     let children: Vec<_> = match value {
         Value::Map(fields) => fields.iter().map(|(_, field)| field).enumerate().collect(),
         Value::Array(list) => {
-            list.iter().enumerate().filter(|(at, _)| *at == 0 || at + 1 == list.len()).collect()
+            let is_end = |at: usize| at == 0 || at + 1 == list.len();
+            list.iter()
+                .enumerate()
+                .filter(|(at, item)| is_end(*at) || is_model_or_step(item))
+                .collect()
         }
         _ => Vec::new(),
     };
@@ -219,9 +244,20 @@ fn forge(value: &mut Value, path: &[usize], choice: Index, float: f64) {
 
 #[test]
 fn a_file_with_a_forged_value_is_refused_or_answers_without_a_panic() {
-    let files = CURRENT.iter().map(|bytes| {
+    forge_values(&CURRENT, |_| true);
+}
+
+#[test]
+fn a_file_with_a_forged_base_model_is_refused_or_answers_without_a_panic() {
+    forge_values(&served(), |part| part == "base_models");
+}
+
+/// Forges values within the `chosen` parts of each file's payload.
+fn forge_values(files: &[Vec<u8>], chosen: fn(&str) -> bool) {
+    let files = files.iter().map(|bytes| {
         let (payload, mut paths) = (rmpv::decode::read_value(&mut &bytes[24..]).unwrap(), vec![]);
         find_paths(&payload, &mut Vec::new(), &mut paths);
+        paths.retain(|path| chosen(payload.as_map().unwrap()[path[0]].0.as_str().unwrap()));
         (payload, paths)
     });
     let (files, outcomes) = (files.collect::<Vec<_>>(), [Cell::new(0), Cell::new(0)]);

@@ -8,5 +8,6 @@ mod model;
 mod oracle;
 mod problems;
 mod search;
+mod serving;
 mod streams;
 mod tables;

@@ -1,7 +1,7 @@
 """One column of any frame library, as numbers or as codes into its distinct texts."""
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,14 +62,24 @@ def names_of(X: Table) -> list[str]:
     return column_names(X) or [str(place) for place in range(X.shape[1])]
 
 
-def each_column(X: Table) -> Iterator[tuple[str, Any]]:
-    """Each column's name, and its values as a pandas Series or an array."""
-    X = with_plain_arrow_types(X)
-    if is_pandas(X) or not is_frame(X):
-        columns = (column for _, column in X.items()) if is_frame(X) else X.T
-        yield from zip(names_of(X), columns, strict=True)
+def rows_of(X: Table) -> list[Sequence[Any]]:
+    """A frame's rows, as Python's own values."""
+    if is_pandas(X):
+        return X.to_numpy(object).tolist()  # type: ignore[no-any-return]
+    return list(nw.from_native(with_plain_arrow_types(X), eager_only=True).rows())
+
+
+def each_column(X: Table, places: Sequence[int] | None = None) -> Iterator[tuple[str, Any]]:
+    """The name of each column, or of those at `places`, and its values as a Series or an array."""
+    if not (places := range(X.shape[1]) if places is None else places):
         return
-    for column in nw.from_native(X, eager_only=True).iter_columns():
+    X, names = with_plain_arrow_types(X), names_of(X)
+    if is_pandas(X) or not is_frame(X):
+        cells = X.iloc if is_frame(X) else X
+        yield from ((names[place], cells[:, place]) for place in places)
+        return
+    frame = nw.from_native(X, eager_only=True)
+    for column in (frame.get_column(names[place]) for place in places):
         if zone := getattr(column.dtype, "time_zone", None):
             import pandas as pd
 
@@ -86,9 +96,9 @@ def each_column(X: Table) -> Iterator[tuple[str, Any]]:
         # The library finds the distinct texts, which spares a Python string for each row.
         text = column.cast(nw.String)
         distinct = text.drop_nulls().unique().to_list()
-        places = text.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
-        codes, names = places.fill_null(-1).to_numpy(), pd.Index(distinct, dtype=object)
-        levels = pd.Series(pd.Categorical.from_codes(codes, names))
+        coded = text.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int64)
+        codes, texts = coded.fill_null(-1).to_numpy(), pd.Index(distinct, dtype=object)
+        levels = pd.Series(pd.Categorical.from_codes(codes, texts))
         levels.attrs["text"] = column.dtype == nw.String
         yield column.name, levels
 

@@ -11,14 +11,17 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from .._mixcobra import Column, parse_numbers
+from .._mixcobra import Column, parse_numbers, read_cells
 from .arrays import Floats, Labels
 from .arrow import with_plain_arrow_types
-from .cells import KINDS, Cells, cells_of, each_column, is_dictionary, names_of
+from .cells import KINDS, Cells, cells_of, each_column, is_dictionary, names_of, rows_of
 from .dates import zone_offsets
 from .identifiers import require_uninformative
 from .tables import Table, is_frame, is_pandas, is_plain, require_columns
 from .text import learn_text, read_text, require_no_zone
+
+#: A frame library takes tens of microseconds to hand over a column, so a few rows are read by cell.
+_FEW_ROWS = 16
 
 
 def learn_and_read(
@@ -49,10 +52,14 @@ def read_columns(X: Table, columns: Sequence[Column]) -> Floats:
         raise ValueError(f"X has {X.shape[1]} features, but the model is expecting {len(columns)}")
     if is_frame(X):
         require_columns(X, [column.name for column in columns], "X")
-    if are_numbers(columns) and (matrix := _only_numbers(X)) is not None:
-        return matrix
-    matrix = np.empty(X.shape, order="F")
-    for place, ((_, values), column) in enumerate(zip(each_column(X), columns, strict=True)):
+    if is_frame(X) and X.shape[0] <= _FEW_ROWS:
+        matrix, unread = read_cells(rows_of(X), columns)
+    elif are_numbers(columns) and (numbers := _only_numbers(X)) is not None:
+        return numbers
+    else:
+        matrix, unread = np.empty(X.shape, order="F"), list(range(len(columns)))
+    for place, (_, values) in zip(unread, each_column(X, unread), strict=True):
+        column = columns[place]
         matrix[:, place] = _read(cells_of(column.name, values, column.kind == "category"), column)
     return matrix
 

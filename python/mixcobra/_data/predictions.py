@@ -23,7 +23,7 @@ from .containers import (
     stack_models,
 )
 from .names import agree_in_place, are_positions, order_by_name
-from .tables import column_names
+from .tables import column_names, is_frame
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,18 @@ class Layout:
             return self
         columns = [f"{model}: {output}" for model in self.names for output in outputs]
         return type(self)(self.names, self.kind, self.width, self.vocabulary, columns)
+
+    def columns_of(self, models: Sequence[int]) -> list[int]:
+        """The columns of the models at these positions."""
+        each = self.width // len(self.names)
+        return [model * each + place for model in models for place in range(each)]
+
+    def only(self, models: Sequence[int]) -> Self:
+        """The layout of the models at these positions."""
+        each = len(self.columns) // len(self.names)
+        names = [self.names[model] for model in models]
+        columns = [self.columns[model * each + place] for model in models for place in range(each)]
+        return type(self)(names, self.kind, len(self.columns_of(models)), self.vocabulary, columns)
 
     def decode(self, predictions: Floats) -> Labels:
         """Predictions as the user knows them: labels in place of their numbers."""
@@ -138,6 +150,24 @@ def read_predictions(
     if layout.kind in ("probabilities", "binary_probability") and not are_shares(values):
         raise ValueError(f"{name} must hold probabilities from 0 to 1, as it did at fit")
     return values
+
+
+def named_models(
+    given: Any, layout: Layout, rows: int | None, name: str, classes: Labels | None
+) -> list[int] | None:
+    """The positions of the models that `given` names, if it names only some."""
+    if type(given) is np.ndarray and not given.dtype.names:
+        return None
+    if is_frame(given) and given.shape[1] == layout.width:
+        return None
+    targets = Targets.of(classes, layout.outputs)
+    found = stack_models(given, rows, targets, name)
+    if layout.kind != "labels" and not set(map(str, found.names)) <= set(layout.names):
+        found = sort_by_target(found, targets, name, len(layout.names))
+    texts = set(map(str, found.names))
+    if texts and texts < set(layout.names) and len(found.names) < len(layout.names):
+        return [model for model, label in enumerate(layout.names) if label in texts]
+    return None
 
 
 def order_outputs(y: Any, outputs: Sequence[str], name: str) -> Any:

@@ -1,5 +1,6 @@
 """The answers that an estimator and a stored model both give, from one model of the crate."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _mixcobra
-from .._data import Layout, Table, read_predictions, require_aligned
+from .._data import Layout, Table, read_columns, read_predictions, require_aligned
 from .._data.arrays import Floats, Indices, Labels, as_floats
+from .._data.predictions import named_models
 from .._data.settings import candidate_list, require_integer, require_number
 from .explanation import Explanation
 
@@ -41,6 +43,8 @@ class EngineModel:
     #: The caller's label of each training row.
     index: Labels
 
+    _lacking = "the stored model has no base models for {}: pass their predictions as pred_X"
+
     def labels(self, rows: Indices) -> Labels:
         """The index labels of training rows. Those of `partial_fit` continue the numbering."""
         known, is_integer = len(self.index), self.index.dtype.kind in "iu"
@@ -54,10 +58,42 @@ class EngineModel:
             earlier = pd.Index(earlier.ravel()).to_numpy(object).reshape(rows.shape)
         return np.where(rows < known, earlier, later)
 
-    def read_predictions(self, X: Any, pred_X: Any, rows: int | None) -> Floats:
+    @functools.cached_property
+    def used(self) -> list[int]:
+        """The positions of the base models that any answer depends on."""
+        return self.model.used_models()
+
+    def queries(
+        self, X: Any, table: Table | None, pred_X: Any, wanted: list[int], n_jobs: int | None = None
+    ) -> Queries:
+        """Reads `table`, the checked X, and runs the `wanted` models that pred_X lacks."""
+        inputs = None if self.columns is None else read_columns(table, self.columns)
+        if pred_X is None:
+            return Queries(inputs, self.run_base_models(table, inputs, wanted, n_jobs))
         require_aligned(X=X, pred_X=pred_X)
-        name = "X" if pred_X is X else "pred_X"
-        return read_predictions(pred_X, self.layout, rows, name, self.classes)
+        rows, name = None if table is None else table.shape[0], "X" if pred_X is X else "pred_X"
+        layout, classes = self.layout, self.classes
+        if (given := named_models(pred_X, layout, rows, name, classes)) is None:
+            return Queries(inputs, read_predictions(pred_X, layout, rows, name, classes))
+        some = read_predictions(pred_X, layout.only(given), rows, name, classes)
+        if lacking := [model for model in wanted if model not in given]:
+            predictions = self.run_base_models(table, inputs, lacking, n_jobs)
+        else:
+            predictions = np.full((len(some), layout.width), np.nan)
+        predictions[:, layout.columns_of(given)] = some
+        return Queries(inputs, predictions)
+
+    def run_base_models(
+        self, table: Table | None, inputs: Floats | None, wanted: list[int], n_jobs: int | None
+    ) -> Floats:
+        """The predictions of the models that the crate's model holds, and NaN for the others."""
+        base = self.model.base_models()
+        if lacking := [model for model in wanted if base is None or model not in base.present]:
+            names = ", ".join(self.layout.names[model] for model in lacking)
+            raise ValueError(self._lacking.format(names))
+        if base is None or table is None:
+            raise ValueError("the base models need X, and got none")
+        return base.predict(read_columns(table, base.columns) if inputs is None else inputs, wanted)
 
     def overrides(self, decide: bool = False, **values: Any) -> Overrides | None:
         given = {name: value for name, value in values.items() if value is not None}
@@ -86,7 +122,8 @@ class Answers:
     def _engine(self) -> EngineModel:
         raise NotImplementedError
 
-    def _queries(self, X: Table, pred_X: Any) -> Queries:
+    def _queries(self, X: Table, pred_X: Any, every_model: bool = False) -> Queries:
+        """`every_model` also runs the base models that no answer depends on, if it can."""
         raise NotImplementedError
 
     def explain(

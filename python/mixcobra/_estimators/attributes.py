@@ -9,8 +9,9 @@ from sklearn.exceptions import NotFittedError
 
 from .._annotations import DataFrame
 from .._bridge.plugins import Plugins
-from .._data import describe_columns
-from .._data.arrays import Labels, require_entries
+from .._convert import ConvertedPool
+from .._data import Table, describe_columns
+from .._data.arrays import Floats, Labels, require_entries
 from .._pool import Folds, Pool
 from ..core.distances import BaseDistance
 from ..core.types import SplitIndices
@@ -27,8 +28,21 @@ class Fitted(EngineModel):
     #: One for each output.
     searches: list[Search]
     plugins: Plugins
+    converted: ConvertedPool
     #: The base models' training rows and the voters, once `partial_fit` has needed them.
     known_rows: list[KnownRows] = field(default_factory=list)
+
+    _lacking = (
+        "this model was fitted on predictions, and has no base models for {}: pass pred_X, or "
+        "pred_features to learn from the rows"
+    )
+
+    def run_base_models(
+        self, table: Table | None, inputs: Floats | None, wanted: list[int], n_jobs: int | None
+    ) -> Floats:
+        if table is None or not self.pool.models:
+            return super().run_base_models(table, inputs, wanted, n_jobs)
+        return self.converted.predict(table, inputs, wanted, n_jobs)
 
     def shown_columns(self) -> slice:
         """The columns that `transform` returns: of two classes, only the second's probability."""

@@ -18,6 +18,7 @@ from .._bridge.cluster import Serialised, Workers, dask_backend
 from .._bridge.optimizer import minimise
 from .._bridge.plugins import Components, Plugins
 from .._bridge.progress import Progress
+from .._convert import ConvertedPool
 from .._data import (
     Table,
     Task,
@@ -25,14 +26,12 @@ from .._data import (
     as_table,
     check_features,
     order_outputs,
-    read_columns,
+    read_predictions,
     read_training,
-    take,
 )
-from .._data.arrays import Floats, Labels, batches, code_labels, or_ones
+from .._data.arrays import Floats, Labels, code_labels, or_ones
 from .._data.order import require_oldest_first
 from .._data.settings import as_seed, require_integer, require_number
-from .._data.tables import is_frame
 from .._pool import FittedPartition, PoolParams, SplitSettings, defaults, fit_pool
 from ..core._component import parameters_of_class
 from ..core.optimizers import BaseOptimizer
@@ -43,9 +42,6 @@ from .engine_inputs import EngineParams, Rows, Voters, as_columns, outcomes
 from .repeats import KnownRows
 from .search import Search
 from .stream import ClassLearning, NewRows
-
-#: Queries that the base models see at a time, so that their memory does not grow with the table.
-_BATCH = 2**15
 
 
 @dataclass
@@ -234,6 +230,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             partition.folds,
             searches,
             plugins,
+            ConvertedPool(partition.pool, training.columns, voters.X),
         )
         self.named_estimators_ = Bunch(**partition.pool.models)
         self.estimators_ = list(partition.pool.models.values())
@@ -266,29 +263,14 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             voters.reference = Rows(partition.sample, training.classes)
         return voters
 
-    def _queries(self, X: Table, pred_X: Any) -> Queries:
+    def _queries(self, X: Table, pred_X: Any, every_model: bool = False) -> Queries:
         fitted = self._engine()
         if self.as_predictions_:
-            return Queries(None, fitted.read_predictions(X, X if pred_X is None else pred_X, None))
+            return fitted.queries(X, None, X if pred_X is None else pred_X, fitted.used)
         table = as_table(X, "X", not self._task.inputs)
         check_features(self, table, reset=False)
-        inputs = None if fitted.columns is None else read_columns(table, fitted.columns)
-        rows = table.shape[0]
-        if pred_X is not None:
-            return Queries(inputs, fitted.read_predictions(X, pred_X, rows))
-        if not fitted.pool.models:
-            raise ValueError(
-                "this model was fitted with pred_features and has no base models: pass pred_X, "
-                "or pred_features to learn from the rows"
-            )
-        parts = (
-            [table]
-            if rows <= _BATCH and is_frame(table)
-            else (take(table, batch) for batch in batches(rows, _BATCH))
-        )
-        return Queries(
-            inputs, np.vstack([fitted.pool.predict(part, self.n_jobs) for part in parts])
-        )
+        wanted = list(range(len(fitted.pool.models))) if every_model else []
+        return fitted.queries(X, table, pred_X, wanted or fitted.used, self.n_jobs)
 
     def _out_of_fold(self, X: Table, new_rows: NewRows) -> NewRows:
         fitted = self._engine()
@@ -306,7 +288,10 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
         places = voters.places(X, targets)
         predictions, voted = new_rows.predictions.copy(), places >= 0
         if voted.any():
-            predictions[voted] = fitted.read_predictions(None, self.pred_l_[places[voted]], None)
+            known = self.pred_l_[places[voted]]
+            predictions[voted] = read_predictions(
+                known, fitted.layout, None, classes=fitted.classes
+            )
         return new_rows._replace(predictions=predictions, in_sample=seen & ~voted)
 
     def _evaluate(self, X: Table, pred_X: Any, overrides: Overrides | None = None) -> Floats:
@@ -345,7 +330,7 @@ class Combiner(Attributes, TransformerMixin, PoolParams):
             Model after model, and valid as `pred_X`. Of two classes only the second is kept. A
             label that is a number stays itself, and any other is its position in `classes_`.
         """
-        fitted, predictions = self._engine(), self._queries(X, pred_X).predictions
+        fitted, predictions = self._engine(), self._queries(X, pred_X, True).predictions
         return fitted.layout.as_numbers(predictions[:, fitted.shown_columns()], fitted.classes)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> Labels:

@@ -4,6 +4,7 @@ from typing import Any
 
 from .. import _mixcobra
 from .._bridge.plugins import Components, CustomNormalizer, Plugins
+from .._convert import ConvertedPool
 from .._data import Layout, Task
 from .._pool import Folds, Pool
 from . import pickle_v1
@@ -70,5 +71,6 @@ def attributes_of(state: dict[str, Any], task: Task) -> dict[str, Any]:
         Folds(**plain["folds"]),
         searches,
         plugins,
+        ConvertedPool(pool, columns, attributes["X_l_"]),
     )
     return attributes | {"_fitted": fitted}

@@ -141,12 +141,18 @@ class Learning(Answers):
         return self
 
     def _read_new_rows(
-        self, X: Table, y: ArrayLike, given: Any, sample_weight: Any, groups: Any
+        self,
+        X: Table,
+        y: ArrayLike,
+        given: Any,
+        sample_weight: Any,
+        groups: Any,
+        every_model: bool = False,
     ) -> NewRows:
         engine = self._engine()
         classes = engine.classes
         require_aligned(X=X, y=y, pred_features=given, sample_weight=sample_weight, groups=groups)
-        inputs, predictions = self._queries(X, given)
+        inputs, predictions = self._queries(X, given, every_model)
         y = order_outputs(y, self._engine().layout.outputs, "y")
         targets = as_values(y, "y") if classes is None else as_labels(y, "y")
         if len(targets) != len(predictions):
@@ -208,7 +214,7 @@ class Learning(Answers):
         import pandas as pd
 
         engine = self._engine()
-        new_rows = self._read_new_rows(X, y, pred_features, sample_weight, groups)
+        new_rows = self._read_new_rows(X, y, pred_features, sample_weight, groups, True)
         batch = require_integer(batch_size, "batch_size", 1)
         share = require_number(coverage, "coverage")
         with Progress(f"Replaying {len(new_rows.predictions):,} rows", True) as progress:

@@ -35,7 +35,7 @@ impl Calibrator {
         mut quantiles: ArrayViewMut2<f64>,
         control: &Control,
     ) -> Result<()> {
-        let patterns = &self.incomplete.suspect_patterns(model, query)?;
+        let patterns = &self.incomplete.suspect_patterns(model, query, control)?;
         self.mask(model, patterns, control, |masking| {
             let (rows, predicted) = (query.standardised()?, predict()?);
             masking.widen_quantiles(
@@ -60,7 +60,7 @@ impl Calibrator {
         sets: ArrayViewMut2<bool>,
         control: &Control,
     ) -> Result<()> {
-        let patterns = &self.incomplete.suspect_patterns(model, query)?;
+        let patterns = &self.incomplete.suspect_patterns(model, query, control)?;
         self.mask(model, patterns, control, |masking| {
             let (rows, predicted) = (query.standardised()?, predict()?);
             masking.enlarge_sets(patterns, rows, predicted.view(), coverage, per_class, sets)
@@ -75,9 +75,9 @@ impl Calibrator {
         query: &Query,
         control: &Control,
     ) -> Result<Vec<f64>> {
-        let (patterns, observed) = &self.incomplete.patterns(model, query, None)?;
+        let (patterns, observed) = &self.incomplete.patterns(model, query, None, control)?;
         let mut novelty = self.novelty(model, control)?.of(observed.view(), control)?;
-        let dependence = self.incomplete.dependence(model)?;
+        let dependence = self.incomplete.dependence(model, control)?;
         for (novelty, row) in novelty.iter_mut().zip(observed.outer_iter()) {
             *novelty = novelty.hypot(dependence.violation(row));
         }
@@ -100,7 +100,7 @@ impl Calibrator {
         }
         let (variables, drifts) = (self.incomplete.variables(model)?, model.predictor.is_ordered());
         let cache = match self.incomplete.masks.get_or(|| {
-            let (rows, predicted) = held_out(model, control)?;
+            let (rows, predicted) = held_out(model.reference(control)?, control)?;
             MaskCache::new(rows.view(), predicted.view(), variables.len())
         }) {
             Err(Error::NoValidationRows(_)) => return Ok(()),
@@ -122,22 +122,33 @@ impl Incomplete {
         self.variables.get_or(|| model.predictor.preprocessor.variables()).map(Vec::as_slice)
     }
 
-    fn dependence(&self, model: Trained) -> Result<&Dependence> {
-        self.dependence
-            .get_or(|| Dependence::fit(model.sample().with_weights(&unit_weights(model)?)))
+    fn dependence(&self, model: Trained, control: &Control) -> Result<&Dependence> {
+        self.dependence.get_or(|| {
+            let model = model.reference(control)?;
+            Dependence::fit(model.sample().with_weights(&unit_weights(model)?))
+        })
     }
 
     /// What the queries lack, counting the inputs that contradict the others. In time order those
     /// do not count: relations drift, and the intervals adapt to that by themselves.
-    fn suspect_patterns(&self, model: Trained, query: &Query) -> Result<Patterns> {
-        let dependence = (!model.predictor.is_ordered()).then(|| self.dependence(model));
+    fn suspect_patterns(
+        &self,
+        model: Trained,
+        query: &Query,
+        control: &Control,
+    ) -> Result<Patterns> {
+        let dependence = (!model.predictor.is_ordered()).then(|| self.dependence(model, control));
         let dependence = dependence.transpose()?.filter(|dependence| !dependence.is_empty());
         let has_nan = |table: ArrayView2<f64>| table.fold(false, |any, x| any | x.is_nan());
         let may_lack = dependence.is_some()
             || self.variables(model)?.iter().any(|variable| variable.is_level)
             || has_nan(query.given_predictions()?.view())
             || query.given.inputs.is_some_and(has_nan);
-        Ok(if may_lack { self.patterns(model, query, dependence)?.0 } else { Patterns::new() })
+        Ok(if may_lack {
+            self.patterns(model, query, dependence, control)?.0
+        } else {
+            Patterns::new()
+        })
     }
 
     /// What the queries lack, and their standardised [`compared`] columns with NaN in those
@@ -148,6 +159,7 @@ impl Incomplete {
         model: Trained,
         query: &Query,
         dependence: Option<&Dependence>,
+        control: &Control,
     ) -> Result<(Patterns, Array2<f64>)> {
         let (given, rows, models) =
             (query.given, query.standardised()?, query.given_predictions()?);
@@ -161,7 +173,8 @@ impl Incomplete {
                 let mut lacks = (is_nan || variable.is_level) && variable.is_missing(rows, row);
                 // A category's gaps are a level of their own, but a rare one is not calibrated.
                 if is_nan && !lacks {
-                    let is_rare = || Ok(variable.is_rare(rows, row, model.sample().rows));
+                    let is_rare =
+                        || Ok(variable.is_rare(rows, row, model.reference(control)?.sample().rows));
                     lacks = *rare_gaps[number].get_or(is_rare)?;
                 }
                 if lacks {
