@@ -32,8 +32,8 @@ def small_defaults(kind, **settings):
             model.set_params(**{f"{label}__n_estimators": 5})
         elif "Boosting" in name:
             model.set_params(**{f"{label}__max_iter": 8})
-        elif "Landmark" in name:
-            model.set_params(**{f"{label}__n_landmarks": 40})
+        elif "LGBM" in name:
+            model.set_params(**{f"{label}__n_estimators": 30})
     return model
 
 

@@ -16,6 +16,7 @@ from ..core._component import Named
 from ..core.estimators import EstimatorFactory
 from ..core.wrappers import StandardizedClassifier, StandardizedRegressor, sample_rows
 from .members import Member
+from .routing import STANDARDIZED
 
 #: A support vector machine's time grows with the square of its rows.
 _SVM_ROWS = 5000
@@ -25,6 +26,15 @@ _NEIGHBOR_ROWS = 20_000
 _FOREST_ROWS = 30_000
 #: Some hundreds of coefficients gain little from more rows than this.
 _LANDMARK_ROWS = 50_000
+_FOREST: dict[str, Any] = {"max_features": 0.5, "max_leaf_nodes": 8192}
+#: No booster stops early, so none reads a held-out row. The folds share the threads among them.
+_BOOSTING: dict[str, Any] = {
+    "reg_lambda": 3.0,
+    "min_data_in_bin": 1,
+    "force_col_wise": True,
+    "n_jobs": 1,
+    "verbose": -1,
+}
 
 NamedModels = list[tuple[str, Any]]
 
@@ -42,13 +52,32 @@ def cobra_regressors() -> NamedModels:
 
 
 def stacking_regressors() -> NamedModels:
-    boosting = "hist_gradient_boosting_regressor"
+    """Trees and a line. The stack's Gaussian process is the kernel method."""
+    from lightgbm import LGBMRegressor
+
+    deep = LGBMRegressor(
+        n_estimators=300,
+        learning_rate=0.07,
+        num_leaves=24,
+        min_child_samples=5,
+        colsample_bytree=0.6,
+        max_bin=63,
+        **_BOOSTING,
+    )
+    # Random thresholds smooth the steps of a sum of small trees.
+    shallow = LGBMRegressor(
+        n_estimators=300,
+        learning_rate=0.15,
+        num_leaves=8,
+        min_child_samples=2,
+        extra_trees=True,
+        **_BOOSTING,
+    )
     return [
         _model("ridge_cv", "ridge", alphas=np.logspace(-3, 3, 13)),
-        ("kernel_ridge", StandardizedRegressor(LandmarkRidge(scale=False), _LANDMARK_ROWS)),
-        _model("extra_trees_regressor", "extra_trees", _FOREST_ROWS, max_leaf_nodes=8192),
-        _model(boosting, "boosting"),
-        _model(boosting, "shallow_boosting", max_depth=3, max_iter=200, min_samples_leaf=10),
+        _model("extra_trees_regressor", "extra_trees", _FOREST_ROWS, n_estimators=30, **_FOREST),
+        ("boosting", StandardizedRegressor(deep)),
+        ("shallow_boosting", StandardizedRegressor(shallow)),
     ]
 
 
@@ -70,26 +99,77 @@ def mixcobra_classifiers() -> NamedModels:
 
 
 def stacking_classifiers() -> NamedModels:
+    from lightgbm import LGBMClassifier
+
+    # A split's gain grows with its rows, so a least gain gives small tables small trees.
+    boosting = LGBMClassifier(
+        min_split_gain=0.5,
+        min_child_samples=5,
+        feature_fraction_bynode=0.3,
+        max_bin=63,
+        **_BOOSTING,
+    )
     return [
         _model("logistic_regression", max_iter=1000),
-        _model("extra_trees_classifier", "extra_trees", _FOREST_ROWS),
-        _model("hist_gradient_boosting_classifier", "boosting", max_iter=60, l2_regularization=1.0),
+        _model("extra_trees_classifier", "extra_trees", _FOREST_ROWS, n_estimators=50, **_FOREST),
+        ("boosting", StandardizedClassifier(boosting)),
     ]
 
 
 def for_loss(
     loss: Named | None, members: list[Member], defaults: Callable[[], NamedModels]
 ) -> list[Member]:
-    """`members`, with the default ones made as robust to gross errors in y as the loss is."""
-    if loss is None or loss.name not in ("mae", "huber"):
-        return members
-    labels = dict(defaults()).keys()
+    """`members`, with the default ones marked and set to follow the loss. Users' settings win."""
+    ours = [isinstance(member.source, STANDARDIZED) for member in members]
+    originals = dict(defaults()) if any(ours) else {}
+    changes = _stacking_changes(loss) if defaults is stacking_regressors else {}
+    robust = loss is not None and loss.name in ("mae", "huber")
+
+    def adapted(member: Member) -> Member:
+        source, original = member.source, originals[member.label]
+        params = {"robust": True} if robust and isinstance(source, StandardizedRegressor) else {}
+        if type(source.estimator) is not type(original.estimator):
+            return member._replace(params=params | member.params)
+        own, usual = source.estimator.get_params(), original.estimator.get_params()
+        wanted = changes.get(member.label, {})
+        params |= {name: wanted[name] for name in wanted if own.get(name) == usual.get(name)}
+        return member._replace(params=params | member.params, default=True)
+
     return [
-        member._replace(params={"robust": True} | member.params)
-        if member.label in labels and isinstance(member.source, StandardizedRegressor)
-        else member
-        for member in members
+        adapted(member) if wrapped and member.label in originals else member
+        for member, wrapped in zip(members, ours, strict=True)
     ]
+
+
+def _stacking_changes(loss: Named | None) -> dict[str, dict[str, Any]]:
+    """The parameters that a loss changes in `stacking_regressors`, by label."""
+    # Only one booster aims at a quantile: squares learn a shape from fewer rows.
+    match loss:
+        case Named("mae" | "huber"):
+            return {"shallow_boosting": {"objective": "l1"}}
+        case Named("quantile", tau):
+            return {"shallow_boosting": {"objective": "quantile", "alpha": tau}}
+        case Named("poisson" | "gamma" | "tweedie", power):
+            return _deviance_changes(power)
+    return {}
+
+
+def _deviance_changes(power: float) -> dict[str, dict[str, Any]]:
+    from sklearn.linear_model import TweedieRegressor
+
+    # LightGBM takes powers below 2. Every power aims at the mean, so gamma serves beyond.
+    boosting: dict[str, Any] = {"objective": "gamma"}
+    if power < 2:
+        boosting = {"objective": "tweedie", "tweedie_variance_power": power}
+    glm = TweedieRegressor(power=min(power, 2), link="log", alpha=0.1, max_iter=300)
+    # Counts and claims are noisy, so the forest and one booster learn with more caution.
+    changes = {
+        "ridge": {"estimator": glm},
+        "extra_trees": {"min_samples_leaf": 5},
+        "boosting": boosting,
+        "shallow_boosting": boosting | {"learning_rate": 0.05, "reg_lambda": 100.0},
+    }
+    return {label: params | {"log_link": True} for label, params in changes.items()}
 
 
 def _nonlinear_regressors() -> NamedModels:

@@ -4,10 +4,10 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from joblib.parallel import get_active_backend, parallel_config
+from joblib.parallel import parallel_config
 from sklearn.base import clone
 from sklearn.utils.parallel import Parallel, delayed
 
@@ -16,6 +16,7 @@ from .._data.arrays import Floats, Labels, as_floats, code_labels, one_hot
 from ..core.wrappers import CodedClassifier
 from .folds import Pair
 from .fork import fork_safe
+from .jobs import run_jobs
 from .leaks import memorised
 from .members import Member, build, is_frozen, require_type
 from .partition import Partition, SplitSettings
@@ -107,7 +108,8 @@ def fit_pool(
         for label, model in templates.items():
             if is_frozen(model):
                 _require_unseen(pool, label, model, training.explicit or training.sample)
-        pool, predictions = _fit_all(pool, templates, partition, n_jobs, report)
+        thread_safe = all(member.default for member in members if member.label in templates)
+        pool, predictions = _fit_all(pool, templates, partition, n_jobs, thread_safe, report)
         voters = replace(voters, predictions=predictions)
     elif unused := training.sample.params.keys() - {"groups"}:
         raise TypeError(f"fit got the parameter {unused.pop()!r}, but fits no base model")
@@ -150,21 +152,17 @@ def _fit_all(
     templates: dict[str, Any],
     partition: Partition,
     n_jobs: int | None,
+    thread_safe: bool,
     report: Callable[[float], None] | None,
 ) -> tuple[Pool, Floats]:
     """The pool with its fitted models, and the voters' predictions."""
-    train, folds, results = partition.train, partition.cross_fit_folds, []
+    train, folds = cast("Sample", partition.train), partition.cross_fit_folds
     jobs = [
-        delayed(_fit)(pool, label, template, train, fold)
+        functools.partial(_fit, pool, label, template, train, fold)
         for label, template in templates.items()
         for fold in (None, *folds)
     ]
-    streams = getattr(get_active_backend()[0], "supports_return_generator", False)
-    parallel = Parallel(n_jobs, prefer="threads", return_as="generator" if streams else "list")
-    for result in parallel(jobs):
-        results.append(result)
-        if report is not None:
-            report(len(results) / len(jobs))
+    results = run_jobs(jobs, n_jobs, thread_safe, report)
     step = 1 + len(folds)
     pool = replace(pool, models=dict(zip(templates, results[::step], strict=True)))
     if not folds:

@@ -28,6 +28,8 @@ class Member(NamedTuple):
     #: A registry name, or the user's object.
     source: Any
     params: dict[str, Any]
+    #: Whether it is a default model, and so known to be safe on threads.
+    default: bool = False
 
 
 def read_members(items: Any, estimators_params: Mapping[str, Any] | None) -> list[Member]:
@@ -83,7 +85,7 @@ def build(members: list[Member], training: Training, seed: int) -> dict[str, Any
     gaps = inputs is not None and np.isnan(inputs).any()
 
     models, seen = {}, Counter[type]()
-    for label, source, params in members:
+    for label, source, params, _ in members:
         model = instantiate(source, params)
         require_type(label, model, classifying)
         tags = tags_of(model)
@@ -166,7 +168,7 @@ class PoolParams(BaseEstimator):
         try:
             members = [member for member in self._members() if member.label not in params]
             # For a named or default model, only the parameters that the user set are listed.
-            for label, source, overrides in members:
+            for label, source, overrides, _ in members:
                 if self.estimators is not None and not isinstance(source, str):
                     params[label] = source
                     overrides = getattr(source, "get_params", dict)() | overrides
@@ -217,7 +219,7 @@ class PoolParams(BaseEstimator):
             return tags
         # As in scikit-learn, bad settings are only reported by fit.
         with contextlib.suppress(ValueError, TypeError, AttributeError, KeyError):
-            for _, source, params in self._members():
+            for _, source, params, _ in self._members():
                 if source == "drop":
                     continue
                 named = isinstance(source, str)
@@ -240,7 +242,7 @@ class PoolParams(BaseEstimator):
                 f"Invalid parameter {label!r} for {type(self).__name__}. Valid ones: {known}"
             )
         position = labels.index(label)
-        _, source, overrides = members[position]
+        _, source, overrides, _ = members[position]
         if not name:
             if value is not source:
                 items = list(

@@ -47,9 +47,9 @@ def _inner_has(method: str) -> Any:
 
 class _Standardized(BaseEstimator):
     _target: ClassVar[str]
-    # For the pickles that predate these two.
+    # For the pickles that predate these.
     limits_: Floats | None = None
-    robust = False
+    robust = log_link = False
 
     def __init__(
         self,
@@ -59,6 +59,7 @@ class _Standardized(BaseEstimator):
         random_state: RandomSource = None,
         by_relevance: bool = False,
         robust: bool = False,
+        log_link: bool = False,
     ) -> None:
         self.estimator = estimator
         self.max_rows = max_rows
@@ -66,6 +67,7 @@ class _Standardized(BaseEstimator):
         self.random_state = random_state
         self.by_relevance = by_relevance
         self.robust = robust
+        self.log_link = log_link
 
     def __sklearn_clone__(self) -> Self:
         # scikit-learn's clone reads signatures, which takes as long as a small model's fit.
@@ -94,9 +96,13 @@ class _Standardized(BaseEstimator):
 
     def _fit(self, X: Table, y: Labels, weights: Floats | None) -> Self:
         X = as_table(X, "X", True)
+        rows = None
         if self.max_rows is not None and len(y) > self.max_rows:
             seed = as_seed(self.random_state)
             rows = sample_rows(y, self.max_rows, seed, self._target == "classes")
+        elif len(y) == 1:
+            rows = np.zeros(2, np.intp)  # LightGBM refuses a single row.
+        if rows is not None:
             X, y, weights = take(X, rows), y[rows], None if weights is None else weights[rows]
         weighted = {} if weights is None else {"sample_weight": weights}
         with config_context(enable_metadata_routing=False, transform_output="default"):
@@ -213,6 +219,8 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
         Stretch each column by how much of y it explains, which suits a kernel method.
     robust : bool
         Do not learn from gross errors: far targets that no input explains.
+    log_link : bool
+        For a regressor that needs positive targets: they are divided by their mean, not centred.
 
     Attributes
     ----------
@@ -234,7 +242,12 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
         values = np.asarray(y, np.float64)
         if self.robust:
             X, values, sample_weight = _without_gross_errors(X, values, sample_weight, self.columns)
-        self.center_ = float(np.average(values, weights=sample_weight))
+        mean = float(np.average(values, weights=sample_weight))
+        if self.log_link:
+            self.center_, self.spread_ = 0.0, mean or 1.0
+            # One step above zero, so that a fold without a claim has a mean to take the log of.
+            return self._fit(X, _rounded(values / self.spread_) + _GRID, sample_weight)
+        self.center_ = mean
         variance = np.average((values - self.center_) ** 2, weights=sample_weight)
         self.spread_ = float(np.sqrt(variance)) or 1.0
         return self._fit(X, _rounded((values - self.center_) / self.spread_), sample_weight)
@@ -245,7 +258,7 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
 
 
 class StandardizedClassifier(ClassifierMixin, _Standardized):
-    """`StandardizedRegressor` for classes, without `by_relevance` and `robust`.
+    """`StandardizedRegressor` for classes, without `by_relevance`, `robust` and `log_link`.
 
     A sample of the rows keeps the rare classes.
 
