@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from ..core.wrappers import _GRID
+from ..core.wrappers import GRID, LARGEST
 from .chain import Chain, Unsupported
 from .registry import CLASSES, NUMBERS, convert, convert_classifier
 
@@ -32,10 +32,10 @@ def _standardized(model: Any, chain: Chain) -> Any:
     if model.limits_ is not None:
         chain.by_column("Compress", model.limits_)
     chain.by_column("Multiply", model.stretch_)
-    chain.clip(-1e30, 1e30)
-    chain.by_column("Multiply", 1 / _GRID)
+    chain.clip(-LARGEST, LARGEST)
+    chain.by_column("Multiply", 1 / GRID)
     chain.add("Apply", "Round")
-    chain.by_column("Multiply", _GRID)
+    chain.by_column("Multiply", GRID)
     return model.estimator_
 
 

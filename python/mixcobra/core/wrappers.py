@@ -24,7 +24,9 @@ __all__ = ["CodedClassifier", "StandardizedClassifier", "StandardizedRegressor"]
 
 #: Standardised values are rounded to multiples of this. Their last bits depend on the units, and
 #: would break ties between splits or neighbours.
-_GRID = 2.0**-30
+GRID = 2.0**-30
+#: Trees refuse what float32 cannot hold.
+LARGEST = 1e30
 #: A sample of the rows has at least this many of each class, or all that there are.
 _ROWS_PER_CLASS = 20
 
@@ -195,10 +197,9 @@ def _without_gross_errors(
 
 
 def _rounded(values: Floats) -> Floats:
-    # Trees refuse what float32 cannot hold.
-    values = np.clip(values, -1e30, 1e30) / _GRID
+    values = np.clip(values, -LARGEST, LARGEST) / GRID
     values.round(out=values)
-    values *= _GRID
+    values *= GRID
     return values
 
 
@@ -246,7 +247,7 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
         if self.log_link:
             self.center_, self.spread_ = 0.0, mean or 1.0
             # One step above zero, so that a fold without a claim has a mean to take the log of.
-            return self._fit(X, _rounded(values / self.spread_) + _GRID, sample_weight)
+            return self._fit(X, _rounded(values / self.spread_) + GRID, sample_weight)
         self.center_ = mean
         variance = np.average((values - self.center_) ** 2, weights=sample_weight)
         self.spread_ = float(np.sqrt(variance)) or 1.0
