@@ -9,7 +9,7 @@ from helpers import STACKS, outputs, problem, target_for
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from mixcobra.core.wrappers import StandardizedRegressor
 
@@ -41,12 +41,12 @@ def test_a_users_model_keeps_the_fits_on_one_thread(monkeypatch):
 
 @pytest.mark.parametrize("kind", STACKS)
 def test_the_number_of_threads_changes_nothing(kind):
-    model, found = small_defaults(kind), []
+    model, found, libraries = small_defaults(kind), [], ThreadpoolController()
     for threads in 1, 3:
         with threadpool_limits(threads):
-            limits = threadpool_info()
+            limits = libraries.info()
             found.append(outputs(model.fit(X, target_for(model, Y)), X))
-            assert threadpool_info() == limits
+            assert libraries.info() == limits
     assert_array_equal(*found)
 
 
