@@ -26,7 +26,6 @@ _NEIGHBOR_ROWS = 20_000
 _FOREST_ROWS = 30_000
 #: Some hundreds of coefficients gain little from more rows than this.
 _LANDMARK_ROWS = 50_000
-_FOREST: dict[str, Any] = {"max_features": 0.5, "max_leaf_nodes": 8192}
 #: No booster stops early, so none reads a held-out row. The folds share the threads among them.
 _BOOSTING: dict[str, Any] = {
     "reg_lambda": 3.0,
@@ -55,6 +54,7 @@ def stacking_regressors() -> NamedModels:
     """Trees and a line. The stack's Gaussian process is the kernel method."""
     from lightgbm import LGBMRegressor
 
+    forest: dict[str, Any] = {"n_estimators": 30, "max_features": 0.5, "max_leaf_nodes": 8192}
     deep = LGBMRegressor(
         n_estimators=300,
         learning_rate=0.07,
@@ -75,7 +75,7 @@ def stacking_regressors() -> NamedModels:
     )
     return [
         _model("ridge_cv", "ridge", alphas=np.logspace(-3, 3, 13)),
-        _model("extra_trees_regressor", "extra_trees", _FOREST_ROWS, n_estimators=30, **_FOREST),
+        _model("extra_trees_regressor", "extra_trees", _FOREST_ROWS, **forest),
         ("boosting", StandardizedRegressor(deep)),
         ("shallow_boosting", StandardizedRegressor(shallow)),
     ]
@@ -101,6 +101,7 @@ def mixcobra_classifiers() -> NamedModels:
 def stacking_classifiers() -> NamedModels:
     from lightgbm import LGBMClassifier
 
+    forest: dict[str, Any] = {"n_estimators": 40, "max_features": 0.5}
     # A split's gain grows with its rows, so a least gain gives small tables small trees.
     boosting = LGBMClassifier(
         min_split_gain=0.5,
@@ -111,7 +112,7 @@ def stacking_classifiers() -> NamedModels:
     )
     return [
         _model("logistic_regression", max_iter=1000),
-        _model("extra_trees_classifier", "extra_trees", _FOREST_ROWS, n_estimators=50, **_FOREST),
+        _model("extra_trees_classifier", "extra_trees", _FOREST_ROWS, **forest),
         ("boosting", StandardizedClassifier(boosting)),
     ]
 
