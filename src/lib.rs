@@ -5,6 +5,7 @@ mod data;
 mod file;
 mod formula;
 mod model;
+pub mod panel;
 #[cfg(feature = "python")]
 mod python;
 mod runtime;
@@ -39,6 +40,7 @@ pub use model::queries::Query;
 pub use model::replay::Replay;
 pub use model::report::{Errors, StackSummary};
 pub use ndarray;
+pub use panel::ForecastBlender;
 pub use runtime::control::Control;
 pub use runtime::error::{Error, Result};
 pub use runtime::limits;

@@ -12,9 +12,12 @@ from ._estimators.stream import Replay
 from ._load_pickle import load_pickle
 from ._mixcobra import VERSION as __version__
 from ._mixcobra import Column
+from ._panel.blender import ForecastBlender
 from ._plots import (
     CoverageDisplay,
+    ForecastDisplay,
     HeldOutErrorDisplay,
+    HorizonWeightsDisplay,
     NeighborsDisplay,
     ReplayDisplay,
     SearchDisplay,
@@ -29,8 +32,11 @@ __all__ = [
     "CombinedClassifier",
     "CoverageDisplay",
     "Explanation",
+    "ForecastBlender",
+    "ForecastDisplay",
     "GradientCOBRA",
     "HeldOutErrorDisplay",
+    "HorizonWeightsDisplay",
     "LandmarkRidge",
     "LocalStackingClassifier",
     "LocalStackingRegressor",

@@ -15,6 +15,7 @@ from ._estimators.answers import ClassAnswers, EngineModel, Queries, ValueAnswer
 from ._estimators.attributes import Fitted
 from ._estimators.base import Combiner
 from ._estimators.stream import ClassLearning
+from ._panel.blender import ForecastBlender
 
 Path = str | os.PathLike[str]
 
@@ -163,14 +164,14 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         return engine.model.evaluate(*self._queries(X, pred_X), changes)
 
 
-def save_model(estimator: Combiner | StoredModel, path: Path, *, keep_rows: bool = True) -> None:
+def save_model(estimator: Combiner | StoredModel | ForecastBlender, path: Path, *, keep_rows: bool = True) -> None:
     """Writes a fitted estimator with the base models that it uses, atomically.
 
     A warning names each base model that cannot be stored. Queries must then bring its predictions.
 
     Parameters
     ----------
-    estimator : fitted estimator or StoredModel
+    estimator : fitted estimator, ForecastBlender or StoredModel
         One whose predictions call a component written in Python is refused with a ValueError.
     path : str or path
     keep_rows : bool
@@ -181,6 +182,10 @@ def save_model(estimator: Combiner | StoredModel, path: Path, *, keep_rows: bool
     -------
     None
     """
+    if isinstance(estimator, ForecastBlender):
+        blender = estimator._engine()
+        (blender if keep_rows else blender.without_rows()).save(path)
+        return
     engine = estimator._engine()
     model, layout = engine.model, engine.layout
     if not isinstance(estimator, StoredModel):
@@ -213,7 +218,7 @@ def _base_models(fitted: Fitted) -> _mixcobra.BaseModels | None:
     return base
 
 
-def load_model(path: Path) -> StoredModel:
+def load_model(path: Path) -> StoredModel | ForecastBlender:
     """Reads a file that Python or Rust saved. Unlike a pickle, it cannot run code.
 
     Parameters
@@ -222,10 +227,13 @@ def load_model(path: Path) -> StoredModel:
 
     Returns
     -------
-    StoredModel
+    StoredModel, or the ForecastBlender that was saved
     """
+    found = _mixcobra.load(path)
+    if isinstance(found, _mixcobra.Blender):
+        return ForecastBlender._of(found)
     stored = object.__new__(StoredModel)
-    stored._adopt(_mixcobra.Model.load(path))
+    stored._adopt(found)
     return stored
 
 

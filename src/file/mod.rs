@@ -13,16 +13,18 @@ use std::path::Path;
 
 use atomic_write_file::AtomicWriteFile;
 
+pub(crate) use self::sections::{Permanent, Section};
 use crate::formula::custom::CustomFormulas;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::memory::Grow;
+use crate::runtime::stored;
 use crate::{Control, Model};
 
 const MAGIC: &[u8; 8] = b"MIXCOBRA";
 /// The version of the container. Each section has its own.
 const VERSION: u32 = 3;
 /// The magic, the version, the payload's length and its checksum.
-const HEADER: usize = 24;
+pub(crate) const HEADER: usize = 24;
 
 struct Header {
     version: u32,
@@ -40,14 +42,7 @@ impl Model {
 
     /// Reads a model that Rust or Python saved, with this release or an earlier one.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let mut file = std::fs::File::open(path)?;
-        let mut bytes = Vec::new();
-        (&mut file).take(HEADER as u64).read_to_end(&mut bytes)?;
-        // One byte more shows up a file that is too long.
-        let length = Header::read(&bytes)?.length.saturating_add(1);
-        bytes.make_room(HEADER + length.min(file.metadata()?.len()) as usize)?;
-        file.take(length).read_to_end(&mut bytes)?;
-        Self::from_bytes(&bytes)
+        Self::from_bytes(&read(path.as_ref())?)
     }
 
     /// The contents of the model's file. The intervals are calibrated first, if they are not yet.
@@ -76,38 +71,93 @@ impl Model {
         for output in self.parts().iter().filter(|output| output.predicts_from_residuals()) {
             output.calibrate(control)?;
         }
-        let mut bytes = sections::write(self, HEADER)?;
-        let (header, body) = bytes.split_at_mut(HEADER);
-        let (length, checksum) = (body.len() as u64, crc32fast::hash(body));
-        header.copy_from_slice(
-            &[&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes(), &checksum.to_le_bytes()]
-                .concat(),
-        );
-        Ok(bytes)
+        sections::write(self, HEADER).map(seal)
     }
 
     pub(crate) fn decode(bytes: &[u8], custom: &CustomFormulas) -> Result<Self> {
-        let Header { version, length, checksum } = Header::read(bytes)?;
-        let body = &bytes[HEADER..];
-        if body.len() as u64 != length {
-            return Err(corrupt("it is truncated, or has bytes after its end"));
-        }
-        if crc32fast::hash(body) != checksum {
-            return Err(corrupt("its checksum does not match, so it was altered"));
-        }
-        let model = match version {
+        open(bytes, Contents::Model, |version, body| match version {
             1 => v1::read(body),
             2 => v2::convert(body).and_then(|body| sections::read(&body, custom)),
             _ => sections::read(body, custom),
-        };
-        model.map_err(|error| match error {
-            Error::OutOfMemory(_)
-            | Error::CorruptFile(_)
-            | Error::NewerSection { .. }
-            | Error::Callback(_) => error,
-            _ => corrupt(error),
         })
     }
+}
+
+/// What a file holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Contents {
+    Model,
+    Blender,
+}
+
+impl Contents {
+    /// A blender's payload has a section named `blender`.
+    pub(crate) fn of(bytes: &[u8]) -> Self {
+        #[derive(serde::Deserialize)]
+        struct Sections {
+            blender: Option<serde::de::IgnoredAny>,
+        }
+        // A model starts with its `outputs`, which spares it a walk through all of them.
+        let body = bytes.get(HEADER..).unwrap_or_default();
+        let is_blender = Header::read(bytes).is_ok_and(|header| header.version >= 3)
+            && !body.get(2..).is_some_and(|key| key.starts_with(b"outputs"))
+            && stored::decode(body).is_ok_and(|found: Sections| found.blender.is_some());
+        if is_blender { Self::Blender } else { Self::Model }
+    }
+
+    fn name(self) -> &'static str {
+        if self == Self::Blender { "ForecastBlender" } else { "Model" }
+    }
+}
+
+/// Fills in the header, for which `bytes` start with room.
+pub(crate) fn seal(mut bytes: Vec<u8>) -> Vec<u8> {
+    let (header, body) = bytes.split_at_mut(HEADER);
+    let (length, checksum) = (body.len() as u64, crc32fast::hash(body));
+    header.copy_from_slice(
+        &[&MAGIC[..], &VERSION.to_le_bytes(), &length.to_le_bytes(), &checksum.to_le_bytes()]
+            .concat(),
+    );
+    bytes
+}
+
+/// Checks the header, and hands the format's version and the payload to `read`.
+pub(crate) fn open<T>(
+    bytes: &[u8],
+    expected: Contents,
+    read: impl FnOnce(u32, &[u8]) -> Result<T>,
+) -> Result<T> {
+    let Header { version, length, checksum } = Header::read(bytes)?;
+    let body = &bytes[HEADER..];
+    if body.len() as u64 != length {
+        return Err(corrupt("it is truncated, or has bytes after its end"));
+    }
+    if crc32fast::hash(body) != checksum {
+        return Err(corrupt("its checksum does not match, so it was altered"));
+    }
+    let found = Contents::of(bytes);
+    if found != expected {
+        return Err(Error::WrongFile { found: found.name(), expected: expected.name() });
+    }
+    read(version, body).map_err(|error| match error {
+        Error::OutOfMemory(_)
+        | Error::CorruptFile(_)
+        | Error::NewerSection { .. }
+        | Error::Callback(_) => error,
+        _ => corrupt(error),
+    })
+}
+
+/// A file's bytes, as far as its header says.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut file = std::fs::File::open(path)?;
+    let mut bytes = Vec::new();
+    (&mut file).take(HEADER as u64).read_to_end(&mut bytes)?;
+    // One byte more shows up a file that is too long.
+    let length = Header::read(&bytes)?.length.saturating_add(1);
+    bytes.make_room(HEADER + length.min(file.metadata()?.len()) as usize)?;
+    file.take(length).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 pub(crate) fn write(path: &Path, bytes: &[u8]) -> Result<()> {

@@ -27,7 +27,7 @@ use crate::uncertainty::Residuals;
 use crate::{Model, Names};
 
 /// A section that cannot be rebuilt, so every version up to `NEWEST` is read.
-pub(super) type Permanent<T, const NEWEST: u32> = Section<T, 1, NEWEST>;
+pub(crate) type Permanent<T, const NEWEST: u32> = Section<T, 1, NEWEST>;
 /// A section that is read in one version, and rebuilt if it has any other.
 type Rebuildable<T, const VERSION: u32> = Section<T, VERSION, VERSION>;
 
@@ -118,7 +118,7 @@ impl TryFrom<Sections<'_>> for Loaded {
 
 /// `[version, contents]`, or nil. It is written as `NEWEST`, and read from `OLDEST` to `NEWEST`.
 #[derive(Default)]
-pub(super) enum Section<T, const OLDEST: u32, const NEWEST: u32> {
+pub(crate) enum Section<T, const OLDEST: u32, const NEWEST: u32> {
     #[default]
     Absent,
     /// It has this other version.
@@ -131,7 +131,7 @@ impl<T, const OLDEST: u32, const NEWEST: u32> Section<T, OLDEST, NEWEST> {
         if let Self::Read(contents) = self { Some(contents) } else { None }
     }
 
-    pub(super) fn required(self, section: &'static str) -> Result<T> {
+    pub(crate) fn required(self, section: &'static str) -> Result<T> {
         match self {
             Self::Read(contents) => Ok(contents),
             Self::Skipped(found) if found > NEWEST => {

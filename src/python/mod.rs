@@ -8,6 +8,7 @@ mod describe;
 mod fit;
 mod folds;
 mod model;
+mod panel;
 mod params;
 mod pickle_v1;
 mod plugins;
@@ -32,6 +33,8 @@ mod extension {
     use super::copies::{gross_errors, group_copies};
     #[pymodule_export]
     use super::folds::{PyFolds, deal_folds};
+    #[pymodule_export]
+    use super::panel::{PyBlender, load};
     #[pymodule_export]
     use super::pool::{set_thread_limit, thread_count};
     #[pymodule_export]

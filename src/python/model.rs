@@ -51,11 +51,6 @@ impl PyModel {
         Ok(Self::of(py.detach(|| Model::decode(contents, &custom))?))
     }
 
-    #[staticmethod]
-    fn load(py: Python, path: PathBuf) -> PyResult<Self> {
-        py.detach(|| Model::load(&path)).map(Self::of).map_err(|error| with_path(py, error, &path))
-    }
-
     fn save(&self, py: Python, path: PathBuf) -> PyResult<()> {
         let bytes = run(py, LONG, None, |control| self.0.get().to_bytes_with(control))?;
         py.detach(|| crate::file::write(&path, &bytes)).map_err(|error| with_path(py, error, &path))
@@ -230,7 +225,7 @@ impl PyModel {
 }
 
 /// Python's own kind of `OSError`, with its `errno` and `filename`.
-fn with_path(py: Python, error: Error, path: &Path) -> PyErr {
+pub(super) fn with_path(py: Python, error: Error, path: &Path) -> PyErr {
     let Error::Io(cause) = &error else { return error.into() };
     let Some(code) = cause.raw_os_error() else { return error.into() };
     let name = path.as_os_str().to_owned();

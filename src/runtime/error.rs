@@ -69,6 +69,16 @@ pub enum Error {
         /// What is wrong, with the value.
         reason: String,
     },
+    /// A row of a long table cannot be used.
+    #[error("row {row} of the table, in the series '{series}', {reason}")]
+    InvalidRow {
+        /// Its position, from 0.
+        row: usize,
+        /// The name of its series.
+        series: String,
+        /// What is wrong.
+        reason: &'static str,
+    },
     /// A base model predicted infinity. NaN marks a missing prediction.
     #[error("the matrix of predictions contains infinity, in row {row} and column {column}")]
     InfinitePrediction {
@@ -151,6 +161,14 @@ pub enum Error {
     /// The bytes are not a whole, unaltered model file.
     #[error("not a valid mixcobra model file: {0}")]
     CorruptFile(String),
+    /// The file is sound, but holds another type than was asked for.
+    #[error("the file holds a {found}, not a {expected}: read it with {found}::load")]
+    WrongFile {
+        /// The type in the file.
+        found: &'static str,
+        /// The type asked for.
+        expected: &'static str,
+    },
     /// The model file comes from a later release.
     #[error("the model file has format version {found}, newer than {supported}: upgrade mixcobra")]
     NewerFile {

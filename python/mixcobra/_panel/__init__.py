@@ -1,0 +1,1 @@
+"""Blending the forecasts of many series: the long table, and the estimator."""
