@@ -61,9 +61,9 @@ MAIN = _competitions("M3 monthly", "M3 yearly", "Tourism quarterly") | {"Texas h
 #: The method was chosen on these and the main panels.
 DEVELOPMENT = _competitions("M1 quarterly", "M3 other") | {"Pizzas": pizzas}
 #: Nothing was chosen on these.
-HELD_BACK = _competitions(
-    "M3 quarterly", "M1 monthly", "M1 yearly", "Tourism yearly"
-) | {"Cigarettes": cigarettes}
+HELD_BACK = _competitions("M3 quarterly", "M1 monthly", "M1 yearly", "Tourism yearly") | {
+    "Cigarettes": cigarettes
+}
 
 
 @CACHE.cache

@@ -204,3 +204,22 @@ fn a_crafted_file_cannot_claim_more_than_the_allocator_grants() {
     forged.splice(12..24, length.to_le_bytes().into_iter().chain(checksum.to_le_bytes()));
     survives(|| Model::from_bytes(&forged));
 }
+
+#[test]
+fn a_forecast_blender() {
+    let control = &Control::serial();
+    let ids: Vec<String> = (0..MANY).map(|series| series.to_string()).collect();
+    let series: Vec<usize> = (0..2 * MANY).map(|row| row / 2).collect();
+    let [cutoffs, times] = [0.0, 1.0].map(|start| [start, start + 1.0].repeat(MANY));
+    let forecasts = table(2 * MANY, 2);
+    let targets: Vec<f64> = (0..2 * MANY).map(|row| (row as f64).cos()).collect();
+    let mut rows = panel::LongTable::new(&ids, &series, &times, forecasts.view());
+    (rows.cutoffs, rows.targets) = (Some(&cutoffs), Some(&targets));
+    let schema = panel::Schema::new(vec!["a".into(), "b".into()]);
+    survives(|| {
+        let blender = ForecastBlender::fit(schema.clone(), Default::default(), &rows, control)?;
+        blender.predict(&rows, &[0.8], control)?;
+        blender.held_out_errors(control)?;
+        ForecastBlender::from_bytes(&blender.to_bytes()?)
+    });
+}

@@ -164,7 +164,9 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         return engine.model.evaluate(*self._queries(X, pred_X), changes)
 
 
-def save_model(estimator: Combiner | StoredModel | ForecastBlender, path: Path, *, keep_rows: bool = True) -> None:
+def save_model(
+    estimator: Combiner | StoredModel | ForecastBlender, path: Path, *, keep_rows: bool = True
+) -> None:
     """Writes a fitted estimator with the base models that it uses, atomically.
 
     A warning names each base model that cannot be stored. Queries must then bring its predictions.

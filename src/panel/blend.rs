@@ -49,7 +49,8 @@ impl Blend {
         let Sample { weights: row_weights, targets, .. } = sample;
         let by_model = models * contexts;
 
-        let (mut prior, mut penalties) = (vec![0.0; by_model + 2], vec![GATE_PENALTY; by_model + 2]);
+        let (mut prior, mut penalties) =
+            (vec![0.0; by_model + 2], vec![GATE_PENALTY; by_model + 2]);
         penalties[..by_model].iter_mut().step_by(contexts).for_each(|own| *own = MODEL_PENALTY);
         (prior[by_model], penalties[by_model]) = (RECORD_PRIOR, RECORD_PENALTY);
         let gate = minimise(row_weights, &prior, &penalties, control, |row, gate, jacobian| {
@@ -72,16 +73,18 @@ impl Blend {
         let terms_of = |row: usize| &terms[row * size..][..size];
         let mut penalties = vec![CORRECTION_PENALTY; size];
         penalties[by_model] = BIAS_PENALTY;
-        let correction = minimise(row_weights, &vec![0.0; size], &penalties, control, |row, x, jacobian| {
-            jacobian.copy_from_slice(terms_of(row));
-            smoothed(loss, errors[row] + dot(x, jacobian))
-        })?;
+        let correction =
+            minimise(row_weights, &vec![0.0; size], &penalties, control, |row, x, jacobian| {
+                jacobian.copy_from_slice(terms_of(row));
+                smoothed(loss, errors[row] + dot(x, jacobian))
+            })?;
 
         // Each model's loss, with the blend's where it failed, and last the blend's.
         let mut losses = vec![0.0; models + 1];
         for (row, weight) in row_weights.iter().enumerate() {
             let (case, blended) = (sample.case(row), errors[row] + dot(&correction, terms_of(row)));
-            let own = case.deviations.iter().map(|own| (case.centre + own - targets[row]) / case.scale);
+            let own =
+                case.deviations.iter().map(|own| (case.centre + own - targets[row]) / case.scale);
             for (sum, error) in losses.iter_mut().zip(own.chain([blended])) {
                 *sum += weight * smoothed(loss, if error.is_nan() { blended } else { error }).loss;
             }
@@ -107,7 +110,10 @@ impl Blend {
         let rows = self.correction.chunks_exact(case.context.len()).zip(case.deviations);
         let shifts = rows.map(|(row, own)| if own.is_nan() { 0.0 } else { dot(row, case.context) });
         let kept = 1.0 - shifts.clone().sum::<f64>();
-        weights.iter_mut().zip(shifts).for_each(|(own, shift)| *own = share * (kept * *own + shift));
+        weights
+            .iter_mut()
+            .zip(shifts)
+            .for_each(|(own, shift)| *own = share * (kept * *own + shift));
         weights[self.best] += 1.0 - share;
         case.centre + share * blended + (1.0 - share) * single
     }
@@ -126,8 +132,12 @@ impl Blend {
 fn gate_weights(gate: &[f64], case: Case, weights: &mut [f64]) -> f64 {
     let (rows, shared) = gate.split_at(gate.len() - 2);
     let mut top = f64::NEG_INFINITY;
-    for (model, (row, score)) in rows.chunks_exact(case.context.len()).zip(&mut *weights).enumerate() {
-        let own = dot(row, case.context) + shared[0] * case.records[model] + shared[1] * case.distances[model];
+    for (model, (row, score)) in
+        rows.chunks_exact(case.context.len()).zip(&mut *weights).enumerate()
+    {
+        let own = dot(row, case.context)
+            + shared[0] * case.records[model]
+            + shared[1] * case.distances[model];
         *score = if case.deviations[model].is_nan() { f64::NEG_INFINITY } else { own };
         top = top.max(*score);
     }
@@ -202,7 +212,10 @@ pub(super) fn weights_by_step(blend: &Blend, sample: &Sample) -> Result<Array2<f
         line[0] = step(rows[0]);
         for &row in rows {
             blend.predict(sample.case(row), &mut weights, &mut terms);
-            line.iter_mut().skip(1).zip(&weights).for_each(|(sum, own)| *sum += own / rows.len() as f64);
+            line.iter_mut()
+                .skip(1)
+                .zip(&weights)
+                .for_each(|(sum, own)| *sum += own / rows.len() as f64);
         }
     }
     Ok(table)

@@ -44,9 +44,8 @@ impl Calendar {
         let spacing = steps.sum::<f64>() / count;
         // Short windows of business days may never have met a weekend.
         let may_skip_weekends = are_dates && near(spacing, DAY) && weekdays.count_ones() < 7;
-        let is_even = count >= EVEN_SHARE * gaps.len() as f64
-            && near(gaps[0], median)
-            && !may_skip_weekends;
+        let is_even =
+            count >= EVEN_SHARE * gaps.len() as f64 && near(gaps[0], median) && !may_skip_weekends;
         Ok(if is_even { Self::Even { spacing } } else { Self::Uneven })
     }
 

@@ -67,7 +67,10 @@ impl Describer {
         let mut own = Self { models, horizon, encoder: None, centers: vec![], factors: vec![] };
         if !columns.is_empty() && !sample.is_empty() {
             let mut chosen = zero_matrix(sample.len(), columns.len())?;
-            chosen.outer_iter_mut().zip(sample).for_each(|(mut to, &row)| to.assign(&inputs.row(row)));
+            chosen
+                .outer_iter_mut()
+                .zip(sample)
+                .for_each(|(mut to, &row)| to.assign(&inputs.row(row)));
             let encoder = Encoder::fit(Some(columns), chosen.view(), None)?;
             for column in encoder.encode(chosen.view())?.columns() {
                 let values = column.iter().copied().try_vec()?;
@@ -125,7 +128,9 @@ impl Describer {
         if let (Some(encoder), Some(inputs)) = (&self.encoder, table.inputs) {
             let input: ArrayView1<f64> = inputs.row(row);
             encoder.encode_into(input.insert_axis(Axis(0)), &mut context[2..]);
-            for ((value, center), factor) in context[2..].iter_mut().zip(&self.centers).zip(&self.factors) {
+            for ((value, center), factor) in
+                context[2..].iter_mut().zip(&self.centers).zip(&self.factors)
+            {
                 *value = ((*value - center) * factor).clamp(-FARTHEST_INPUT, FARTHEST_INPUT);
             }
         }
@@ -151,7 +156,11 @@ impl Describer {
         require_size("factors of the inputs", encoded, self.factors.len())?;
         require_finite(self.centers.iter().chain(&self.factors), "the inputs' scaling")?;
         let sides = [models, self.contexts()];
-        require_within("the weights of each model for each encoded input", sides, MOST_COEFFICIENTS)?;
+        require_within(
+            "the weights of each model for each encoded input",
+            sides,
+            MOST_COEFFICIENTS,
+        )?;
         Ok(())
     }
 }

@@ -66,20 +66,30 @@ impl ForecastBlender {
             held_out: self.held_out.get().map(|own| copied_matrix(own.view())).transpose()?,
         };
         let backtests = self.rows.clone().map_or(Section::Absent, Section::Read);
-        stored::encode(&Payload { blender: Section::Read(fitted), backtests }, file::HEADER).map(file::seal)
+        stored::encode(&Payload { blender: Section::Read(fitted), backtests }, file::HEADER)
+            .map(file::seal)
     }
 
     /// Reads the contents of a blender's file. Time and memory are proportional to their length.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         file::open(bytes, Contents::Blender, |_, body| {
             let Payload { blender, backtests } = stored::decode(body)?;
-            let Fitted { schema, settings, calendar, ids, predictor, held_out } = blender.required("blender")?;
+            let Fitted { schema, settings, calendar, ids, predictor, held_out } =
+                blender.required("blender")?;
             let rows = match backtests {
                 Section::Absent => None,
                 section => Some(section.required("backtests")?),
             };
             let (schema, ids) = (schema.into_owned(), ids.0.into_owned().into());
-            let blender = Self { schema, settings, calendar, ids, predictor, rows, held_out: Lazy::new(held_out) };
+            let blender = Self {
+                schema,
+                settings,
+                calendar,
+                ids,
+                predictor,
+                rows,
+                held_out: Lazy::new(held_out),
+            };
             blender.check().map(|()| blender)
         })
     }

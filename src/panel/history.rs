@@ -72,7 +72,10 @@ pub(super) fn drop_diverged(forecasts: &mut [f64], level: f64, scratch: &mut Vec
     let reach = DIVERGENCE * (level + centre.abs());
     // Without a model near the median, none can be called the odd one.
     if reach > 0.0 && forecasts.iter().any(|forecast| (forecast - centre).abs() <= reach) {
-        forecasts.iter_mut().filter(|own| (**own - centre).abs() > reach).for_each(|own| *own = f64::NAN);
+        forecasts
+            .iter_mut()
+            .filter(|own| (**own - centre).abs() > reach)
+            .for_each(|own| *own = f64::NAN);
     }
 }
 

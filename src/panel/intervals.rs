@@ -51,8 +51,10 @@ struct Needs {
 
 impl Needs {
     fn are_met(self, evidence: &Evidence) -> bool {
-        let has_bands = || evidence.widths.is_some_and(|own| own.iter().any(|width| !width.is_nan()));
-        (!self.history || evidence.history.windows() >= LEAST_WINDOWS) && (self.bands == 0 || has_bands())
+        let has_bands =
+            || evidence.widths.is_some_and(|own| own.iter().any(|width| !width.is_nan()));
+        (!self.history || evidence.history.windows() >= LEAST_WINDOWS)
+            && (self.bands == 0 || has_bands())
     }
 
     fn size(self, contexts: usize) -> usize {
@@ -84,7 +86,9 @@ impl Needs {
             reference += typical / 3.0;
         }
         let divisor = reference.max(ROUNDING * sizes[1]).max(ROUNDING * history.level());
-        sizes.iter_mut().for_each(|size| *size = (*size / divisor.max(f64::MIN_POSITIVE) + FLOOR).ln());
+        sizes
+            .iter_mut()
+            .for_each(|size| *size = (*size / divisor.max(f64::MIN_POSITIVE) + FLOOR).ln());
         reference
     }
 }
@@ -147,7 +151,8 @@ impl Spread {
         let (mut errors, mut weights, mut windows) = (Vec::new(), Vec::new(), Vec::new());
         let (mut first, mut window) = (met.first().map_or(0, |&at| sample.rows[at]), 0);
         for &at in met {
-            let reference = needs.describe(&evidence[at], &mut features[errors.len() * size..][..size]);
+            let reference =
+                needs.describe(&evidence[at], &mut features[errors.len() * size..][..size]);
             if !rows.share_window(first, sample.rows[at]) {
                 (first, window) = (sample.rows[at], window + 1);
             }
@@ -175,11 +180,20 @@ impl Spread {
             *error /= multiplier(&coefficients, features_of(at));
         }
 
-        let levels: [f64; KNOTS] = std::array::from_fn(|knot| -(-(knot as f64) / KNOT_DENSITY).exp_m1());
+        let levels: [f64; KNOTS] =
+            std::array::from_fn(|knot| -(-(knot as f64) / KNOT_DENSITY).exp_m1());
         if errors.is_empty() {
             // Laplace's distribution, for want of any error.
             let scores = levels.iter().map(|level| -(-level).ln_1p()).collect();
-            return Ok(Self { needs, coefficients, below: 1.0, above: 1.0, scores, count: 1e6, offset: 0.0 });
+            return Ok(Self {
+                needs,
+                coefficients,
+                below: 1.0,
+                above: 1.0,
+                scores,
+                count: 1e6,
+                offset: 0.0,
+            });
         }
         let tau = if let Loss::Quantile { tau } = loss { Some(tau) } else { None };
         let [low, high, offset] = quantiles(&errors, &weights, [0.1, 0.9, tau.unwrap_or(0.5)])?;
@@ -229,7 +243,11 @@ impl Spread {
             if own.needs.bands > 0 {
                 require_size("bands", bands, own.needs.bands)?;
             }
-            require_size("coefficients of the size", own.needs.size(contexts), own.coefficients.len())?;
+            require_size(
+                "coefficients of the size",
+                own.needs.size(contexts),
+                own.coefficients.len(),
+            )?;
             require_size("scores", KNOTS, own.scores.len())?;
             let numbers = own.coefficients.iter().chain(&own.scores).chain([&own.offset]);
             require_moderate(numbers, "a number of the intervals")?;

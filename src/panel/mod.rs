@@ -78,7 +78,15 @@ impl Schema {
     pub fn new(models: Vec<String>) -> Self {
         let number = |name: &str| Column { name: name.into(), kind: Kind::Number };
         let (id, target) = ("unique_id".into(), "y".into());
-        Self { id, time: number("ds"), cutoff: number("cutoff"), target, models, bands: vec![], inputs: vec![] }
+        Self {
+            id,
+            time: number("ds"),
+            cutoff: number("cutoff"),
+            target,
+            models,
+            bands: vec![],
+            inputs: vec![],
+        }
     }
 
     fn check(&self) -> Result<()> {
@@ -122,7 +130,10 @@ impl Settings {
     }
 
     fn check(&self) -> Result<()> {
-        if !matches!(self.loss, Loss::Absolute | Loss::Squared | Loss::Huber { .. } | Loss::Quantile { .. }) {
+        if !matches!(
+            self.loss,
+            Loss::Absolute | Loss::Squared | Loss::Huber { .. } | Loss::Quantile { .. }
+        ) {
             let request = "loss but mae, mse, huber and quantile";
             return Err(Error::WrongMethod { method: "a forecast blender", request });
         }
@@ -167,7 +178,12 @@ pub struct ForecastBlender {
 
 impl ForecastBlender {
     /// Learns from backtests, which need cutoffs and targets. A row without a target is skipped.
-    pub fn fit(schema: Schema, settings: Settings, backtests: &LongTable, control: &Control) -> Result<Self> {
+    pub fn fit(
+        schema: Schema,
+        settings: Settings,
+        backtests: &LongTable,
+        control: &Control,
+    ) -> Result<Self> {
         schema.check()?;
         settings.check()?;
         Self::train(&schema, settings, None, backtests, control)
@@ -200,18 +216,34 @@ impl ForecastBlender {
             check_allocation::<u8>(ids.iter().map(|id| id.len() + 16).sum(), true)?;
             let (ids, scored) = (ids.into_iter().map(String::from).try_vec()?, rows.scored()?);
             require_some("the set of rows with both a target and a forecast", scored.len())?;
-            let predictor = Predictor::train((&rows, &ids, &scored), (schema, &settings), false, control)?;
+            let predictor =
+                Predictor::train((&rows, &ids, &scored), (schema, &settings), false, control)?;
             // What cannot be loaded again must not be fitted.
             predictor.check(schema, ids.len())?;
             let (ids, predictor, rows) = (ids.into(), predictor.into(), Some(rows.into()));
-            Ok(Self { schema: schema.clone(), settings, calendar, ids, predictor, rows, held_out: Lazy::default() })
+            Ok(Self {
+                schema: schema.clone(),
+                settings,
+                calendar,
+                ids,
+                predictor,
+                rows,
+                held_out: Lazy::default(),
+            })
         })
     }
 
     /// For each row its forecast, and then the lower and upper end for each of `coverages`, which
     /// lie between 0 and 1. A row where every model failed gets NaN.
-    pub fn predict(&self, table: &LongTable, coverages: &[f64], control: &Control) -> Result<Array2<f64>> {
-        require_all(coverages, "coverage", "strictly between 0 and 1", |own| own > 0.0 && own < 1.0)?;
+    pub fn predict(
+        &self,
+        table: &LongTable,
+        coverages: &[f64],
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        require_all(coverages, "coverage", "strictly between 0 and 1", |own| {
+            own > 0.0 && own < 1.0
+        })?;
         self.answer(table, Answer::Forecast(coverages), control)
     }
 
@@ -245,7 +277,8 @@ impl ForecastBlender {
             squared: own[1],
             absolute: own[2],
         };
-        let compute = || control.install(|| validation::held_out_errors(self, self.rows()?, control));
+        let compute =
+            || control.install(|| validation::held_out_errors(self, self.rows()?, control));
         self.held_out.get_or(compute)?.outer_iter().enumerate().map(errors).try_vec()
     }
 

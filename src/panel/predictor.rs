@@ -93,12 +93,18 @@ impl Predictor {
         let needs_size = ends.iter().flatten().any(|&end| end != 0.0);
         let mut answers = matrix("the forecasts", count, width)?;
         control.fill_blocks(count, BLOCK, &mut answers, |block, answers| {
-            let (mut line, mut weights) = (vec![0.0; self.describer.width()], vec![0.0; self.describer.models]);
+            let (mut line, mut weights) =
+                (vec![0.0; self.describer.width()], vec![0.0; self.describer.models]);
             let mut scratch = Vec::with_capacity(line.len());
             for (at, out) in block.zip(answers.chunks_exact_mut(width)) {
                 let Query { row, step, series } = query(at);
                 let history = series.map_or(History::NONE, |series| self.history(series));
-                self.describer.write((table, row, step), (history, history), &mut scratch, &mut line);
+                self.describer.write(
+                    (table, row, step),
+                    (history, history),
+                    &mut scratch,
+                    &mut line,
+                );
                 let case = self.describer.read(&line);
                 if case.centre.is_nan() {
                     out.fill(f64::NAN);
@@ -135,7 +141,9 @@ impl Predictor {
         let is_size = |size: f64| (0.0..=4.0 * MAX_VALUE).contains(&size);
         let (lead, errors) = self.histories.view().split_at(ndarray::Axis(1), history::LEAD);
         require_all(lead, "a history", "a finite size", is_size)?;
-        require_all(errors, "a past error", "a finite size", |error| error.is_nan() || is_size(error))?;
+        require_all(errors, "a past error", "a finite size", |error| {
+            error.is_nan() || is_size(error)
+        })?;
         require_size("columns of the mean weights", 1 + models, self.weights.ncols())
     }
 }

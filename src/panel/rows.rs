@@ -3,9 +3,9 @@
 use ndarray::{Array2, ArrayView2};
 use serde::{Deserialize, Serialize};
 
+use super::Schema;
 use super::calendar::Calendar;
 use super::table::{Key, LongTable};
-use super::Schema;
 use crate::runtime::error::{Result, require_size};
 use crate::runtime::memory::{TryVec, zero_matrix};
 use crate::runtime::stored;
@@ -44,7 +44,8 @@ impl Rows {
             let values = gathered.as_slice_mut().unwrap_or_default();
             for (line, key) in values.chunks_exact_mut(width.max(1)).zip(keys) {
                 for (column, value) in line.iter_mut().enumerate() {
-                    *value = parts[key.table].as_ref().map_or(f64::NAN, |own| own[[key.row, column]]);
+                    *value =
+                        parts[key.table].as_ref().map_or(f64::NAN, |own| own[[key.row, column]]);
                 }
             }
             Ok::<_, crate::Error>(gathered)
@@ -90,6 +91,10 @@ impl Rows {
         require_size("steps", rows, self.steps.len())?;
         require_size("positive steps", rows, self.steps.iter().filter(|&&step| step > 0).count())?;
         let key = |row: usize| (self.series[row], self.cutoffs[row], self.times[row]);
-        require_size("sorted rows", rows - 1, (1..rows).filter(|&row| key(row - 1) < key(row)).count())
+        require_size(
+            "sorted rows",
+            rows - 1,
+            (1..rows).filter(|&row| key(row - 1) < key(row)).count(),
+        )
     }
 }

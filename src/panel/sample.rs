@@ -53,7 +53,8 @@ impl Sample {
         let horizon = kept.iter().map(|&row| rows.steps[row]).max().unwrap_or(1);
         let drawn = kept.iter().copied().filter(is_drawn).try_vec()?;
         let models = schema.models.len();
-        let describer = Describer::fit(models, horizon, &schema.inputs, rows.inputs.view(), &drawn)?;
+        let describer =
+            Describer::fit(models, horizon, &schema.inputs, rows.inputs.view(), &drawn)?;
 
         let windows = kept.chunk_by(|&a, &b| rows.share_window(a, b));
         let length = windows.map(<[usize]>::len).max().unwrap_or(1) as f64;
@@ -77,13 +78,19 @@ impl Sample {
                 let latest = timeline.count_to(rows.cutoffs[own[own.len() - 1]]) as f64;
                 let windows = own.chunk_by(|&a, &b| rows.share_window(a, b));
                 for window in windows.filter(|window| window.iter().any(is_drawn)) {
-                    let (cutoff, end) = (rows.cutoffs[window[0]], rows.times[window[window.len() - 1]]);
+                    let (cutoff, end) =
+                        (rows.cutoffs[window[0]], rows.times[window[window.len() - 1]]);
                     timeline.write(cutoff, f64::INFINITY, length, &mut past);
                     timeline.write(cutoff, end, length, &mut elsewhere);
                     let recency = ((timeline.count_to(cutoff) as f64 - latest) / span).exp();
                     for row in window.iter().copied().filter(is_drawn) {
                         let histories = (History(&whole), History(&past));
-                        describer.write((&table, row, rows.steps[row]), histories, &mut scratch, &mut line);
+                        describer.write(
+                            (&table, row, rows.steps[row]),
+                            histories,
+                            &mut scratch,
+                            &mut line,
+                        );
                         part.rows.try_push(row)?;
                         part.weights.try_push((share, recency))?;
                         append(&mut part.lines, &line)?;
@@ -105,7 +112,9 @@ impl Sample {
         let drawn = parts.iter().flat_map(|part| &part.rows).copied().try_vec()?;
         let sample = Self {
             describer,
-            weights: weights().map(|(share, recency)| share * recency * total / discounted).try_vec()?,
+            weights: weights()
+                .map(|(share, recency)| share * recency * total / discounted)
+                .try_vec()?,
             targets: drawn.iter().map(|&row| rows.targets[row]).try_vec()?,
             rows: drawn,
             lines: parts.iter().flat_map(|part| &part.lines).copied().try_vec()?,

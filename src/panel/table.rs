@@ -10,7 +10,7 @@ use crate::runtime::memory::{Grow, TryVec, zeros};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct LongTable<'a> {
-    /// The names of the series.
+    /// The names of the series. A name may come more than once.
     pub ids: &'a [String],
     /// Each row's series, as a position in `ids`.
     pub series: &'a [usize],
@@ -43,8 +43,18 @@ impl<'a> LongTable<'a> {
     /// The same table for a shorter time, which `ndarray`'s views do not give by themselves.
     pub(super) fn reborrow(&self) -> LongTable<'_> {
         let Self { ids, series, times, cutoffs, targets, .. } = *self;
-        let [widths, inputs] = [&self.widths, &self.inputs].map(|own| own.as_ref().map(|own| own.view()));
-        LongTable { ids, series, times, cutoffs, targets, forecasts: self.forecasts.view(), widths, inputs }
+        let [widths, inputs] =
+            [&self.widths, &self.inputs].map(|own| own.as_ref().map(|own| own.view()));
+        LongTable {
+            ids,
+            series,
+            times,
+            cutoffs,
+            targets,
+            forecasts: self.forecasts.view(),
+            widths,
+            inputs,
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -68,14 +78,18 @@ impl<'a> LongTable<'a> {
         let named = self.series.iter().filter(|&&series| series < self.ids.len());
         require_size("rows whose series is in ids", self.len(), named.count())?;
 
-        let refuse = |row: Option<usize>, reason| row.map_or(Ok(()), |row| Err(self.refusal(row, reason)));
+        let refuse =
+            |row: Option<usize>, reason| row.map_or(Ok(()), |row| Err(self.refusal(row, reason)));
         let unknown = |times: &[f64]| times.iter().position(|&time| time.is_nan() || huge(time));
         refuse(unknown(self.times), "has no time")?;
         refuse(self.cutoffs.and_then(unknown), "has no cutoff")?;
         let early = |cutoffs: &[f64]| cutoffs.iter().zip(self.times).position(|(c, t)| t <= c);
         refuse(self.cutoffs.and_then(early), "has a time that is not after its cutoff")?;
         let target = self.targets.and_then(|targets| targets.iter().position(|&y| huge(y)));
-        refuse(target, "has a target that is infinite or beyond 1e100: make it NaN to skip the row")?;
+        refuse(
+            target,
+            "has a target that is infinite or beyond 1e100: make it NaN to skip the row",
+        )?;
         let reasons = [
             "has a forecast that is infinite or beyond 1e100: NaN marks a model that failed",
             "has a band that is infinite or wider than 1e100: NaN marks one that is missing",

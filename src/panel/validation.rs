@@ -16,7 +16,11 @@ type Fold = (Vec<usize>, Vec<usize>);
 
 /// The loss, the squared error and the absolute error of each model, and last of the blend. Errors
 /// are over their series' scale. A line is NaN if it has no row.
-pub(super) fn held_out_errors(blender: &ForecastBlender, rows: &Rows, control: &Control) -> Result<Array2<f64>> {
+pub(super) fn held_out_errors(
+    blender: &ForecastBlender,
+    rows: &Rows,
+    control: &Control,
+) -> Result<Array2<f64>> {
     let ForecastBlender { schema, settings, ids, predictor, .. } = blender;
     let (table, lines) = (rows.table(ids), schema.models.len() + 1);
     let (mut sums, mut counts) = (zero_matrix(lines, 3)?, vec![0.0; lines]);
@@ -26,16 +30,22 @@ pub(super) fn held_out_errors(blender: &ForecastBlender, rows: &Rows, control: &
         let fitted = Predictor::train((rows, ids, &train), (schema, settings), true, control)?;
         // A scale that had seen the scored window would favour the models' median. The final one
         // only stands in where the fold's is missing or far too small.
-        let scales = scored.iter().map(|&row| match (scale_in(&fitted, row), scale_in(predictor, row)) {
-            (0.0, last) => last,
-            (known, last) => known.max(last / 4.0),
-        });
+        let scales =
+            scored.iter().map(|&row| match (scale_in(&fitted, row), scale_in(predictor, row)) {
+                (0.0, last) => last,
+                (known, last) => known.max(last / 4.0),
+            });
         let scales = scales.try_vec()?;
         let query = |at: usize| {
             let row = scored[at];
             Query { row, step: rows.steps[row], series: Some(rows.series[row]) }
         };
-        let blend = fitted.answer((&table, scored.len()), query, (Answer::Forecast(&[]), settings), control)?;
+        let blend = fitted.answer(
+            (&table, scored.len()),
+            query,
+            (Answer::Forecast(&[]), settings),
+            control,
+        )?;
         for (line, mut sums) in sums.outer_iter_mut().enumerate() {
             let errors = scored.iter().zip(&blend).zip(&scales).map(|((&row, &blend), scale)| {
                 let forecast = rows.forecasts.get([row, line]).copied().unwrap_or(blend);
@@ -71,14 +81,18 @@ pub(super) fn folds(rows: &Rows, scored: &[usize]) -> Result<Vec<Fold>> {
     let mut starts: Vec<f64> = (1..=FOLDS).filter_map(quartile).collect();
     starts.dedup();
 
-    let those = |holds: &dyn Fn(usize) -> bool| scored.iter().copied().filter(|&row| holds(row)).try_vec();
+    let those =
+        |holds: &dyn Fn(usize) -> bool| scored.iter().copied().filter(|&row| holds(row)).try_vec();
     if starts.is_empty() {
         let [even, odd] = [0, 1].map(|half| those(&|row| rows.series[row] % 2 == half));
         let (even, odd) = (even?, odd?);
         if even.is_empty() || odd.is_empty() {
             return Ok(Vec::new());
         }
-        return Ok(vec![(even.iter().copied().try_vec()?, odd.iter().copied().try_vec()?), (odd, even)]);
+        return Ok(vec![
+            (even.iter().copied().try_vec()?, odd.iter().copied().try_vec()?),
+            (odd, even),
+        ]);
     }
     let ends = starts.iter().copied().skip(1).chain([f64::INFINITY]);
     let fold = |(&start, end): (&f64, f64)| {

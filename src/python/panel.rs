@@ -80,13 +80,21 @@ impl PyBlender {
     }
 
     #[staticmethod]
-    fn fit(schema: Names, table: Table, loss: Named, bounds: (f64, f64), seed: u64) -> PyResult<Self> {
+    fn fit(
+        schema: Names,
+        table: Table,
+        loss: Named,
+        bounds: (f64, f64),
+        seed: u64,
+    ) -> PyResult<Self> {
         let Names { id, time, cutoff, target, models, bands, inputs } = schema;
         let bands = bands.into_iter().map(|(lower, upper)| Band { lower, upper }).collect();
         let inputs = inputs.into_iter().map(|column| column.0).collect();
         let schema = Schema { id, time: time.0, cutoff: cutoff.0, target, models, bands, inputs };
         let settings = Settings::default().loss(loss.loss()?).bounds(bounds.0, bounds.1).seed(seed);
-        table.run(FITTING, |table, control| ForecastBlender::fit(schema, settings, table, control)).map(Self)
+        table
+            .run(FITTING, |table, control| ForecastBlender::fit(schema, settings, table, control))
+            .map(Self)
     }
 
     fn partial_fit(&self, table: Table) -> PyResult<Self> {
@@ -96,7 +104,8 @@ impl PyBlender {
     }
 
     fn predict<'py>(&self, table: Table<'py>, coverages: Vec<f64>) -> PyResult<NewMatrix<'py>> {
-        let found = table.run(PREDICTING, |table, control| self.0.predict(table, &coverages, control))?;
+        let found =
+            table.run(PREDICTING, |table, control| self.0.predict(table, &coverages, control))?;
         Ok(found.into_pyarray(table.times.py()))
     }
 

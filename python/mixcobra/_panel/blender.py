@@ -301,7 +301,9 @@ class ForecastBlender(BaseEstimator):
         if np.array(bounds, object).shape != (2,):
             raise ValueError(f"bounds must be (low, high), got {bounds!r}")
         ends = zip(bounds, (-math.inf, math.inf), strict=True)
-        low, high = as_floats([open_end if end is None else end for end, open_end in ends], "bounds")
+        low, high = as_floats(
+            [open_end if end is None else end for end, open_end in ends], "bounds"
+        )
         return low, high
 
 

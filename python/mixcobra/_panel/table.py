@@ -10,7 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._data.arrays import Floats, Indices
-from .._data.cells import cells_of, each_column
+from .._data.cells import as_quantities, cells_of, each_column
 from .._data.columns import learn_and_read, read_columns
 from .._data.tables import Table, as_table, column_names, is_frame, is_pandas
 from .._mixcobra import Column, parse_numbers
@@ -62,7 +62,7 @@ class Frame:
     def require(self, names: Sequence[str], role: str) -> None:
         if missing := [name for name in names if name not in self.names]:
             raise ValueError(
-                f"{self.title} has no column {missing[0]!r} for {role}: its columns are {self.names}"
+                f"{self.title} has no column {missing[0]!r} for {role}, only {self.names}"
             )
 
     def values(self, name: str) -> Any:
@@ -90,9 +90,8 @@ class Frame:
         if isinstance(values.dtype, pd.CategoricalDtype) and column.kind != "category":
             places, distinct = pd.factorize(values)
             values = pd.Series(distinct.astype(distinct.categories.dtype))
-        if isinstance(values.dtype, np.dtype) and values.dtype.kind in "fiu":
-            if column.kind == "number" and places is None and values.ndim == 1:
-                return np.require(values, np.float64, ["C", "A"])
+        elif column.kind == "number" and values.dtype.kind in "fiu" and values.ndim == 1:
+            return np.require(as_quantities(values), np.float64, ["C", "A"])
         with self._errors():
             found = read_columns(_as_frame(column.name, values), [column])[:, 0]
         return np.ascontiguousarray(found if places is None else np.append(found, np.nan)[places])
@@ -103,8 +102,8 @@ class Frame:
             matrix[:, place] = self.read(column)
         return matrix
 
-    def learn(self, name: str) -> Column:
-        with self._errors():
+    def learn(self, name: str, is_input: bool = True) -> Column:
+        with self._errors(is_input):
             return learn_and_read(_as_frame(name, self.values(name)))[0][0]
 
     def holds_numbers(self, name: str) -> bool:
@@ -122,7 +121,7 @@ class Frame:
         if np.isfinite(numbers).sum() >= np.isinf(numbers).sum():
             return True
         # Numbers in a local spelling, such as "0,53", get their error here.
-        return self.learn(name).kind == "number"
+        return self.learn(name, is_input=False).kind == "number"
 
     def learn_times(self, *names: str) -> list[Column]:
         """Columns of times. Their texts are read together, since few cutoffs can hide a format."""
@@ -178,12 +177,13 @@ class Frame:
         return self.table.iloc[:, self.names.index(name)].reset_index(drop=True)
 
     @contextmanager
-    def _errors(self) -> Iterator[None]:
-        """The shared readers call every table X."""
+    def _errors(self, are_inputs: bool = False) -> Iterator[None]:
+        """The shared readers call every table X, and offer categories, which only inputs take."""
         try:
             yield
         except ValueError as error:
-            error.args = (str(error).replace(" of X ", f" of {self.title} ", 1),)
+            text = str(error).replace(" of X ", f" of {self.title} ", 1)
+            error.args = (text if are_inputs else text.partition(", or give it a categorical")[0],)
             raise
 
 
@@ -277,7 +277,9 @@ def _widths(frame: Frame, bands: list[tuple[str, str]]) -> Floats:
     for width, ends in zip(widths.T, bands, strict=True):
         if {*ends} <= {*frame.names}:
             with np.errstate(invalid="ignore", over="ignore"):
-                np.abs(np.subtract(*(frame.read(Column(end)) for end in ends), out=width), out=width)
+                np.abs(
+                    np.subtract(*(frame.read(Column(end)) for end in ends), out=width), out=width
+                )
         else:
             width[:] = np.nan
     if missing := [end for ends in bands for end in ends if end not in frame.names]:

@@ -6,6 +6,10 @@ from .._annotations import Axes
 from .._data.arrays import Floats
 
 MUTED, ACCENT = "#9db4c8", "#d1495b"
+#: More lines than this cannot be told apart.
+MOST_LINES = 8
+#: Okabe and Ito's colours, less those near the ensemble's.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#555555", "#b8a800", "#7b5ea7")
 
 
 class Display:
@@ -45,6 +49,14 @@ def draw_bars(ax: Axes, names: list[Any], lengths: Floats, colours: Any, notes: 
     ax.margins(x=0.2)
     ax.yaxis.set_inverted(True)
     ax.spines[["top", "right"]].set_visible(False)
+
+
+def draw_legend(ax: Axes, artists: list[Any]) -> None:
+    """Beside the axes, with each label as plain text, even if it starts with an underscore."""
+    labels = [str(artist.get_label()) for artist in artists]
+    legend = ax.legend(artists, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
 
 
 def number(value: Any) -> str:

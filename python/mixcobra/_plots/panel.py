@@ -11,8 +11,7 @@ from .._data.cells import as_text
 from .._mixcobra import Column
 from .._panel.blender import ForecastBlender
 from .._panel.table import Frame
-from .base import ACCENT, Display
-from .stream import _COLOURS, _MOST_LINES
+from .base import ACCENT, COLOURS, MOST_LINES, Display, draw_legend
 
 _SECONDS_IN_YEAR = 365.25 * 86_400
 
@@ -120,10 +119,10 @@ class ForecastDisplay(Display):
         for name, values in self.actual.items():
             shown += ax.plot(values, ".-", color="black", linewidth=1, markersize=3, label=name)
         for place in range(blend):
-            colour = _COLOURS[place] if blend <= _MOST_LINES else "#bbbbbb"
+            colour = COLOURS[place] if blend <= MOST_LINES else "#bbbbbb"
             line = ax.plot(times, table.iloc[:, place], color=colour, linewidth=0.9, marker=marker)
-            line[0].set_label(names[place] if blend <= _MOST_LINES else "models")
-            shown += line if blend <= _MOST_LINES or place == 0 else []
+            line[0].set_label(names[place] if blend <= MOST_LINES else "models")
+            shown += line if blend <= MOST_LINES or place == 0 else []
         shown += ax.plot(
             times, table.iloc[:, blend], color=ACCENT, linewidth=2.2, marker=marker, label="blend"
         )
@@ -137,7 +136,8 @@ class ForecastDisplay(Display):
             ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
         ax.set_title(self.title, parse_math=False)
         ax.set_xlabel(str(times.name or ""), parse_math=False)
-        _finish(ax, shown)
+        ax.spines[["top", "right"]].set_visible(False)
+        draw_legend(ax, shown)
 
 
 class HorizonWeightsDisplay(Display):
@@ -188,7 +188,10 @@ class HorizonWeightsDisplay(Display):
 
         if forecasts is None:
             return cls(estimator.weights_).plot(ax)
-        table, blender = estimator._read(forecasts, "forecasts", bands=False)[1], estimator._engine()
+        table, blender = (
+            estimator._read(forecasts, "forecasts", bands=False)[1],
+            estimator._engine(),
+        )
         horizons = pd.Index(blender.steps(table), name="horizon")
         weights = pd.DataFrame(blender.model_weights(table), horizons, estimator.models_)
         return cls(weights.groupby(level=0).mean()).plot(ax)
@@ -197,15 +200,16 @@ class HorizonWeightsDisplay(Display):
         from matplotlib.ticker import MaxNLocator
 
         weights = self.weights
-        heaviest = weights.abs().mean().nlargest(_MOST_LINES).index
+        heaviest = weights.abs().mean().nlargest(MOST_LINES).index
         ax.axhline(0, color="#bbbbbb", linewidth=0.8)
         shown = [
             ax.plot(weights[name], ".-", color=colour, linewidth=1.4, label=name)[0]
-            for name, colour in zip(filter(heaviest.__contains__, weights), _COLOURS, strict=False)
+            for name, colour in zip(filter(heaviest.__contains__, weights), COLOURS, strict=False)
         ]
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         ax.set(xlabel="horizon", ylabel="weight")
-        _finish(ax, shown)
+        ax.spines[["top", "right"]].set_visible(False)
+        draw_legend(ax, shown)
 
 
 def _as_times(values: Any, column: Column) -> Any:
@@ -215,11 +219,3 @@ def _as_times(values: Any, column: Column) -> Any:
     if column.kind == "date":
         values = pd.to_datetime(values * _SECONDS_IN_YEAR, unit="s").round("ms")
     return pd.Index(values, name=column.name)
-
-
-def _finish(ax: Axes, shown: list[Any]) -> None:
-    labels = [str(artist.get_label()) for artist in shown]
-    legend = ax.legend(shown, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    for text in legend.get_texts():
-        text.set_parse_math(False)
-    ax.spines[["top", "right"]].set_visible(False)

@@ -8,14 +8,10 @@ import numpy as np
 from .._annotations import Axes
 from .._data import Table
 from .._estimators.stream import Replay
-from .base import ACCENT, Display
+from .base import ACCENT, COLOURS, MOST_LINES, Display, draw_legend
 
-#: More lines than this cannot be told apart.
-_MOST_LINES = 8
 #: The weights are averaged over about this many stretches of the history.
 _STRETCHES = 100
-#: Okabe and Ito's colours, less those near the ensemble's.
-_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#56b4e9", "#cc79a7", "#555555", "#b8a800", "#7b5ea7")
 
 
 class ReplayDisplay(Display):
@@ -89,19 +85,19 @@ class ReplayDisplay(Display):
         )
         index = losses.index
         times = np.asarray(index if index.dtype.kind in "iufM" else range(len(index)))
-        heaviest = weights.abs().mean().nlargest(_MOST_LINES).index
+        heaviest = weights.abs().mean().nlargest(MOST_LINES).index
         members = [name for name in weights if name in heaviest]
         models = losses.columns[:-1]
         if members and members[0] in models:
-            models, colours = models[models.isin(members)], _COLOURS
+            models, colours = models[models.isin(members)], COLOURS
         else:
-            models, colours = models[:_MOST_LINES], _COLOURS[::-1]
+            models, colours = models[:MOST_LINES], COLOURS[::-1]
 
         ax.set_axis_off()
         self.loss_ax_ = lower = ax.inset_axes((0, 0, 1, 0.46))
         self.weights_ax_ = upper = ax.inset_axes((0, 0.54, 1, 0.46), sharex=lower)
         smooth = weights.rolling(max(1, len(times) // _STRETCHES), 1, center=True).mean()
-        for name, colour in zip(members, _COLOURS, strict=False):
+        for name, colour in zip(members, COLOURS, strict=False):
             upper.plot(times, smooth[name].to_numpy(), color=colour, linewidth=1.2, label=name)
         # A model's line breaks off while it is missing.
         totals = losses.cumsum()
@@ -121,10 +117,4 @@ class ReplayDisplay(Display):
         for panel in (upper, lower):
             panel.spines[["top", "right"]].set_visible(False)
             if panel.lines:
-                lines = list(panel.lines)
-                labels = [str(line.get_label()) for line in lines]
-                legend = panel.legend(
-                    lines, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-                )
-                for text in legend.get_texts():
-                    text.set_parse_math(False)
+                draw_legend(panel, list(panel.lines))
