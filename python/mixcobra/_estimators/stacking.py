@@ -222,7 +222,9 @@ class LocalStackingClassifier(Classifier, _LocalStacking):
         "log_loss", "mse" (the Brier score), a function, or a scorer or its name, such as "roc_auc".
     class_weight : dict or "balanced", optional
         Multiplies the weight of each class's rows in the blend.
-    estimators_params, loss_params, max_models, half_life, delay, cross_fit, cv, n_jobs, random_state
+    estimators_params, loss_params, max_models, half_life, delay
+        As in `LocalStackingRegressor`.
+    cross_fit, cv, n_jobs, random_state
         As in `LocalStackingRegressor`, whose attributes it shares but for the plain linear stack.
 
     Examples
