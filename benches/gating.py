@@ -42,7 +42,9 @@ def clustered(name: str, seed: int) -> tuple[Split, Floats]:
     P = np.empty((len(y), CLUSTERS))
     for own in range(CLUSTERS):
         rows = train[cluster[train] == own]
-        P[:, own] = HistGradientBoostingRegressor(random_state=seed).fit(X[rows], y[rows]).predict(X)
+        P[:, own] = (
+            HistGradientBoostingRegressor(random_state=seed).fit(X[rows], y[rows]).predict(X)
+        )
     data = Split(X[blended], y[blended], P[blended], X[new], y[new], P[new], 0.0)
     return data, P[new, cluster[new]]
 
@@ -122,7 +124,11 @@ def tuned_boosters(name: str) -> Split:
 
 def max_models() -> Lines:
     limits, ratios = (1, 3, 5), []
-    yield "RMSE over the full blend's", *(f"`max_models={most}`" for most in limits), "Models it uses"
+    yield (
+        "RMSE over the full blend's",
+        *(f"`max_models={most}`" for most in limits),
+        "Models it uses",
+    )
     for name in ("concrete", "Computers", "diamonds", "airfoil", "Wage", "quakes"):
         data = tuned_boosters(name)
         full, *limited = (blend(data, 0, max_models=most) for most in (None, *limits))

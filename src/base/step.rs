@@ -13,7 +13,7 @@ use crate::runtime::error::{Error, Result, require, require_size};
 use crate::runtime::memory::{Grow, copied_matrix, zero_matrix};
 use crate::runtime::simd::{Level, dot};
 use crate::runtime::stored;
-use crate::stack::numbers::softmax;
+use crate::solve::softmax::softmax;
 
 /// The most columns between two steps. Without a limit, a short file could double them many times.
 const MAX_WIDTH: usize = 100_000;

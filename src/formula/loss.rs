@@ -4,7 +4,7 @@ use ndarray::ArrayView2;
 
 use crate::data::targets::Targets;
 use crate::runtime::error::{
-    Error, Result, require, require_finite, require_positive, require_size,
+    Error, Result, require, require_all, require_finite, require_positive, require_size,
 };
 use crate::runtime::memory::{TryVec, zeros};
 use crate::runtime::simd::*;
@@ -42,9 +42,37 @@ pub enum Loss {
     Hinge,
     /// 1 when another class is the most probable. Classes only.
     ZeroOne,
+    /// The deviance of a positive mean, for targets whose variance grows as `mean^power`. It is
+    /// infinite for any other mean. Only a local stack without a time order can follow it.
+    Tweedie {
+        /// From 1 to 3. Below 2 the targets may be 0, and from 2 on they must be positive.
+        power: f64,
+    },
+}
+
+/// `2 (y^(2-p) / ((1-p)(2-p)) - y m^(1-p) / (1-p) + m^(2-p) / (2-p))` for a target y and a mean m,
+/// or its limit at a power p of 1 or 2.
+pub(crate) fn tweedie_deviance(power: f64, truth: f64, mean: f64) -> f64 {
+    if mean <= 0.0 {
+        return if mean == truth { 0.0 } else { f64::INFINITY };
+    }
+    let scale = if power == 1.0 { mean } else { mean.powf(2.0 - power) };
+    if truth == 0.0 {
+        return 2.0 * scale / (2.0 - power);
+    }
+    // The Box-Cox transform `(r^k - 1) / k` of r = y / m is exact near the limits too.
+    let log = truth.ln() - mean.ln();
+    let box_cox = |k: f64| if k == 0.0 { log } else { (k * log).exp_m1() / k };
+    let half = scale * (truth / mean * box_cox(1.0 - power) - box_cox(2.0 - power));
+    if half.is_nan() { f64::INFINITY } else { 2.0 * half.max(0.0) }
 }
 
 impl Loss {
+    /// The deviance for counts.
+    pub const POISSON: Self = Self::Tweedie { power: 1.0 };
+    /// The deviance for positive amounts.
+    pub const GAMMA: Self = Self::Tweedie { power: 2.0 };
+
     /// The loss of each row. `predicted` has one column, or one for each class.
     ///
     /// ```
@@ -56,11 +84,15 @@ impl Loss {
     /// ```
     pub fn of_rows(self, truth: &Targets, predicted: ArrayView2<f64>) -> Result<Vec<f64>> {
         truth.check()?;
-        self.check_for(truth.are_classes())?;
+        self.check_targets(truth)?;
         require_size("rows of predictions", truth.len(), predicted.nrows())?;
         require_size("columns of predictions", truth.outputs(), predicted.ncols())?;
         require_finite(predicted, "predictions")?;
         Ok(match truth {
+            Targets::Values(values) if let Self::Tweedie { power } = self => {
+                let pairs = values.iter().zip(predicted);
+                pairs.map(|(&truth, &mean)| tweedie_deviance(power, truth, mean)).try_vec()?
+            }
             Targets::Values(values) => {
                 let mut losses = predicted
                     .iter()
@@ -88,7 +120,7 @@ impl Loss {
     }
 
     /// The loss of a residual. For `Log`, `x` is the true class's probability, and for `Hinge` and
-    /// `ZeroOne` its lead over the best other class.
+    /// `ZeroOne` its lead over the best other class. A deviance is no function of one number.
     #[inline(always)]
     pub(crate) fn of<S: Simd>(self, simd: S, x: Vector<S>) -> Vector<S> {
         match self {
@@ -99,6 +131,7 @@ impl Loss {
                 inner * inner.mul_add(-0.5, x.abs())
             }
             Self::Quantile { tau } => (x * -tau).max(x * (1.0 - tau)),
+            Self::Tweedie { .. } => splat(simd, f64::NAN),
             Self::Log => -ln(simd, x.max(LEAST_PROBABILITY)),
             Self::Hinge => (splat(simd, 1.0) - x).max(0.0),
             Self::ZeroOne => x.simd_gt(0.0).select(splat(simd, 0.0), splat(simd, 1.0)),
@@ -160,6 +193,7 @@ impl Loss {
             Self::Quantile { tau } => f64::from(x > 0.0) - tau,
             Self::Log if x > LEAST_PROBABILITY => -1.0 / x,
             Self::Hinge => -1.0,
+            Self::Tweedie { .. } => f64::NAN,
             Self::Log | Self::ZeroOne => 0.0,
         }
     }
@@ -209,8 +243,43 @@ impl Loss {
             Self::Quantile { tau } => {
                 require(tau > 0.0 && tau < 1.0, "tau", "strictly between 0 and 1", tau)
             }
+            Self::Tweedie { power } => {
+                require((1.0..=3.0).contains(&power), "power", "from 1 to 3", power)
+            }
             _ => Ok(()),
         }
+    }
+
+    /// Refuses targets of the wrong kind, or outside the loss's domain.
+    pub(crate) fn check_targets(self, targets: &Targets) -> Result<()> {
+        self.check_for(targets.are_classes())?;
+        let (Self::Tweedie { power }, Some(values)) = (self, targets.values()) else {
+            return Ok(());
+        };
+        match power < 2.0 {
+            true => require_all(
+                values,
+                "y",
+                "0 or more under the poisson loss, or tweedie below power 2",
+                |y| y >= 0.0,
+            ),
+            false => require_all(
+                values,
+                "y",
+                "positive under the gamma loss, or tweedie from power 2",
+                |y| y > 0.0,
+            ),
+        }
+    }
+
+    /// Like [`Loss::check_for`], for the votes and the streams, which see only residuals.
+    pub(crate) fn check_of_residuals(self, classifying: bool) -> Result<()> {
+        self.check_for(classifying)?;
+        let Self::Tweedie { .. } = self else { return Ok(()) };
+        Err(Error::WrongMethod {
+            method: "a vote, or a model with a half-life,",
+            request: "poisson, gamma or tweedie loss: use a local stack without a half-life",
+        })
     }
 
     pub(crate) fn check_for(self, classifying: bool) -> Result<()> {
@@ -220,6 +289,7 @@ impl Loss {
                 "a loss of class probabilities (log_loss, hinge or zero_one)"
             }
             (Self::Quantile { .. }, true) => "the quantile loss, which needs ordered targets,",
+            (Self::Tweedie { .. }, true) => "the poisson, gamma or tweedie loss",
             _ => return Ok(()),
         };
         Err(Error::WrongLoss { loss, classifying })

@@ -39,6 +39,8 @@ pub struct Explanation {
     pub novelty: Vec<f64>,
     /// For a local stack, queries by models: what multiplies each model's prediction.
     pub model_weights: Option<Array2<f64>>,
+    /// For a local stack, each query's weight on its Gaussian process and neighbours' vote.
+    pub expert_weights: Option<Vec<f64>>,
     /// For a local stack, what the weighted models leave to the prediction. Each term has one
     /// column, or one for each class.
     pub terms: Vec<(&'static str, Array2<f64>)>,
@@ -59,7 +61,10 @@ impl Model {
         let query = output.predictor.query(queries)?;
         let mut explanation = output.neighbours(queries, neighbors, control)?;
         explanation.novelty = output.calibrator.novelty_of(output.trained(), &query, control)?;
-        if let Some(Terms { model_weights, others }) = output.terms(&query, control)? {
+        if let Some(Terms { model_weights, process_weights, others }) =
+            output.terms(&query, control)?
+        {
+            explanation.expert_weights = Some(process_weights);
             explanation.terms = others;
             explanation.terms.extend(output.adjustments(&query, &model_weights, control)?);
             explanation.model_weights = Some(output.trained().for_all_models(model_weights)?);
@@ -105,6 +110,7 @@ impl Output {
             fallback: found.column(2 * kept + 1).iter().map(|&flag| flag > 0.0).try_vec()?,
             novelty: Vec::new(),
             model_weights: None,
+            expert_weights: None,
             terms: Vec::new(),
         })
     }
@@ -217,6 +223,7 @@ pub(super) fn mixed_terms(
     let mut terms = stack.explain(query.standardised()?, control)?;
     let (of_stack, of_models) = expert_weights.view().split_at(Axis(1), 1);
     terms.model_weights *= &of_stack;
+    terms.process_weights.iter_mut().zip(&of_stack).for_each(|(weight, share)| *weight *= share);
     terms.others.iter_mut().for_each(|(_, term)| *term *= &of_stack);
     if of_models.ncols() > 0 {
         terms.model_weights += &of_models;

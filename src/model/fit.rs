@@ -167,7 +167,7 @@ impl Params {
             has_custom_loss: custom.loss.is_some(),
             custom_loss: custom.loss.clone(),
             quantile,
-            bounds: self.bounds,
+            bounds: self.bounds.under(self.loss),
             class_weights: self.class_weights.clone(),
             half_life: self.time_order.map_or(HalfLife::None, |order| order.half_life),
             delay: self.time_order.map_or(0, |order| order.delay),

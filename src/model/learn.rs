@@ -163,6 +163,7 @@ impl Model {
                     require_size("classes", expected, found)?;
                 }
             }
+            self.predictor().settings.loss.check_targets(output)?;
         }
         let predictor = self.predictor();
         if predictor.stack().is_some() {
@@ -244,7 +245,10 @@ impl Output {
         let mut normalised = None;
         if let Combiner::Vote(vote) = &mut self.predictor.combiner {
             vote.smoother.make_room(normalised.insert(vote.normalise(query.encoded())?).view())?;
-        } else if self.online.is_none() && self.rows_to_renewal() > count {
+        } else if self.online.is_none()
+            && self.predictor.is_corrected_online()
+            && self.rows_to_renewal() > count
+        {
             // With more rows, the renewal would drop it at once.
             self.online = Some(Arc::new(Online::new(self.trained(), control)?));
         }

@@ -149,7 +149,7 @@ impl Output {
 
     /// Replays the stored rows, if a file lacks the online state that the model needs.
     pub(super) fn restore_online(&mut self, control: &Control) -> Result<()> {
-        let corrects_stack = self.predictor.stack().is_some() && !self.recent.is_empty();
+        let corrects_stack = self.predictor.is_corrected_online() && !self.recent.is_empty();
         if self.online.is_none() && (self.predictor.is_ordered() || corrects_stack) {
             let all = self.recent.joined(&self.training.data, 0)?;
             self.online = Some(Arc::new(Online::rebuild(self.trained(), &all, control)?));

@@ -88,6 +88,10 @@ impl Params {
     /// Refuses numbers out of range, and settings that do not suit the kind of data.
     pub(crate) fn check(&self, classifying: bool, has_inputs: bool) -> Result<()> {
         self.loss.check_for(classifying)?;
+        if self.vote.is_some() || self.time_order.is_some() {
+            self.loss.check_of_residuals(classifying)?;
+        }
+        self.bounds.under(self.loss).check()?;
         self.bounds.check()?;
         self.time_order.iter().try_for_each(|order| order.half_life.check())?;
         if classifying && self.bounds != Bounds::default() {
@@ -326,6 +330,11 @@ impl Default for Bounds {
 impl Bounds {
     pub(crate) fn clamp(self, value: f64) -> f64 {
         value.max(self.low).min(self.high)
+    }
+
+    /// The targets of a deviance are never negative.
+    pub(crate) fn under(self, loss: Loss) -> Self {
+        if let Loss::Tweedie { .. } = loss { Self { low: self.low.max(0.0), ..self } } else { self }
     }
 
     pub(crate) fn check(self) -> Result<()> {

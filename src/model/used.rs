@@ -22,7 +22,11 @@ impl Model {
     /// A vote uses all models. So does a stack in time order, or one that learned to fill gaps in a
     /// weighted model from the others, unless [`max_models`](crate::StackParams::max_models) binds.
     pub fn used_models(&self) -> Vec<usize> {
-        used_by_any(&self.outputs)
+        // Only the names tell how many raw scores of a classifier's vote belong to one model.
+        match self.names.models.len() {
+            named @ 1.. if self.predictor().vote().is_some() => (0..named).collect(),
+            _ => used_by_any(&self.outputs),
+        }
     }
 }
 

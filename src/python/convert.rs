@@ -65,6 +65,7 @@ impl Named {
             "mae" => Loss::Absolute,
             "huber" => Loss::Huber { delta: self.parameter },
             "quantile" => Loss::Quantile { tau: self.parameter },
+            "poisson" | "gamma" | "tweedie" => Loss::Tweedie { power: self.parameter },
             "log_loss" => Loss::Log,
             "hinge" => Loss::Hinge,
             "zero_one" => Loss::ZeroOne,

@@ -32,6 +32,7 @@ struct Explained<'py> {
     fallback: NewList<'py, bool>,
     novelty: NewList<'py>,
     model_weights: Option<NewMatrix<'py>>,
+    expert_weights: Option<NewList<'py>>,
     terms: Bound<'py, PyDict>,
 }
 
@@ -173,6 +174,7 @@ impl PyModel {
             fallback: found.fallback.into_pyarray(py),
             novelty: found.novelty.into_pyarray(py),
             model_weights: found.model_weights.map(|weights| weights.into_pyarray(py)),
+            expert_weights: found.expert_weights.map(|weights| weights.into_pyarray(py)),
             terms,
         })
     }

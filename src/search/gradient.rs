@@ -32,7 +32,7 @@ impl Validation<'_> {
         control: &Control,
     ) -> Result<(f64, [f64; 2])> {
         kernel.check()?;
-        loss.check_for(self.voters.targets.are_classes())?;
+        loss.check_of_residuals(self.voters.targets.are_classes())?;
         at.check()?;
         if kernel.support().is_some() || loss == Loss::ZeroOne {
             let method = "a compact kernel or the zero_one loss";

@@ -56,7 +56,7 @@ impl Validation<'_> {
         betas: &[f64],
         control: &Control,
     ) -> Result<Array2<f64>> {
-        loss.check_for(self.voters.targets.are_classes())?;
+        loss.check_of_residuals(self.voters.targets.are_classes())?;
         let grid = Grid::new(kernel, [alphas, betas])?;
         let (spread, distances) = (self.spread()?, grid.probe(self.voters, control)?);
         let search = |axes: [&[f64]; 2]| {

@@ -3,3 +3,4 @@
 pub(crate) mod adam;
 pub(crate) mod cholesky;
 pub(crate) mod quadratic;
+pub(crate) mod softmax;

@@ -14,7 +14,7 @@ use super::{Stack, Terms};
 use crate::data::features::Features;
 use crate::runtime::control::Control;
 use crate::runtime::error::Result;
-use crate::runtime::memory::copied_matrix;
+use crate::runtime::memory::{TryVec, copied_matrix};
 
 impl Stack {
     pub(crate) fn explain(&self, rows: Features, control: &Control) -> Result<Terms> {
@@ -25,19 +25,26 @@ impl Stack {
             Link::Values { .. } => &["intercept", "expert", "inputs"],
             Link::Classes(_) => &["expert", "calibration"],
         };
-        let (outputs, width) = (link.outputs(), models + names.len() * link.outputs());
+        let (outputs, width) = (link.outputs(), models + 1 + names.len() * link.outputs());
         let all = map_rows(rows.len(), width, control, |row, work, out| {
-            let (of_models, others) = out.split_at_mut(models);
+            let (of_models, rest) = out.split_at_mut(models);
+            let (of_process, others) = rest.split_first_mut().expect("it was sized for this");
             let last = others.len() - outputs;
             self.predict_row(control, rows, row, work, &mut others[last..])?;
-            let (of_terms, of_learners) = self.weights_at(work);
+            let (of_terms, mut of_learners) = self.weights_at(work);
+            *of_process = of_learners[models..].iter().sum();
             match link {
-                Link::Values { center, spread } => others.copy_from_slice(&self.value_terms(
-                    work,
-                    &of_terms,
-                    &of_learners,
-                    [center, spread],
-                )),
+                Link::Values { center, spread, .. } => {
+                    // A prediction that was raised to the floor acts as a constant.
+                    let mut floors = 0.0;
+                    for &(model, floor) in &work.learners.raised {
+                        floors += std::mem::take(&mut of_learners[model]) * floor;
+                    }
+                    let mut terms =
+                        self.value_terms(work, &of_terms, &of_learners, [center, spread]);
+                    terms[0] += spread * floors;
+                    others.copy_from_slice(&terms);
+                }
                 Link::Classes(_) => {
                     let (process, rest) = others.split_at_mut(outputs);
                     let shares = work.learners.predictions.chunks_exact(outputs);
@@ -54,11 +61,16 @@ impl Stack {
             self.learners.to_model_units(of_models);
             Ok(())
         })?;
-        let others = names.iter().zip((models..).step_by(outputs)).map(|(&name, first)| {
+        let others = names.iter().zip((models + 1..).step_by(outputs)).map(|(&name, first)| {
             Ok((name, copied_matrix(all.slice(s![.., first..first + outputs]))?))
         });
         let others = others.collect::<Result<_>>()?;
-        Ok(Terms { model_weights: copied_matrix(all.slice(s![.., ..models]))?, others })
+        let process_weights = all.column(models).iter().copied().try_vec()?;
+        Ok(Terms {
+            model_weights: copied_matrix(all.slice(s![.., ..models]))?,
+            process_weights,
+            others,
+        })
     }
 
     /// The weights of the terms and of the learners: the global ones, plus the local slopes.
@@ -68,7 +80,7 @@ impl Stack {
         for (direction, &slope) in work.correction.plane[..directions.nrows()].iter().enumerate() {
             add_scaled(&mut of_terms, slope, row_of(directions, direction));
         }
-        let mut of_learners = self.global.learner_weights(&of_terms, self.learners.count());
+        let mut of_learners = self.learner_weights(&of_terms, Some(&work.gating));
         work.shrinkage.move_weights(&mut of_learners);
         // Constant targets are predicted without any learner.
         if matches!(self.learners.link, Link::Values { spread, .. } if spread == 0.0) {

@@ -2,24 +2,26 @@
 //!
 //! 1. In each split, the training rows give a metric and a Gaussian process, which predicts the
 //!    validation rows. That completes the learners' out-of-fold predictions.
-//! 2. In each split, the training rows of those predictions give a global stack and its local fits.
-//!    Their losses on the validation rows weigh the local fits.
-//! 3. All rows give the final process, global stack and local fits.
+//! 2. In each split, the training rows of those predictions give a gate, a global stack and its
+//!    local fits. Their losses on the validation rows decide on the gate, and weigh the local fits.
+//! 3. All rows give the final process, gate, global stack and local fits.
 
+use super::gate::{Gate, GateValidation};
+use super::global::Global;
 use super::learners::{Evaluation, Learners};
 use super::linear::LinearStack;
 use super::link::Link;
 use super::local::fit::LocalFits;
 use super::metric::Metric;
 use super::noise::set_precisions;
-use super::numbers::map_rows;
+use super::numbers::{add_scaled, map_rows, standard_score};
 use super::out_of_fold::OutOfFold;
 use super::process::hyperparameters::Estimate;
 use super::process::{GaussianProcess, Hyperparameters, LeftOut};
 use super::splits::{Plan, Split};
 use super::units::UnitMap;
 use super::validation::CrossValidation;
-use super::{Stack, Tuning};
+use super::{Stack, Tuning, weighted_models};
 use crate::data::copies::group_copies;
 use crate::data::folds::Folds;
 use crate::data::outliers::without_gross_errors;
@@ -29,6 +31,11 @@ use crate::formula::loss::Loss;
 use crate::runtime::control::Control;
 use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::memory::{TryVec, copied, zero_matrix};
+
+/// Of more inputs than this, the gate reads those that the metric kept.
+const MAX_GATED_INPUTS: usize = 128;
+/// The standard errors by which a gate must lower the stack's held-out loss.
+const GATE_SCORE: f64 = 1.0;
 
 impl Stack {
     pub(crate) fn fit(
@@ -44,14 +51,14 @@ impl Stack {
         let is_whole = columns > 0 && columns % outputs == 0;
         require(is_whole, name, "one for each model and class", columns as f64)?;
         if let Criterion::BuiltIn(loss) = criterion {
-            loss.check_for(sample.targets.are_classes())?;
+            loss.check_targets(sample.targets)?;
         }
         let plan = Plan::new(&sample, folds)?;
         let first_level = FirstLevel {
             sample: &sample,
             process_weights: &process_weights(&sample, criterion)?,
             plan: &plan,
-            link: Link::new(sample.targets, &plan.rows)?,
+            link: Link::new(&sample, &plan.rows, criterion)?,
             units: &UnitMap::fit(&sample, &plan.rows)?,
             control,
         };
@@ -59,17 +66,85 @@ impl Stack {
 
         let loss = CrossValidation::new(&table, &plan.scored, criterion, control).surrogate()?;
         set_precisions(&mut table, loss)?;
-        let validation = CrossValidation::new(&table, &plan.scored, criterion, control);
-        let (global, by_split) = validation.global_stacks(loss, max_models)?;
-        let corrections = validation.local_corrections(&sample, &metrics, &by_split, loss)?;
-        let (weights, tuning) = validation.weigh_local_fits(&by_split, &corrections)?;
+        let columns = &match sample.rows.input_width() {
+            width @ ..=MAX_GATED_INPUTS => (0..width).collect(),
+            _ => hyperparameters.metric.axes.columns.clone(),
+        };
+        let second_level = SecondLevel {
+            sample: &sample,
+            splits: &plan.scored,
+            criterion,
+            loss,
+            max_models,
+            control,
+        };
+        let (table, gate, stacks) = second_level.cross_fit(table, columns)?;
 
+        let validation = CrossValidation::new(&table, &plan.scored, criterion, control);
+        let (global, by_split) = validation.finish(stacks, loss)?;
+        let corrections = validation.local_corrections(&sample, &metrics, &by_split, loss)?;
+        let (mut weights, tuning) = validation.weigh_local_fits(&by_split, &corrections)?;
+        if corrections.iter().all(|(_, by_fit)| by_fit.iter().all(|&value| value == 0.0)) {
+            weights.fill(0.0);
+        }
         let parts = (&hyperparameters.metric, &global);
         let local =
             LocalFits::new(&sample, &table, parts, loss, &table.all(), control)?.average(&weights);
         let (learners, _) = first_level.learners(hyperparameters, &plan.rows, &[])?;
-        let linear = LinearStack::fit(&table, &global.models(table.models), loss)?;
-        Ok((Self { learners, global, local, linear }, tuning))
+        let gate = gate.filter(|_| global.has_learner(learners.count()));
+        let models = weighted_models(&global, gate.as_ref(), table.models);
+        let linear = LinearStack::fit(&table, &models, loss)?;
+        Ok((Self { learners, gate, global, local, linear }, tuning))
+    }
+}
+
+/// Weighs the learners.
+struct SecondLevel<'a, 'b> {
+    sample: &'a Sample<'b>,
+    splits: &'a [Split],
+    criterion: Criterion<'a>,
+    loss: Loss,
+    max_models: usize,
+    control: &'a Control,
+}
+
+impl SecondLevel<'_, '_> {
+    /// The global stack of each split, and last that of all rows. If a gate on these `columns` of
+    /// inputs makes them better, it is returned too, and its mixture is the table's last learner.
+    fn cross_fit(
+        &self,
+        table: OutOfFold,
+        columns: &[usize],
+    ) -> Result<(OutOfFold, Option<Gate>, Vec<Global>)> {
+        let Self { sample, criterion, loss, max_models, control, .. } = *self;
+        let plain = CrossValidation::new(&table, self.splits, criterion, control);
+        let stacks = plain.global_stacks(&table.all_learners(), loss, max_models)?;
+        let splits = &plain.splits;
+        let validation = GateValidation {
+            sample,
+            table: &table,
+            splits,
+            stacks: &stacks,
+            columns,
+            loss,
+            control,
+        };
+        let Some((gate, predicted)) = validation.fit(max_models)? else {
+            return Ok((table, None, stacks));
+        };
+        let mut gated = table.with_learner(&predicted)?;
+        set_precisions(&mut gated, loss)?;
+        let mut learners = gated.all_learners();
+        if max_models < table.models {
+            // The gate's models may be all that there is room for.
+            learners.retain(|at| *at >= table.models || gate.features.models.contains(at));
+        }
+        let trial = CrossValidation::new(&gated, self.splits, criterion, control);
+        let found = trial.global_stacks(&learners, loss, max_models)?;
+        let mut gains = plain.row_losses(&stacks, loss)?;
+        add_scaled(&mut gains, -1.0, &trial.row_losses(&found, loss)?);
+        let is_better = standard_score(&gains) > GATE_SCORE;
+        Ok(if is_better { (gated, Some(gate), found) } else { (table, None, stacks) })
     }
 }
 
@@ -79,7 +154,7 @@ impl Stack {
 /// loss but the squared one may be meant to resist gross errors, so the process then skips those.
 fn process_weights(sample: &Sample, criterion: Criterion) -> Result<Vec<f64>> {
     let mut weights = match criterion {
-        Criterion::BuiltIn(Loss::Squared) => copied(sample.weights)?,
+        Criterion::BuiltIn(Loss::Squared | Loss::Tweedie { .. }) => copied(sample.weights)?,
         _ => without_gross_errors(sample.rows, sample.targets, sample.weights)?,
     };
     if let (Some(inputs), Some(_)) = (sample.rows.inputs, sample.groups) {

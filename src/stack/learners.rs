@@ -31,6 +31,8 @@ pub(super) struct Evaluation {
     pub(super) point: Vec<f64>,
     /// Learner after learner: a standardised value, or a probability for each class.
     pub(super) predictions: Vec<f64>,
+    /// The base models whose predictions were raised to the link's floor, each with that floor.
+    pub(super) raised: Vec<(usize, f64)>,
     scratch: Vec<f64>,
 }
 
@@ -56,7 +58,7 @@ impl Learners {
 
     /// The constant, in the targets' units, of the score `offset + weights . predictions`.
     pub(super) fn intercept(&self, offset: f64, weights: &[f64]) -> f64 {
-        let Link::Values { center, spread } = self.link else { return 0.0 };
+        let Link::Values { center, spread, .. } = self.link else { return 0.0 };
         let shifts = self.units.iter().map(|unit| unit.shift).chain(std::iter::repeat(0.0));
         let shifted = weights.iter().zip(shifts).map(|(weight, shift)| weight * (shift - center));
         center + spread * offset + shifted.sum::<f64>()
@@ -71,7 +73,7 @@ impl Learners {
         left_out: Option<LeftOut>,
         out: &mut Evaluation,
     ) -> Result<()> {
-        let Evaluation { point, predictions, scratch } = out;
+        let Evaluation { point, predictions, raised, scratch } = out;
         point.resize(self.metric.width(), 0.0);
         if let Some(inputs) = rows.inputs {
             self.metric.embed(inputs.row(row), point);
@@ -86,6 +88,12 @@ impl Learners {
             process.predict(level, point, left_out, scratch, of_process);
         }
         predictions.iter_mut().for_each(|value| *value = self.link.standardised(*value));
+        raised.clear();
+        let floor = self.link.floor();
+        for (learner, value) in predictions.iter_mut().enumerate().filter(|(_, x)| **x < floor) {
+            *value = floor;
+            raised.extend((learner < self.models()).then_some((learner, floor)));
+        }
         Ok(())
     }
 

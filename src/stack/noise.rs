@@ -25,7 +25,9 @@ const MAX_PRECISION: f64 = 1e11;
 /// Sets the table's precisions. They stay 1 unless the noise clearly changes with the level.
 pub(super) fn set_precisions(table: &mut OutOfFold, loss: Loss) -> Result<()> {
     // Where noise is in few large steps, as for whole scores, weights would shift an outer quantile.
-    if loss == Loss::Log || loss != symmetric(loss) || table.len() < 2 * ROWS_PER_BIN {
+    // A deviance already says how the noise grows.
+    let is_likelihood = matches!(loss, Loss::Log | Loss::Tweedie { .. });
+    if is_likelihood || loss != symmetric(loss) || table.len() < 2 * ROWS_PER_BIN {
         return Ok(());
     }
     // A learner that is poor on quiet rows hides how quiet they are, until weights remove it.
@@ -37,8 +39,7 @@ pub(super) fn set_precisions(table: &mut OutOfFold, loss: Loss) -> Result<()> {
 }
 
 fn precisions(table: &OutOfFold, loss: Loss) -> Result<Option<Vec<f64>>> {
-    let learners: Vec<usize> = (0..table.learners()).collect();
-    let (count, mixture) = (table.len(), select(table, &learners, loss)?);
+    let (count, mixture) = (table.len(), select(table, &table.all_learners(), loss)?);
     let level = |index: usize| {
         mixture.iter().map(|part| part.share * table.predictions(index)[part.learner]).sum::<f64>()
     };

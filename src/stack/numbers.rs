@@ -71,11 +71,10 @@ pub(super) fn argmin(values: &[f64]) -> usize {
     (0..values.len()).min_by(|&a, &b| values[a].total_cmp(&values[b])).unwrap_or(0)
 }
 
-pub(crate) fn softmax(scores: &mut [f64]) {
-    let top = scores.iter().copied().fold(f64::MIN, f64::max);
-    scores.iter_mut().for_each(|score| *score = (*score - top).exp());
-    let total: f64 = scores.iter().sum();
-    scores.iter_mut().for_each(|score| *score /= total);
+/// The sum of independent `values` in its standard errors; 0 if they are all 0.
+pub(super) fn standard_score(values: &[f64]) -> f64 {
+    let error = (variance(values.iter().copied()) * values.len() as f64).sqrt();
+    values.iter().sum::<f64>() / error.max(f64::MIN_POSITIVE)
 }
 
 /// How far a standardised value lies outside a range, in lengths of that range, or of 1 if more.

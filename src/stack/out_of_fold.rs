@@ -10,8 +10,9 @@ use super::numbers::{inner, row_of};
 use crate::data::features::select_rows;
 use crate::data::targets::Targets;
 use crate::formula::criterion::Criterion;
+use crate::formula::loss::{Loss, tweedie_deviance};
 use crate::runtime::error::Result;
-use crate::runtime::memory::zeros;
+use crate::runtime::memory::{zero_matrix, zeros};
 
 /// Numbers that a criterion is handed in one call.
 const BATCH: usize = 4_000_000;
@@ -65,13 +66,41 @@ impl OutOfFold {
         self.predictions.ncols() / self.link.outputs()
     }
 
+    pub(super) fn all_learners(&self) -> Vec<usize> {
+        (0..self.learners()).collect()
+    }
+
     pub(super) fn predictions(&self, index: usize) -> &[f64] {
         row_of(&self.predictions, index)
+    }
+
+    /// A learner's standardised value, or its probability of the true class.
+    pub(super) fn of_truth(&self, index: usize, learner: usize) -> f64 {
+        self.predictions(index)[learner * self.link.outputs() + self.targets.class(index)]
+    }
+
+    /// The same table with one more learner, and without precisions.
+    pub(super) fn with_learner(&self, predicted: &Array2<f64>) -> Result<Self> {
+        let width = self.predictions.ncols();
+        let mut predictions = zero_matrix(self.len(), width + predicted.ncols())?;
+        predictions.slice_mut(s![.., ..width]).assign(&self.predictions);
+        predictions.slice_mut(s![.., width..]).assign(predicted);
+        let (rows, targets) = (self.rows.clone(), self.targets.try_clone()?);
+        Ok(Self::new(self.link, self.models, rows, predictions, targets, self.weights.clone()))
     }
 
     /// The standardised target.
     pub(super) fn value(&self, index: usize) -> f64 {
         self.link.standardised(self.targets.value(index))
+    }
+
+    /// Replaces each row's score less its target, or its probability of the true class, by its loss.
+    pub(super) fn apply_loss(&self, loss: Loss, values: &mut [f64]) {
+        let Loss::Tweedie { power } = loss else { return loss.apply(values) };
+        for (index, value) in values.iter_mut().enumerate() {
+            let truth = self.value(index);
+            *value = tweedie_deviance(power, truth, (truth + *value).max(f64::MIN_POSITIVE));
+        }
     }
 
     pub(super) fn all(&self) -> Vec<usize> {

@@ -1,8 +1,9 @@
-//! Answers queries, one row at a time: learners, global stack, local correction.
+//! Answers queries, one row at a time: learners, gate, global stack, local correction.
 
 use ndarray::{Array2, s};
 
 use super::Stack;
+use super::gate::Gating;
 use super::learners::Evaluation;
 use super::linear::Shrinkage;
 use super::local::Correction;
@@ -19,6 +20,7 @@ use crate::runtime::simd::Level;
 pub(super) struct Workspace {
     pub(super) learners: Evaluation,
     pub(super) shrinkage: Shrinkage,
+    pub(super) gating: Gating,
     pub(super) margin: Margin,
     pub(super) local: LocalFeatures,
     pub(super) correction: Correction,
@@ -33,7 +35,7 @@ impl Stack {
         row: usize,
         work: &mut Workspace,
     ) -> Result<()> {
-        let Workspace { learners, shrinkage, margin, local, .. } = work;
+        let Workspace { learners, shrinkage, gating, margin, local, .. } = work;
         self.learners.evaluate(level, rows, row, None, learners)?;
         if self.learners.link.classes().is_none() {
             self.linear.shrink_to_median(&mut learners.predictions, shrinkage);
@@ -42,6 +44,14 @@ impl Stack {
                 let share = 1.0 - self.learners.metric.support(inputs.row(row));
                 self.linear.replace_process(&mut learners.predictions, share);
             }
+        }
+        if let Some(gate) = &self.gate {
+            gate.append(
+                (rows, row),
+                self.learners.link.outputs(),
+                &mut learners.predictions,
+                gating,
+            );
         }
         margin.set(&self.global, &learners.predictions)?;
         self.local.features.apply(&learners.point, &margin.gradient, local);

@@ -42,7 +42,7 @@ pub(super) fn eliminate(mut matrix: Array2<f64>, mut side: Vec<f64>) -> (Vec<f64
 
 pub(super) struct Problem {
     pub(super) inputs: Array2<f64>,
-    predictions: Array2<f64>,
+    pub(super) predictions: Array2<f64>,
     pub(super) targets: Targets,
     pub(super) weights: Vec<f64>,
 }
@@ -64,7 +64,7 @@ impl Problem {
         Self { inputs, predictions, targets, weights: noise.column(1).mapv(|x| x + 1.5).to_vec() }
     }
 
-    fn rows(&self) -> Features<'_> {
+    pub(super) fn rows(&self) -> Features<'_> {
         Features::new(self.inputs.view(), self.predictions.view())
     }
 
@@ -73,14 +73,14 @@ impl Problem {
         Sample { rows: self.rows(), sources: &[], targets, weights, groups: None, seed: 0 }
     }
 
-    fn fit(&self, loss: Loss, control: &Control) -> (Stack, Tuning) {
+    pub(super) fn fit(&self, loss: Loss, control: &Control) -> (Stack, Tuning) {
         let folds = Folds::leave_one_out(self.weights.len()).unwrap();
         Stack::fit(self.sample(), &folds, Criterion::BuiltIn(loss), usize::MAX, control).unwrap()
     }
 
     /// Checks the stack as a file would be, and its explanation. In regression no term is computed
     /// from the prediction, so they add up only if each is right. Among classes the weights are shares.
-    fn assert_explained(&self, stack: &Stack) {
+    pub(super) fn assert_explained(&self, stack: &Stack) {
         let control = Control::serial();
         stack.check(self.inputs.ncols(), self.predictions.ncols(), self.targets.classes()).unwrap();
         let terms = stack.explain(self.rows(), &control).unwrap();
@@ -155,12 +155,13 @@ fn no_target_reaches_the_local_corrections_of_its_own_split() {
     let corrections = |shift: f64| {
         let mut values = problem.targets.values().unwrap().to_vec();
         plan.scored[0].validation.iter().for_each(|&row| values[row] += shift);
-        let (link, targets) = (Link::Values { center: 0.0, spread: 1.0 }, Targets::Values(values));
+        let (link, targets) =
+            (Link::Values { center: 0.0, spread: 1.0, floor: None }, Targets::Values(values));
         let (rows, predictions) = (plan.rows.clone(), problem.predictions.clone());
         let table = OutOfFold::new(link, 3, rows, predictions, targets, vec![1.0; 100]);
         let criterion = Criterion::BuiltIn(Loss::Squared);
         let validation = CrossValidation::new(&table, &plan.scored, criterion, &control);
-        let (_, by_split) = validation.global_stacks(Loss::Squared, usize::MAX).unwrap();
+        let by_split = validation.global_stacks(&[0, 1, 2], Loss::Squared, usize::MAX).unwrap();
         let metrics = [Metric::standard(vec![0, 1], vec![0.0; 2], vec![1.0; 2])];
         validation.local_corrections(&problem.sample(), &metrics, &by_split, Loss::Squared).unwrap()
     };
@@ -186,16 +187,35 @@ fn threads_and_batches_change_no_bit() {
 }
 
 #[test]
+fn a_deviance_gives_positive_means_that_its_terms_add_up_to() {
+    for (power, rows) in [(1.0, 3), (1.0, 120), (1.5, 120), (2.0, 120), (3.0, 120)] {
+        let (mut problem, mut queries) =
+            (Problem::new(rows, 2, 3, 0, 0), Problem::new(40, 2, 3, 0, 5));
+        let least = if power < 2.0 { 0.0 } else { 0.05 };
+        let values = problem.targets.values().unwrap().iter().map(|y| (y + 0.5).max(least));
+        problem.targets = Targets::Values(values.collect());
+        queries.predictions.row_mut(0).fill(-1e6);
+        queries.inputs.row_mut(1).fill(50.0);
+        let (stack, tuning) = problem.fit(Loss::Tweedie { power }, &Control::serial());
+        assert!(tuning.score.is_finite());
+        queries.assert_explained(&stack);
+        assert!(
+            stack.predict(queries.rows(), &Control::serial()).unwrap().iter().all(|&x| x > 0.0)
+        );
+    }
+}
+
+#[test]
 fn the_global_weights_are_where_their_loss_is_least() {
     let (rows, noise) = (20_000, uniform(20_000, 1, 9));
     let predictions = uniform(rows, 3, 1);
     let values =
         predictions.dot(&ndarray::aview1(&[0.7, 0.5, -0.3])) + 0.1 * &noise.column(0) + 2.0;
     let (link, targets) =
-        (Link::Values { center: 0.0, spread: 1.0 }, Targets::Values(values.to_vec()));
+        (Link::Values { center: 0.0, spread: 1.0, floor: None }, Targets::Values(values.to_vec()));
     let table = OutOfFold::new(link, 3, (0..rows).collect(), predictions, targets, vec![1.0; rows]);
     for (loss, _) in &LOSSES[..4] {
-        let global = Global::fit(&table, surrogate(*loss, link), usize::MAX).unwrap();
+        let global = Global::fit(&table, &[0, 1, 2], surrogate(*loss, link), usize::MAX).unwrap();
         assert_eq!(global.learner_weights(&global.weights, 3)[2], 0.0, "no weight is negative");
         let mut trials = vec![global; 7];
         for (trial, nudge) in trials[1..].chunks_mut(3).zip([0.03, -0.03]) {

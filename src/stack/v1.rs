@@ -68,6 +68,7 @@ impl Stack {
         let link = Link::Values {
             center: prediction_scaling.center[0],
             spread: prediction_scaling.spread[0],
+            floor: None,
         };
 
         let mut directions = copied_matrix(prediction_design.t())?;
@@ -111,7 +112,8 @@ impl Stack {
         let local = Local { features, grid: grid(&parts.candidates)?, solutions };
         let units = vec![UnitMap::IDENTITY; models];
         let learners = Learners { link, inputs, units, metric, process: None };
-        let stack = Self { linear: LinearStack::of(&global, models), learners, global, local };
+        let stack =
+            Self { linear: LinearStack::of(&global, models), learners, gate: None, global, local };
         stack.check(inputs, models, None).map(|()| stack)
     }
 

@@ -22,7 +22,7 @@ use crate::{Candidate, Control, Loss};
 pub(super) struct CrossValidation<'a> {
     table: &'a OutOfFold,
     /// Their rows are indices into the table.
-    splits: Vec<Split>,
+    pub(super) splits: Vec<Split>,
     /// The validation rows of all splits.
     scored: Vec<usize>,
     /// The rows' weights in every choice.
@@ -66,7 +66,12 @@ impl<'a> CrossValidation<'a> {
         let mut losses = vec![Loss::Squared];
         losses.extend([0.5, 0.25, 0.75, 0.1, 0.9].map(|tau| Loss::Quantile { tau }));
         let scores = self.control.map(losses.len(), |loss| {
-            self.scores(std::iter::repeat(&Global::fit(self.table, losses[loss], usize::MAX)?))
+            self.scores(std::iter::repeat(&Global::fit(
+                self.table,
+                &self.table.all_learners(),
+                losses[loss],
+                usize::MAX,
+            )?))
         })?;
         Ok(losses[self.best(&scores)?])
     }
@@ -106,19 +111,48 @@ impl<'a> CrossValidation<'a> {
         Ok(argmin(&losses))
     }
 
-    /// The global stack of all rows, and that of each split's training rows.
+    /// The training rows of each split, and then all rows.
+    fn trains(&self) -> Vec<Vec<usize>> {
+        self.splits.iter().map(|split| split.train.clone()).chain([self.table.all()]).collect()
+    }
+
+    /// The global stack of each split's training rows, and last that of all rows.
     pub(super) fn global_stacks(
         &self,
+        learners: &[usize],
         loss: Loss,
         max_models: usize,
+    ) -> Result<Vec<Global>> {
+        let (table, trains) = (self.table, self.trains());
+        self.control.map(trains.len(), |split| match trains[split].is_empty() {
+            true => Ok(Global::uniform(table, loss)),
+            false => Global::fit(&table.select(&trains[split])?, learners, loss, max_models),
+        })
+    }
+
+    /// The `loss` of each scored row under its split's stack.
+    pub(super) fn row_losses(&self, stacks: &[Global], loss: Loss) -> Result<Vec<f64>> {
+        let (table, mut scores) = (self.table, self.scores(stacks.iter())?);
+        let value = |(index, mut scores): (usize, ndarray::ArrayViewMut1<f64>)| {
+            let scores = scores.as_slice_mut().expect("a row is contiguous");
+            if loss != Loss::Log {
+                return scores[0] - table.value(index);
+            }
+            table.link.predict(scores);
+            scores[table.targets.class(index)]
+        };
+        let mut losses: Vec<f64> = scores.outer_iter_mut().enumerate().map(value).collect();
+        table.apply_loss(loss, &mut losses);
+        Ok(self.scored.iter().map(|&index| table.weights[index] * losses[index]).collect())
+    }
+
+    /// Adapts the `stacks` to the criterion, and splits off that of all rows, pruned.
+    pub(super) fn finish(
+        &self,
+        mut stacks: Vec<Global>,
+        loss: Loss,
     ) -> Result<(Global, Vec<Global>)> {
-        let (table, all) = (self.table, self.table.all());
-        let trains: Vec<_> = self.splits.iter().map(|split| &split.train).chain([&all]).collect();
-        let mut stacks =
-            self.control.map(trains.len(), |split| match trains[split].is_empty() {
-                true => Ok(Global::uniform(table, loss)),
-                false => Global::fit(&table.select(trains[split])?, loss, max_models),
-            })?;
+        let (table, trains) = (self.table, self.trains());
         // The Brier score is proper, so the log loss aims at the same probabilities.
         let is_minimised = match self.criterion {
             Criterion::BuiltIn(Loss::Log | Loss::Squared) => true,
@@ -131,7 +165,7 @@ impl<'a> CrossValidation<'a> {
             for (stack, train) in searched.iter_mut().zip(trains).filter(|both| !both.1.is_empty())
             {
                 self.control.check()?;
-                let rows = table.select(&self.with_every_class(train.clone()))?;
+                let rows = table.select(&self.with_every_class(train))?;
                 *stack = pattern_search(stack, &rows, self.criterion)?;
             }
             if self.best(&[self.scores(stacks.iter())?, self.scores(searched.iter())?])? == 1 {
@@ -145,6 +179,7 @@ impl<'a> CrossValidation<'a> {
     }
 
     /// Each split's local fits, to its own global stack, which has not seen its validation rows.
+    /// Rows that get no correction have zeros.
     pub(super) fn local_corrections(
         &self,
         sample: &Sample,
@@ -154,7 +189,8 @@ impl<'a> CrossValidation<'a> {
     ) -> Result<Corrections> {
         let found = self.control.map(self.splits.len(), |split| {
             let Split { train, validation } = &self.splits[split];
-            if train.is_empty() {
+            // A correction could take a mean down to 0, where a deviance has no bound.
+            if train.is_empty() || matches!(loss, Loss::Tweedie { .. }) {
                 return Ok(Vec::new());
             }
             let parts = (&metrics[split % metrics.len()], &by_split[split]);

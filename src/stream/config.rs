@@ -80,7 +80,7 @@ impl Config {
         require_some("the list of classes", self.outputs())?;
         require_within("the list of classes", [self.outputs(), 1], MAX_CLASSES)?;
         self.half_life.check()?;
-        self.loss.check_for(self.classes.is_some())
+        self.loss.check_of_residuals(self.classes.is_some())
     }
 
     pub(super) fn check_row(&self, inputs: &[f64], experts: &[f64]) -> Result<()> {

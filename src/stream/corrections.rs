@@ -14,7 +14,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::aggregator::{Aggregator, Mixture, Rule, normalize};
+use super::aggregator::{Aggregator, Mixture, Rule};
 use super::config::discount;
 use super::features::{FeatureMap, LEVEL, TRANSIENT};
 use super::kalman::Kalman;
@@ -22,6 +22,7 @@ use super::newton::{newton_step, step_precision};
 use super::{Config, Context, HalfLife, LARGEST, Outcome, require_bounded, require_sums};
 use crate::runtime::error::{Result, require_size};
 use crate::runtime::stored;
+use crate::solve::softmax::softmax;
 
 /// Half-lives in rows: of an expert's bias, of its squared errors, and of the inner aggregators.
 const BIAS_HALF_LIFE: f64 = 5.0;
@@ -276,9 +277,7 @@ impl Intermediates {
             return pairs.for_each(|(shift, blend)| *shift += blend);
         }
         pairs.for_each(|(shift, &blend)| *shift += log(blend));
-        let largest = shifts.iter().copied().fold(f64::MIN, f64::max);
-        shifts.iter_mut().for_each(|value| *value = (*value - largest).exp());
-        normalize(shifts);
+        softmax(shifts);
     }
 }
 

@@ -16,6 +16,7 @@ use crate::data::sample::Sample;
 use crate::runtime::control::Control;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{Grow, TryVec, copied_matrix, into_matrix, zero_matrix, zeros};
+use crate::solve::softmax::softmax;
 
 /// These bound the time of a fit.
 const MAX_ROWS: usize = 2000;
@@ -248,10 +249,8 @@ fn link(predicted: ArrayView2<f64>, classifies: bool) -> Result<Array2<f64>> {
 
 /// Values as they are, or their softmax.
 fn inverse_link(mut linked: Array2<f64>, classifies: bool) -> Array2<f64> {
-    for mut row in linked.outer_iter_mut().filter(|_| classifies) {
-        let largest = row.fold(f64::MIN, |largest, value| value.max(largest));
-        row.mapv_inplace(|value| (value - largest).exp());
-        row /= row.sum();
+    for row in linked.outer_iter_mut().filter(|_| classifies) {
+        softmax(row.into_slice().expect("it is row-major"));
     }
     linked
 }

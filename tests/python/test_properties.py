@@ -157,6 +157,7 @@ OTHERS = {
     "loss": "huber",
     "loss_params": {"delta": 0.1},
     "max_iter": 7,
+    "max_models": 1,
     "min_agree": 1,
     "n_cv": 3,
     "norm_constant": 1,

@@ -33,6 +33,8 @@ class Explanation:
         On a local stack, what multiplies each model's prediction.
     terms : dict of (queries,) or (queries, classes)
         On a local stack, the rest of the prediction: it is the weighted models plus all of these.
+    expert_weights : (queries,), or None
+        On a local stack, the weight of its Gaussian process and neighbours' vote.
 
     Examples
     --------
@@ -57,6 +59,7 @@ class Explanation:
     novelty: Floats
     model_weights: DataFrame | None = None
     terms: dict[str, Floats] = field(default_factory=dict)
+    expert_weights: Floats | None = None
 
     def to_frame(self) -> DataFrame:
         """The neighbours as a table.

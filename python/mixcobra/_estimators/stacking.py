@@ -15,7 +15,7 @@ from .._pool import defaults
 from ..core.aggregators import WeightedMeanAggregator, WeightedVoteAggregator
 from ..core.distances import EuclideanDistance
 from ..core.kernels import RadialKernel
-from ..core.losses import as_loss, built_in_loss
+from ..core.losses import Deviance, as_deviance, as_loss, built_in_loss
 from .answers import by_output
 from .base import Classifier, Combiner, Regressor, Setup
 from .engine_inputs import EngineParams
@@ -27,10 +27,16 @@ class _LocalStacking(Combiner):
     loss: Any
     loss_params: Mapping[str, Any] | None
     max_models: int | None
+    half_life: float | str | None
 
     def _configure(self, training: Training) -> Setup:
         classes = training.classes
         loss = as_loss(self.loss, self.loss_params, classes)
+        if classes is None and self.half_life is None:
+            loss = as_deviance(loss)
+        if classes is None and isinstance(loss, Deviance):
+            # Refuses targets outside its domain, before a base model stumbles on them.
+            loss(training.sample.y, np.ones(training.sample.y.shape))
         aggregator = WeightedMeanAggregator() if classes is None else WeightedVoteAggregator()
         parts = Components(EuclideanDistance(), RadialKernel(), aggregator, loss, None, classes)
         params = EngineParams("stack", built_in_loss(loss))
@@ -82,22 +88,25 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
     """Stacking whose weights adapt to each query. Pick it when accuracy matters most.
 
     The base models' out-of-fold predictions are joined by an expert of the stack's own, a Gaussian
-    process with a learned length for each column. A global stack weighs them, and local fits
-    correct it from place to place. Each part is scored on rows that it did not learn from, so a
-    small or noisy table falls back to the plain stack.
+    process with a learned length for each column, and by a gate that learns where each model is
+    good. A global stack weighs them, and local fits correct it from place to place. Each part is
+    scored on rows that it did not learn from, so a small or noisy table falls back to the plain
+    stack.
 
     Parameters
     ----------
     estimators : list, optional
         `StackingRegressor`'s list of named estimators, or any form that `MixCOBRARegressor`
-        takes. By default a ridge, a kernel ridge, extra trees, and deep and shallow boosting.
+        takes. By default a ridge, extra trees, and deep and shallow LightGBM boosters, which
+        follow the loss.
     estimators_params : dict, optional
         Parameters for the base models, by label.
     loss : str, callable or scorer
-        "mse", "mae", "huber", "quantile", a function, or a scikit-learn scorer or its name. The
-        prediction is the one that it calls for: a median for mae, a quantile for quantile.
+        "mse", "mae", "huber", "quantile", "poisson", "gamma", "tweedie", a function, or a
+        scikit-learn scorer or its name. The prediction is the one that it calls for: a median for
+        mae, a quantile for quantile, a positive mean for the last three.
     loss_params : dict, optional
-        Its parameters, such as `{"tau": 0.9}` or `{"delta": 2}`.
+        Its parameters, such as `{"tau": 0.9}`, `{"delta": 2}` or `{"power": 1.5}`.
     bounds : (low, high), optional
         Predictions, intervals and quantiles stay inside. Either may be None.
     max_models : int, optional
@@ -112,7 +121,8 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
     cv : splitter, name, or list of index pairs, optional
         The folds that tune the stack; by default leave-one-out.
     n_jobs : int
-        Jobs for the base models. Under joblib's Dask backend, any but 1 distributes `predict` too.
+        Jobs for the base models. With 1, the default models still share the crate's threads. Under
+        joblib's Dask backend, any but 1 distributes `predict` too.
     random_state : int, RandomState or Generator, optional
         Seeds the folds, the stack, and every base model that has no seed.
 

@@ -16,14 +16,17 @@ from .factory import BaseFactory
 __all__ = [
     "BaseLoss",
     "FunctionLoss",
+    "GammaLoss",
     "HingeLoss",
     "HuberLoss",
     "LogLoss",
     "LossFactory",
     "MAELoss",
     "MSELoss",
+    "PoissonLoss",
     "QuantileLoss",
     "ScorerLoss",
+    "TweedieLoss",
     "ZeroOneLoss",
 ]
 
@@ -249,6 +252,67 @@ class QuantileLoss(_RustLoss):
 
     def _named(self) -> Named:
         return Named("quantile", float(as_floats(self.tau, "tau", 0)))
+
+
+class Deviance(_RustLoss):
+    """The deviance of a positive mean, for targets whose variance grows as `mean ** power`."""
+
+    power: float
+
+    def _named(self) -> Named:
+        return Named(self._name, float(as_floats(self.power, "power", 0)))
+
+    def _of_rows(self, truth: Any, guess: Any) -> Floats:
+        if truth.shape != guess.shape:
+            raise ValueError(f"y_true {truth.shape} and y_pred {guess.shape} differ in shape")
+        targets = Outcomes(as_floats(truth, "y_true").ravel())
+        means = as_floats(guess, "y_pred").reshape(-1, 1)
+        return _mixcobra.loss_of_rows(self._named(), targets, means)
+
+
+@LossFactory.register("poisson")
+class PoissonLoss(Deviance):
+    """The Poisson deviance, for counts and rates."""
+
+    _name, power = "poisson", 1.0
+
+
+@LossFactory.register("gamma")
+class GammaLoss(Deviance):
+    """The gamma deviance, for positive amounts."""
+
+    _name, power = "gamma", 2.0
+
+
+@LossFactory.register("tweedie")
+class TweedieLoss(Deviance):
+    """The Tweedie deviance. A `power` between 1 and 2 suits amounts that are often 0."""
+
+    _name = "tweedie"
+
+    def __init__(self, power: float = 1.5) -> None:
+        self.power = power
+
+
+def as_deviance(loss: BaseLoss) -> BaseLoss:
+    """The built-in deviance that scikit-learn's metric or scorer stands for, or else `loss`."""
+    from sklearn import metrics
+
+    if type(loss) is FunctionLoss:
+        metric, params = loss.function, loss.arguments
+    elif type(loss) is ScorerLoss:
+        scorer = metrics.get_scorer(loss.scorer)
+        metric, params = _metric(scorer), getattr(scorer, "_kwargs", {})
+    else:
+        return loss
+    if metric is metrics.mean_poisson_deviance and not params:
+        return PoissonLoss()
+    if metric is metrics.mean_gamma_deviance and not params:
+        return GammaLoss()
+    is_tweedie = metric is metrics.mean_tweedie_deviance or metric is metrics.d2_tweedie_score
+    if is_tweedie and params.keys() == {"power"} and 1 <= params["power"] <= 3:
+        return TweedieLoss(params["power"])
+    return loss
 
 
 @LossFactory.register("log_loss", "cross_entropy")

@@ -88,6 +88,12 @@ impl Predictor {
         self.settings.is_ordered()
     }
 
+    /// Whether new rows correct it between renewals. A correction could take a mean down to 0,
+    /// where a deviance has no bound.
+    pub(super) fn is_corrected_online(&self) -> bool {
+        self.stack().is_some() && !matches!(self.settings.loss, Loss::Tweedie { .. })
+    }
+
     pub(super) fn query<'a>(&self, given: Features<'a>) -> Result<Query<'a>> {
         Query::new(&self.preprocessor, given)
     }
@@ -150,6 +156,9 @@ impl Predictor {
         }
         let Settings { loss, quantile, bounds, half_life, .. } = &self.settings;
         loss.check_for(classes.is_some())?;
+        if self.vote().is_some() || self.is_ordered() {
+            loss.check_of_residuals(classes.is_some())?;
+        }
         quantile.iter().try_for_each(|&tau| Loss::Quantile { tau }.check_for(classes.is_some()))?;
         bounds.check()?;
         half_life.check()?;

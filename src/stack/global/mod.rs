@@ -69,11 +69,16 @@ impl Global {
         Self { mixture, terms, weights, offsets, learner_floor: 0.01, mixture_floor: 0.0005 }
     }
 
-    /// Fits the rows of the table for a [`surrogate`] loss, with at most `max_models` base models.
+    /// Weighs the rising `learners` for a [`surrogate`] loss, with at most `max_models` base models.
     ///
     /// While there are too many, the lightest half of the excess is dropped (backward elimination).
-    pub(super) fn fit(table: &OutOfFold, loss: Loss, max_models: usize) -> Result<Self> {
-        let mut learners: Vec<usize> = (0..table.learners()).collect();
+    pub(super) fn fit(
+        table: &OutOfFold,
+        learners: &[usize],
+        loss: Loss,
+        max_models: usize,
+    ) -> Result<Self> {
+        let mut learners = learners.to_vec();
         loop {
             let mut global = Self::fit_among(table, &learners, loss)?;
             let mut models = global.models(table.models);
@@ -114,6 +119,10 @@ impl Global {
     /// The base models that it reads, rising. They are the first `count` learners.
     pub(super) fn models(&self, count: usize) -> Vec<usize> {
         self.mixture.iter().map(|part| part.learner).filter(|&learner| learner < count).collect()
+    }
+
+    pub(super) fn has_learner(&self, learner: usize) -> bool {
+        self.mixture.iter().any(|part| part.learner == learner)
     }
 
     /// Gives each learner the `number` that it has in another list.

@@ -12,8 +12,9 @@ use super::{Global, Term};
 use crate::Loss;
 use crate::runtime::error::Result;
 use crate::solve::quadratic::minimise;
+use crate::solve::softmax::softmax;
 use crate::stack::link::Link;
-use crate::stack::numbers::{add_scaled, inner, quantiles, row_of, softmax};
+use crate::stack::numbers::{add_scaled, inner, quantiles, row_of};
 use crate::stack::out_of_fold::OutOfFold;
 
 /// Steps for the log loss, and for those losses that are bounded by a parabola at each step.
@@ -50,6 +51,7 @@ pub(in crate::stack) fn majorant(loss: Loss, residual: f64, smoothing: f64) -> (
 }
 
 /// A quadratic model of the negative log posterior around a stack, in its weights and offsets.
+#[derive(Clone)]
 struct Quadratic {
     value: f64,
     slopes: Vec<f64>,
@@ -99,6 +101,14 @@ impl Quadratic {
         self.offset_slopes[output] += slope;
     }
 
+    /// The model of a regression whose `offset` must move to 0.
+    fn without_offset(mut self, offset: f64) -> Self {
+        add_scaled(&mut self.slopes, -offset, &self.cross_terms);
+        self.cross_terms.fill(0.0);
+        (self.offset_slopes[0], self.offset_curvatures[0]) = (offset, 1.0);
+        self
+    }
+
     /// The stack that minimises this model around `global`.
     fn minimum(mut self, global: &Global) -> Result<Global> {
         let (terms, mut next) = (self.slopes.len(), global.clone());
@@ -128,6 +138,7 @@ pub(super) fn fit(start: Global, table: &OutOfFold, loss: Loss) -> Result<Global
     let terms = &start.all_terms(table)?;
     match loss {
         Loss::Log => fit_classes(start, table, terms),
+        Loss::Tweedie { power } => fit_means(start, table, terms, power),
         _ => fit_values(start, table, terms, loss),
     }
 }
@@ -171,6 +182,47 @@ fn fit_values(
     Ok(global)
 }
 
+/// Fisher scoring (McCullagh and Nelder, 1989): least squares with the weights `mean^-power`. The
+/// offset stays at 0 or above, like the weights, so that every mean is positive.
+fn fit_means(
+    mut global: Global,
+    table: &OutOfFold,
+    terms: &Array2<f64>,
+    power: f64,
+) -> Result<Global> {
+    let (center, floor) = (global.weights.clone(), table.link.floor());
+    // Each row's mean less its target, and its weight over its variance.
+    let rows = |global: &Global| {
+        residuals(global, table, terms).into_iter().enumerate().map(move |(index, residual)| {
+            let mean = (table.value(index) + residual).max(floor);
+            (residual, table.weights[index] / mean.powf(power))
+        })
+    };
+    for _ in 0..NEWTON_STEPS {
+        let rows: Vec<_> = rows(&global).collect();
+        // Pearson's estimate of the dispersion.
+        let squares = rows.iter().map(|(residual, weight)| weight * residual * residual);
+        let dispersion = (squares.sum::<f64>() / table.effective_size()).max(1e-12);
+        let mut model = Quadratic::of_prior(&global, &center, false);
+        for (index, (residual, weight)) in rows.into_iter().enumerate() {
+            model.add(0, row_of(terms, index), residual * weight / dispersion, weight / dispersion);
+            model.offset_curvatures[0] += weight / dispersion;
+        }
+        let mut next = model.clone().minimum(&global)?;
+        if next.offsets[0] < 0.0 {
+            next = model.without_offset(global.offsets[0]).minimum(&global)?;
+        }
+        // Half steps cannot overshoot to a mean of 0.
+        move_halfway(&mut global, &next);
+    }
+    Ok(global)
+}
+
+fn move_halfway(global: &mut Global, towards: &Global) {
+    let own = global.weights.iter_mut().chain(&mut global.offsets);
+    own.zip(towards.weights.iter().chain(&towards.offsets)).for_each(|(a, b)| *a = a.midpoint(*b));
+}
+
 /// Multinomial logistic regression, with step halving.
 fn fit_classes(mut global: Global, table: &OutOfFold, terms: &Array2<f64>) -> Result<Global> {
     let (center, classes) = (global.weights.clone(), global.offsets.len());
@@ -202,9 +254,7 @@ fn fit_classes(mut global: Global, table: &OutOfFold, terms: &Array2<f64>) -> Re
     for _ in 0..NEWTON_STEPS {
         let model = model_at(&next);
         if model.value > least + 1e-9 {
-            let new = next.weights.iter_mut().chain(&mut next.offsets);
-            let old = global.weights.iter().chain(&global.offsets);
-            new.zip(old).for_each(|(new, old)| *new = new.midpoint(*old));
+            move_halfway(&mut next, &global);
             continue;
         }
         global = next;

@@ -30,8 +30,7 @@ pub(in crate::stack) fn prune(
         (loss(&global)?, global.learner_weights(&global.weights, table.learners()));
     let light = LIGHT * shares.iter().sum::<f64>();
     for learner in largest(&shares, usize::MAX).into_iter().rev() {
-        let takes_part = global.mixture.iter().any(|part| part.learner == learner);
-        if takes_part && shares[learner] <= light && global.mixture.len() > 1 {
+        if global.has_learner(learner) && shares[learner] <= light && global.mixture.len() > 1 {
             let smaller = global.without(learner, table.learners());
             if loss(&smaller)? <= full + TOLERANCE * full.abs() {
                 global = smaller;

@@ -8,7 +8,8 @@ use crate::Loss;
 use crate::runtime::error::Result;
 use crate::runtime::memory::zero_matrix;
 use crate::runtime::simd::{Level, dot};
-use crate::stack::numbers::{add_scaled, argmin, row_of, softmax};
+use crate::solve::softmax::softmax;
+use crate::stack::numbers::{add_scaled, argmin, row_of};
 use crate::stack::out_of_fold::OutOfFold;
 
 /// The number of picks, and so the fineness of the shares, which the next step refines anyway.
@@ -33,13 +34,12 @@ pub(in crate::stack) fn select(
     candidates: &[usize],
     loss: Loss,
 ) -> Result<Vec<Component>> {
-    let (rows, outputs, size) = (table.len(), table.link.outputs(), table.effective_size());
+    let (rows, size) = (table.len(), table.effective_size());
     let (count, models) = (candidates.len(), candidates.partition_point(|&at| at < table.models));
     // A mixture's loss depends only on its residual, or on its probability of the true class.
     let mut residuals = zero_matrix(count, rows)?;
     for ((learner, index), out) in residuals.indexed_iter_mut() {
-        let column = candidates[learner] * outputs + table.targets.class(index);
-        let predicted = table.predictions(index)[column];
+        let predicted = table.of_truth(index, candidates[learner]);
         *out = match loss {
             Loss::Log => LEAST_PROBABILITY + (1.0 - LEAST_PROBABILITY) * predicted,
             _ => predicted - table.value(index),
@@ -53,7 +53,7 @@ pub(in crate::stack) fn select(
         let losses = (0..count).map(|learner| {
             let sums = total.iter().zip(row_of(&residuals, learner));
             mixed.iter_mut().zip(sums).for_each(|(out, (sum, new))| *out = (sum + new) * share);
-            symmetric(loss).apply(&mut mixed);
+            table.apply_loss(symmetric(loss), &mut mixed);
             let process_share = (process_picks + f64::from(learner >= models)) * share;
             let penalty = 1.0 + PROCESS_PENALTY * process_share / size;
             // Rounding lets the earliest of equal learners win, whatever the units.

@@ -9,10 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::runtime::error::{Result, require, require_size, require_some};
 use crate::runtime::memory::Grow;
 use crate::runtime::stored;
+use crate::solve::softmax::softmax;
 use crate::stack::global::Global;
-use crate::stack::numbers::{
-    Fade, excess, inliers, inner, largest, mean, range, softmax, variance,
-};
+use crate::stack::numbers::{Fade, excess, inliers, inner, largest, mean, range, variance};
 
 /// The most terms and inputs in the design, and the scale of those inputs against the terms.
 const LOCAL_TERMS: usize = 6;

@@ -9,14 +9,15 @@ use crate::data::features::{Table, select_rows};
 use crate::data::sample::Sample;
 use crate::runtime::error::Result;
 use crate::runtime::memory::{copied_matrix, zero_matrix};
+use crate::solve::softmax::softmax;
 use crate::stack::global::{Global, majorant};
 use crate::stack::metric::Metric;
-use crate::stack::numbers::{inner, mean, quantiles, row_of, softmax};
+use crate::stack::numbers::{inner, mean, quantiles, row_of};
 use crate::stack::out_of_fold::OutOfFold;
 use crate::stack::splits::subsample;
 use crate::{Candidate, Control, Loss};
 
-pub(in crate::stack) const ALPHAS: [f64; 3] = [0.5, 2.0, 4.0];
+pub(in crate::stack) const ALPHAS: [f64; 1] = [2.0];
 pub(in crate::stack) const BETAS: [f64; 2] = [0.0, 3.0];
 pub(in crate::stack) const PENALTIES: [f64; 3] = [2.0, 10.0, 50.0];
 pub(in crate::stack) const FITS: usize = ALPHAS.len() * BETAS.len() * PENALTIES.len();
