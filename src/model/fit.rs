@@ -86,7 +86,8 @@ impl Params {
                 let sample = data.sample(&preprocessor, self.seed);
                 let (mut result, mut unused) =
                     (train(task, sample, &folds, &settings, control)?, None);
-                if chosen.is_none() && !settings.is_ordered() {
+                // Without a limit, a model without weight stays to fill the others' gaps.
+                if self.max_models.is_some() && chosen.is_none() && !settings.is_ordered() {
                     let given = format.select(rows.predictions, number, None)?;
                     unused = drop_unweighted(
                         &mut result.combiner,

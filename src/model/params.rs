@@ -121,7 +121,8 @@ pub struct StackParams {
 
 impl StackParams {
     setters! { Some;
-        /// The most base models that the answers may depend on, over all outputs; at least 1. See
+        /// The most base models that the answers may depend on, over all outputs; at least 1. Any
+        /// limit, even `usize::MAX`, also drops the models without weight. See
         /// [`Model::used_models`](crate::Model::used_models).
         max_models: usize,
         /// Declares that the rows are in time order. By default they are exchangeable.

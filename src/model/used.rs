@@ -19,8 +19,9 @@ impl Model {
     /// The positions of the base models that any answer depends on, rising. The others need not be
     /// run: their columns are never read, in a query or in later learning, and may hold NaN.
     ///
-    /// A vote uses all models. So does a stack in time order, or one that learned to fill gaps in a
-    /// weighted model from the others, unless [`max_models`](crate::StackParams::max_models) binds.
+    /// All models are used unless [`max_models`](crate::StackParams::max_models) is set, since any
+    /// of them may have to fill another's gaps. With it, a stack drops those without weight. In time
+    /// order, or if a weighted model had gaps in the fit, it drops only as many as it must.
     pub fn used_models(&self) -> Vec<usize> {
         // Only the names tell how many raw scores of a classifier's vote belong to one model.
         match self.names.models.len() {

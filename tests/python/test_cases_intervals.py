@@ -67,11 +67,8 @@ def test_a_missing_model_widens_as_far_as_it_matters(kind, inputs):
         (X[1000:], y[1000:], own) if inputs else (own, y[1000:], None)
         for own in (P[1000:], without(P[1000:], 0), without(P[1000:], 2))
     )
-    assert outcome(model, *good)[0] > 0.86
-    # Without inputs and without its only model, a stack can rule out no class.
-    if inputs or kind is not mixcobra.LocalStackingClassifier or len(model.used_models_) > 1:
-        # Labels give few distinct probabilities, and their ties enlarge the sets.
-        assert outcome(model, *good)[0] < (0.99 if kind is mixcobra.CombinedClassifier else 0.96)
+    # Labels give few distinct probabilities, and their ties enlarge the sets.
+    assert 0.86 < outcome(model, *good)[0] < (0.99 if kind is mixcobra.CombinedClassifier else 0.96)
     assert outcome(model, *useless)[0] > 0.86
     # Classical COBRA counts every model's agreement, even a useless one's.
     slack = 1.5 if kind is mixcobra.COBRARegressor else 1.15

@@ -18,7 +18,7 @@ NAMES = {
     core.KernelAdapterFactory: "one_parameter two_parameter",
     core.AggregatorFactory: "weighted_mean wm weighted_vote wv",
     core.LossFactory: "mse l2 squared_error mae l1 huber quantile "
-    "log_loss cross_entropy hinge zero_one",
+    "log_loss cross_entropy hinge zero_one poisson gamma tweedie",
     core.OptimizerFactory: "grid adaptive gd grad momentum adam",
     core.CVFactory: "kfold stratified_kfold time_series tscv",
     core.SplitterFactory: "split_overlap holdout random_holdout",

@@ -29,6 +29,7 @@ CHANGES = {
     "learning_rate": (0.7, {}),
     "speed": ("quad", {}),
     "max_iter": (7, {}),
+    "max_models": (1, {}),
     "n_cv": (3, {}),
     "cv": (3, {}),
     "cross_fit": (3, {}),

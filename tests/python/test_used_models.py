@@ -37,7 +37,7 @@ def without(P, used, value):
 @pytest.mark.parametrize("kind", STACKS)
 @pytest.mark.parametrize(
     ("settings", "count"),
-    [({}, 3), ({"max_models": 2}, 2), ({"max_models": 2, "half_life": "auto"}, 2)],
+    [({"max_models": 5}, 3), ({"max_models": 2}, 2), ({"max_models": 2, "half_life": "auto"}, 2)],
 )
 def test_no_answer_depends_on_an_unused_model(kind, settings, count, tmp_path):
     model = kind(random_state=0, **settings)
@@ -65,18 +65,29 @@ def test_no_answer_depends_on_an_unused_model(kind, settings, count, tmp_path):
 
 
 def test_an_unused_model_still_has_its_held_out_error():
-    model = LocalStackingRegressor(random_state=0)
+    model = LocalStackingRegressor(max_models=5, random_state=0)
     X, y, P = pool(model, 200)
     errors = model.fit(X, y, pred_features=P).held_out_errors_["rmse"]
     assert len(model.used_models_) == 3
     assert errors.to_numpy()[:-1] == pytest.approx(np.sqrt(((P.T - y) ** 2).mean(axis=1)))
 
 
+def test_given_models_without_weight_stay_to_fill_gaps_but_own_ones_go():
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(600, 2)), random.normal(size=600)
+    P = y[:, None] + [0.03, 1, 1] * random.normal(size=(600, 3))
+    model = LocalStackingRegressor(random_state=0).fit(X[:300], y[:300], pred_features=P[:300])
+    assert len(model.used_models_) == 3
+    assert np.std(model.predict(X[300:], without(P, [1, 2], np.nan)[300:]) - y[300:]) < 0.75
+    own = LocalStackingRegressor(["mean", "linear_regression"], random_state=0)
+    assert own.fit(X[:100], (X[:, 0] + 0.01 * y)[:100]).used_models_ == ["linear_regression"]
+
+
 def test_max_models_holds_over_all_outputs():
     X, y, P = pool(MIX(), 200)
     # The second output's good models are 0, 2 and 4.
     both, Y = np.stack([P, P[:, [1, 0, 3, 2, 4]]], axis=2), np.column_stack([y, y])
-    free, one = (LocalStackingRegressor(max_models=most, random_state=0) for most in (None, 1))
+    free, one = (LocalStackingRegressor(max_models=most, random_state=0) for most in (5, 1))
     assert len(free.fit(X, Y, pred_features=both).used_models_) == 5
     assert one.fit(X, Y, pred_features=both).used_models_ == free.used_models_[4:]
 
@@ -84,7 +95,7 @@ def test_max_models_holds_over_all_outputs():
 def test_a_model_is_not_chosen_for_the_gaps_that_others_filled():
     X, y, P = pool(MIX(), 300)
     P[30:, 1] = np.nan
-    free, one = (LocalStackingRegressor(max_models=most, random_state=0) for most in (None, 1))
+    free, one = (LocalStackingRegressor(max_models=most, random_state=0) for most in (5, 1))
     assert {3, 4} <= set(positions(free.fit(X, y, pred_features=P)))
     assert positions(one.fit(X, y, pred_features=P)) in ([3], [4])
 

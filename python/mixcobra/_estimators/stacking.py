@@ -1,6 +1,7 @@
 """Local stacking: a cross-fitted stack, with an expert of its own, whose weights vary by query."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -42,6 +43,9 @@ class _LocalStacking(Combiner):
         params = EngineParams("stack", built_in_loss(loss))
         if self.max_models is not None:
             params.max_models = require_integer(self.max_models, "max_models", 1)
+        elif training.layout is None:
+            # Its own models leave no gaps to fill, so one without weight need never be run.
+            params.max_models = sys.maxsize
         return Setup(params, parts, "local_stacking", ["alpha", "beta"])
 
     def _set_attributes(self, setup: Setup) -> None:
@@ -110,7 +114,9 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
     bounds : (low, high), optional
         Predictions, intervals and quantiles stay inside. Either may be None.
     max_models : int, optional
-        The most base models that the answers may depend on, over all outputs.
+        The most base models that the answers may depend on, over all outputs. With any limit, or
+        with models that the stack fits itself, those without weight are dropped too. Given
+        predictions otherwise all stay in use, since they fill each other's gaps.
     half_life : float or "auto", optional
         Declares that the rows are in time order, and how many it takes for one to count half.
     delay : int
