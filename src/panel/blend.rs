@@ -172,8 +172,8 @@ fn correction_terms(case: Case, mixed: f64, terms: &mut [f64]) {
         row.iter_mut().zip(case.context).for_each(|(term, context)| *term = lead * context);
     }
     rest[0] = case.scale * case.growth.min(1.0);
-    for (lifts, input) in rest[1..].chunks_exact_mut(2).zip(&case.context[2..]) {
-        lifts.copy_from_slice(&[input * case.scale, input * (case.centre + mixed).abs()]);
+    for (lifts, input) in rest[1..].as_chunks_mut().0.iter_mut().zip(&case.context[2..]) {
+        *lifts = [input * case.scale, input * (case.centre + mixed).abs()];
     }
 }
 

@@ -12,6 +12,8 @@ use crate::runtime::memory::{Grow, TryVec, check_allocation};
 const TOLERANCE: f64 = 0.25;
 /// The share of gaps that are one step on an even calendar. Business days have 80%.
 const EVEN_SHARE: f64 = 0.95;
+/// A gap of more steps is no row left out, but a jump such as that from 202452 to 202501.
+const LONGEST_GAP: f64 = 8.0;
 /// In years, like all dates.
 const DAY: f64 = 1.0 / 365.25;
 
@@ -44,8 +46,10 @@ impl Calendar {
         let spacing = steps.sum::<f64>() / count;
         // Short windows of business days may never have met a weekend.
         let may_skip_weekends = are_dates && near(spacing, DAY) && weekdays.count_ones() < 7;
-        let is_even =
-            count >= EVEN_SHARE * gaps.len() as f64 && near(gaps[0], median) && !may_skip_weekends;
+        let is_even = count >= EVEN_SHARE * gaps.len() as f64
+            && near(gaps[0], median)
+            && gaps[gaps.len() - 1] <= LONGEST_GAP * spacing
+            && !may_skip_weekends;
         Ok(if is_even { Self::Even { spacing } } else { Self::Uneven })
     }
 

@@ -159,7 +159,8 @@ impl Spread {
             // No multiple of a reference of 0 can cover an error.
             if reference > ROUNDING * evidence[at].case.scale {
                 errors.try_push((sample.targets[at] - evidence[at].forecast) / reference)?;
-                weights.try_push(sample.weights[at])?;
+                // Old windows count in full, since few shocks have been seen as it is.
+                weights.try_push(sample.shares[at])?;
                 windows.try_push(window)?;
             }
         }

@@ -20,7 +20,9 @@ pub(super) struct Sample {
     pub(super) describer: Describer,
     /// Each one's position among the [`Rows`].
     pub(super) rows: Vec<usize>,
-    /// They add up to the number of independent windows, and favour the late ones.
+    /// The share of a window that each stands for. They add up to the independent windows.
+    pub(super) shares: Vec<f64>,
+    /// The same in all, but more for the late windows.
     pub(super) weights: Vec<f64>,
     pub(super) targets: Vec<f64>,
     lines: Vec<f64>,
@@ -112,6 +114,7 @@ impl Sample {
         let drawn = parts.iter().flat_map(|part| &part.rows).copied().try_vec()?;
         let sample = Self {
             describer,
+            shares: weights().map(|(share, _)| *share).try_vec()?,
             weights: weights()
                 .map(|(share, recency)| share * recency * total / discounted)
                 .try_vec()?,

@@ -301,6 +301,7 @@ CALENDARS = {
     "ISO text": pd.date_range("2024-01-01", periods=40).strftime("%Y-%m-%d"),
     "day first": pd.date_range("2024-01-01", periods=40).strftime("%d/%m/%Y"),
     "categories": pd.CategoricalIndex(pd.date_range("2024-01-01", periods=40)),
+    "years and weeks": pd.Index([*range(202440, 202453), *range(202501, 202528)]),
     "numerals": pd.Index(range(0, 200, 5)).astype(str),
     "years and months": pd.date_range("2020-05", periods=40, freq="MS")
     .strftime("%Y%m")
@@ -320,6 +321,12 @@ def test_every_calendar_gives_the_same_result(calendar):
         found = blender.predict(table, [80])
         assert_array_equal(found[ANSWERS], EXPECTED)
         pd.testing.assert_frame_equal(found.iloc[:, :2], test.iloc[:, :2])
+
+
+def test_one_jump_in_a_long_calendar_is_one_step():
+    train, test = split(panel(5, 6))
+    weeks = CALENDARS["years and weeks"]
+    assert_array_equal(answers(dated(train, weeks), dated(test, weeks)), answers(train, test))
 
 
 def test_an_even_calendar_needs_no_other_rows_to_count_the_steps():
