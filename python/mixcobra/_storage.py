@@ -185,7 +185,7 @@ def save_model(
     None
     """
     if isinstance(estimator, ForecastBlender):
-        blender = estimator._engine()
+        blender = estimator._core()
         (blender if keep_rows else blender.without_rows()).save(path)
         return
     engine = estimator._engine()

@@ -130,6 +130,10 @@ impl PyBlender {
         self.0.ids()
     }
 
+    fn knows_any(&self, ids: Vec<String>) -> bool {
+        ids.iter().any(|id| self.0.ids().binary_search(id).is_ok())
+    }
+
     fn scales<'py>(&self, py: Python<'py>) -> Result<NewList<'py>> {
         Ok(self.0.scales().try_vec()?.into_pyarray(py))
     }

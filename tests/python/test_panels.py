@@ -368,6 +368,12 @@ def test_ids_match_across_dtypes_and_columns_may_have_any_name():
     )
 
 
+def test_ids_that_lost_their_zeros_get_a_warning():
+    blender = ForecastBlender().fit(TRAIN.assign(unique_id=TRAIN.unique_id.str[1:].str.zfill(3)))
+    with pytest.warns(UserWarning, match="'39' looks like '039'"):
+        blender.predict(FORMS["integer ids"](TEST))
+
+
 def test_a_column_that_is_not_used_is_named():
     with pytest.warns(UserWarning, match=r"\['far-lo-80', 'index', 'town', 'offer'\]"):
         blender = ForecastBlender().fit(

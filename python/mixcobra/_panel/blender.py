@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from .._annotations import DataFrame, Series
 from .._data.arrays import as_floats
+from .._data.names import find_labels
 from .._data.settings import RandomSource, as_seed
 from .._data.tables import Table
 from .._mixcobra import Blender
@@ -163,7 +164,7 @@ class ForecastBlender(BaseEstimator):
             Row for row: the id, the time, "blend", and "blend-lo-80" and "blend-hi-80" for each
             level. A row where every model failed has no values.
         """
-        levels, blender = _levels(level), self._engine()
+        levels, blender = _levels(level), self._core()
         # A quantile lies on the intervals' scale.
         needs_bands = bool(levels) or blender.settings()[0] == "quantile"
         frame, table = self._read(forecasts, "forecasts", bands=needs_bands)
@@ -193,20 +194,20 @@ class ForecastBlender(BaseEstimator):
             Row for row: the id, the time, and a column for each model.
         """
         frame, table = self._read(forecasts, "forecasts", bands=False)
-        weights = self._engine().model_weights(table).T.copy()
+        weights = self._core().model_weights(table).T.copy()
         return frame.beside(self._keys[:2], dict(zip(self.models_, weights, strict=True)))
 
     @property
     def models_(self) -> list[str]:
         """The columns of forecasts."""
-        return self._engine().schema()["models"]
+        return self._core().schema()["models"]
 
     @property
     def weights_(self) -> DataFrame:
         """Each model's weight at each horizon, averaged over the backtests."""
         import pandas as pd
 
-        table = self._engine().weights()
+        table = self._core().weights()
         horizons = pd.Index(table[:, 0].astype(int), name="horizon")
         return pd.DataFrame(table[:, 1:], horizons, self.models_)
 
@@ -215,7 +216,7 @@ class ForecastBlender(BaseEstimator):
         """The median over the models of their mean absolute error on each series."""
         import pandas as pd
 
-        blender = self._engine()
+        blender = self._core()
         return pd.Series(blender.scales(), pd.Index(blender.ids(), name=self._keys[0]))
 
     @property
@@ -224,7 +225,7 @@ class ForecastBlender(BaseEstimator):
         import pandas as pd
 
         names = pd.Index([*self.models_, "ensemble"], name="model")
-        table = pd.DataFrame(self._engine().errors(), names, ["loss", "squared", "absolute"])
+        table = pd.DataFrame(self._core().errors(), names, ["loss", "squared", "absolute"])
         table["squared"] **= 0.5
         return table.set_axis(["loss", "rmse", "mae"], axis=1)
 
@@ -247,7 +248,7 @@ class ForecastBlender(BaseEstimator):
             raise ValueError(
                 f"pickle format {state['format']} is newer than {_PICKLE_FORMAT}: upgrade mixcobra"
             )
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
         if state["fitted"] is not None:
             self._blender = Blender(state["fitted"])
 
@@ -275,20 +276,30 @@ class ForecastBlender(BaseEstimator):
         settings = self.get_params(deep=False).items()
         return {key: repr(own).partition(" at 0x")[0] for key, own in settings}
 
-    def _engine(self) -> Blender:
+    def _core(self) -> Blender:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError("This ForecastBlender instance is not fitted yet: call fit first")
         return self._blender
 
     @property
     def _keys(self) -> list[str]:
-        return list(keys_of(self._engine().schema()).values())
+        return list(keys_of(self._core().schema()).values())
 
     def _read(
         self, table: Table, title: str, targets: bool = False, bands: bool = True
     ) -> tuple[Frame, LongTable]:
-        frame = Frame(table, title, self._keys)
-        return frame, read_table(frame, self._engine().schema(), targets, bands)
+        frame, blender = Frame(table, title, self._keys), self._core()
+        found = read_table(frame, blender.schema(), targets, bands)
+        if not blender.knows_any(found.ids):
+            known = blender.ids()
+            alike = find_labels(found.ids, known)
+            if alike.max() >= 0:
+                warnings.warn(
+                    f"every series in {title} is new, though {found.ids[alike.argmax()]!r} looks "
+                    f"like {known[alike.max()]!r} of the fit: ids match by their exact text",
+                    stacklevel=3,
+                )
+        return frame, found
 
     def _loss(self) -> Any:
         loss = built_in_loss(as_loss(self.loss, self.loss_params))

@@ -10,6 +10,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from .._data.arrays import Floats, Indices
+from .._data.arrow import with_plain_arrow_types
 from .._data.cells import as_quantities, cells_of, each_column
 from .._data.columns import learn_and_read, read_columns
 from .._data.tables import Table, as_table, column_names, is_frame, is_pandas
@@ -50,7 +51,7 @@ class Frame:
     def __init__(self, table: Table, title: str, keys: Sequence[str]) -> None:
         if not is_frame(table) and not hasattr(table, "collect"):
             raise TypeError(f"{title} must be a pandas or polars frame, got {type(table).__name__}")
-        self.table, self.title = as_table(table, title, False), title
+        self.table, self.title = with_plain_arrow_types(as_table(table, title, False)), title
         #: The levels of a pandas index that stand in for columns.
         self._levels = [
             key
@@ -58,6 +59,10 @@ class Frame:
             if is_pandas(table) and key in table.index.names and key not in table.columns
         ]
         self.names = column_names(table) + self._levels
+        #: Other libraries' columns are converted when they are first needed.
+        self._columns = dict(each_column(table)) if is_pandas(table) else {}
+        for key in self._levels:
+            self._columns[key] = table.index.get_level_values(key).to_series()
 
     def require(self, names: Sequence[str], role: str) -> None:
         if missing := [name for name in names if name not in self.names]:
@@ -67,13 +72,15 @@ class Frame:
 
     def values(self, name: str) -> Any:
         """A pandas Series or an array."""
-        if name in self._levels:
-            return self.table.index.get_level_values(name).to_series()
-        if is_pandas(self.table):
-            column = self.table.iloc[:, [self.names.index(name)]]
-        else:
-            column = nw.from_native(self.table, eager_only=True)[:, [name]].to_native()
-        return next(each_column(column))[1]
+        if name not in self._columns:
+            column = nw.from_native(self.table, eager_only=True).get_column(name)
+            is_plain = column.dtype.is_float() or column.dtype.is_integer()
+            self._columns[name] = (
+                column.to_numpy()
+                if is_plain
+                else next(each_column(column.to_frame().to_native()))[1]
+            )
+        return self._columns[name]
 
     def ids(self, name: str) -> tuple[list[str], Indices]:
         """The distinct ids as text, so that 7, 7.0 and "7" are one series, and each row's."""
@@ -160,10 +167,7 @@ class Frame:
         if is_pandas(self.table):
             import pandas as pd
 
-            kept = {
-                name: self.values(name).array if name in self._levels else self._series(name)
-                for name in names
-            }
+            kept = {name: self.values(name).reset_index(drop=True) for name in names}
             frame = pd.DataFrame(kept | new, copy=False)
             return frame if self._levels else frame.set_axis(self.table.index)
         table = nw.from_native(self.table, eager_only=True)[:, list(names)]
@@ -172,9 +176,6 @@ class Frame:
             for name, values in new.items()
         )
         return table.with_columns(*columns).to_native()
-
-    def _series(self, name: str) -> Any:
-        return self.table.iloc[:, self.names.index(name)].reset_index(drop=True)
 
     @contextmanager
     def _errors(self, are_inputs: bool = False) -> Iterator[None]:

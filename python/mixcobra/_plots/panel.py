@@ -77,7 +77,7 @@ class ForecastDisplay(Display):
         """
         import pandas as pd
 
-        schema, keys = estimator._engine().schema(), estimator._keys
+        schema, keys = estimator._core().schema(), estimator._keys
         frame = Frame(forecasts, "forecasts", keys)
         blend = Frame(estimator.predict(forecasts, level), "the blend", keys)
         ids, places = frame.ids(schema["id"])
@@ -190,7 +190,7 @@ class HorizonWeightsDisplay(Display):
             return cls(estimator.weights_).plot(ax)
         table, blender = (
             estimator._read(forecasts, "forecasts", bands=False)[1],
-            estimator._engine(),
+            estimator._core(),
         )
         horizons = pd.Index(blender.steps(table), name="horizon")
         weights = pd.DataFrame(blender.model_weights(table), horizons, estimator.models_)
