@@ -103,14 +103,50 @@ def test_the_trust_plot_shows_each_model_where_it_is_right(ax):
     model = STACKS[0](random_state=0).fit(X, y, pred_features=P)
     weights = TrustDisplay.from_estimator(model, X, by=0, n_bins=2, pred_X=P, ax=ax).weights
     assert weights.idxmax(axis=1).tolist() == ["left", AWKWARD]
-    assert_allclose(ax.images[0].get_array(), weights)
+    drawn = [label.get_text() for label in ax.get_xticklabels()]
+    assert_allclose(ax.images[0].get_array()[:, :-1], weights[drawn[:-1]])
     assert_allclose(weights.mean(), model.explain(X, pred_X=P).model_weights.mean())
+
+
+def test_the_trust_plot_sorts_fifty_models_and_folds_the_rest(ax):
+    weights = pd.DataFrame(np.zeros((2, 50)), ["low", "high"]).add_prefix("m")
+    weights[["m7", "m30", "m41"]] = [[0.1, 0.6, -0.4], [0.1, 0.2, 0.0]]
+    expert = pd.Series([0.7, 0.5])
+    for most, names, rest in (10, ["m7", "47 unused"], [0.1, 0]), (2, ["48 more"], [0.1]):
+        ax.clear()
+        TrustDisplay(weights, expert, most).plot(ax)
+        drawn = [label.get_text() for label in ax.get_xticklabels()]
+        assert drawn == ["m30", "m41", *names, "Gaussian process"]
+        assert_allclose(ax.images[0].get_array(), [[0.6, -0.4, *rest, 0.7], [0.2, 0, *rest, 0.5]])
+
+
+def test_the_displays_of_a_stack_of_fifty_models_show_the_used_ones_and_the_process(ax):
+    X, y, P = problem(200)
+    noise = np.random.default_rng(1).normal(size=(200, 47))
+    P = pd.DataFrame(np.c_[P[:, :1] + 3 * noise, P]).add_prefix("m")
+    model = STACKS[0](max_models=3, random_state=0).fit(X, y, pred_features=P)
+    errors = mixcobra.HeldOutErrorDisplay.from_estimator(model, ax=ax).errors
+    used, unused = (
+        errors[model.used_models_].sort_values(),
+        errors[P.columns].drop(model.used_models_),
+    )
+    drawn = [label.get_text() for label in ax.get_yticklabels()]
+    assert drawn == [*used.index, f"{len(unused)} unused", "Gaussian process", "ensemble"]
+    assert_allclose([bar.get_width() for bar in ax.patches][:-2], [*used, unused.min()])
+    assert f"weight {model.weights_['expert']:.2f}" in ax.texts[-2].get_text()
+    ax.clear()
+    TrustDisplay.from_estimator(model, X, n_bins=2, pred_X=P, ax=ax)
+    process = model.explain(X, pred_X=P).expert_weights.mean()
+    assert_allclose(ax.images[0].get_array()[:, -2:].mean(axis=0), [0, process])
 
 
 def test_the_displays_take_several_outputs_and_stored_models(ax, tmp_path):
     X, y, P = problem(200)
     Y, P = np.c_[y, 100 - y], np.stack([P, 100 - P], axis=2)
-    mixcobra.save_model(STACKS[0](random_state=0).fit(X, Y, pred_features=P), tmp_path / "model")
+    fitted = STACKS[0](random_state=0).fit(X, Y, pred_features=P)
+    errors = mixcobra.HeldOutErrorDisplay.from_estimator(fitted, output=1, ax=ax).errors
+    assert errors.equals(fitted.held_out_errors_.loc[1, "rmse"])
+    mixcobra.save_model(fitted, tmp_path / "model")
     model = mixcobra.load_model(tmp_path / "model")
     ends = model.predict_interval(X, 0.8, P)
     table = CoverageDisplay.from_estimator(model, X, Y, coverage=0.8, pred_X=P, ax=ax).table

@@ -85,3 +85,23 @@ def test_a_users_objective_wins_over_the_losss(drop_first):
 def test_a_fold_may_train_on_one_row():
     model = small_defaults(STACK, cross_fit=2).fit(X[:2], Y[:2])
     assert_allclose(model.pred_l_, np.tile(Y[1::-1, None], 4))
+
+
+@pytest.mark.parametrize(
+    ("loss", "params"), [("poisson", None), ("tweedie", {"power": 1.5}), ("tweedie", {"power": 3})]
+)
+def test_under_a_deviance_each_model_predicts_positive_rates_by_exposure(loss, params):
+    # Short exposures have ten times the rate, so the unweighted mean is five times too large.
+    exposure = np.where(np.arange(len(Y)) % 2, 0.01, 1.0)
+    rate = np.exp(Y / 2) * np.where(exposure < 1, 10, 1)
+    rate *= (X[:, 2] > -0.5) | (params == {"power": 3})
+    model = small_defaults(STACK, loss=loss, loss_params=params, cross_fit=2)
+    model.fit(X, rate, sample_weight=exposure)
+    for member in model.estimators_:
+        assert (member.predict(5 * X) > 0).all()
+        assert_allclose(exposure @ member.predict(X), exposure @ rate, rtol=0.25)
+
+
+def test_a_fold_may_have_no_claim():
+    model = small_defaults(STACK, loss="poisson", cross_fit=2).fit(X, 1.0 * (Y.max() == Y))
+    assert (model.pred_l_ > 0).all()

@@ -9,15 +9,22 @@ from .._data.arrays import Floats, Labels
 from .._data.settings import require_integer
 from .._data.tables import Table, require_aligned, take
 from .base import ACCENT, MUTED, Display, draw_bars, number
+from .models import MOST_MODELS, PROCESS, fold, has_process
+
+_UNUSED = "#d9dee3"
 
 
 class HeldOutErrorDisplay(Display):
-    """Each base model's held-out error beside the ensemble's.
+    """Each base model's held-out error beside the ensemble's, from the least to the largest.
 
     Parameters
     ----------
     errors : Series
         By model, with the ensemble last. Its name is that of the metric.
+    weights : Series, optional
+        A local stack's global weights, with its Gaussian process's as "expert".
+    n_models : int
+        The most models to name. Where there are more, one bar stands for the worst and the unused.
 
     Examples
     --------
@@ -30,12 +37,22 @@ class HeldOutErrorDisplay(Display):
 
     __module__ = "mixcobra"
 
-    def __init__(self, errors: Series) -> None:
+    def __init__(
+        self, errors: Series, weights: Series | None = None, n_models: int = MOST_MODELS
+    ) -> None:
         self.errors = errors
+        self.weights = weights
+        self.n_models = n_models
 
     @classmethod
     def from_estimator(
-        cls, estimator: Any, *, metric: str | None = None, ax: Axes | None = None
+        cls,
+        estimator: Any,
+        *,
+        metric: str | None = None,
+        n_models: int = MOST_MODELS,
+        output: int = 0,
+        ax: Axes | None = None,
     ) -> Self:
         """Plots a column of `held_out_errors_`.
 
@@ -44,22 +61,55 @@ class HeldOutErrorDisplay(Display):
         estimator : fitted estimator
         metric : str, optional
             The column; by default the RMSE or the Brier score.
+        n_models : int
+            The most models to name.
+        output : int
+            Which of several outputs to show.
         ax : Axes, optional
             Where to draw; by default a new figure.
 
         Returns
         -------
         HeldOutErrorDisplay
+            Its `errors` holds every model's number.
         """
         table = estimator.held_out_errors_
         if metric is not None and metric not in table:
             raise ValueError(f"metric must be one of {list(table)}, got {metric!r}")
-        return cls(table[metric or table.columns[1]]).plot(ax)
+        weights = getattr(estimator, "weights_", None)
+        several = table.index.nlevels > 1
+        output = require_integer(output, "output", 0, table.index[-1][0] if several else 0)
+        if several:
+            table, weights = table.loc[output], None if weights is None else weights.loc[output]
+        if weights is not None and not has_process(estimator):
+            weights = weights.iloc[:-1]
+        return cls(table[metric or table.columns[1]], weights, n_models).plot(ax)
+
+    def _bars(self) -> list[tuple[str, float, str, str]]:
+        """Each bar's name, length, colour and note."""
+        *names, ensemble = map(str, self.errors.index)
+        errors = self.errors.to_numpy(np.float64)
+        weights = None if self.weights is None else self.weights.to_numpy(np.float64)
+        used = np.ones(len(names), bool) if weights is None else weights[: len(names)] != 0
+        most = require_integer(self.n_models, "n_models", 1)
+        named, others, name = fold(np.argsort(errors[:-1], kind="stable"), used, most)
+        bars = []
+        for model in named:
+            note = "" if weights is None else f" (weight {weights[model]:z.2f})"
+            colour = MUTED if used[model] else _UNUSED
+            bars.append((names[model], errors[model], colour, number(errors[model]) + note))
+        if len(others):
+            least, largest = errors[others[0]], np.nanmax(errors[others])
+            bars.append((name, least, _UNUSED, f"{number(least)} to {number(largest)}"))
+        if weights is not None and len(weights) > len(names):
+            bars.append((PROCESS, 0.0, MUTED, f"not scored alone (weight {weights[-1]:z.2f})"))
+        return [*bars, (ensemble, errors[-1], ACCENT, number(errors[-1]))]
 
     def _draw(self, ax: Axes) -> None:
-        values = np.asarray(self.errors, dtype=np.float64)
-        colours = [MUTED] * (len(values) - 1) + [ACCENT]
-        draw_bars(ax, list(self.errors.index), values, colours, [number(value) for value in values])
+        names, lengths, colours, notes = zip(*self._bars(), strict=True)
+        draw_bars(ax, list(names), np.array(lengths), colours, list(notes))
+        if self.weights is not None:
+            ax.margins(x=0.5)
         ax.set_xlabel(f"held-out {self.errors.name}", parse_math=False)
 
 

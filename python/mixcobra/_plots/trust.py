@@ -4,10 +4,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._annotations import Axes, DataFrame
+from .._annotations import Axes, DataFrame, Series
+from .._data.settings import require_integer
 from .._data.tables import Table
 from .bands import bands_by, bands_of
 from .base import Display
+from .models import MOST_MODELS, PROCESS, fold, has_process
 
 #: Beyond this share of the darkest colour, a cell's number is written in white.
 _DARK = 0.6
@@ -16,12 +18,17 @@ _DARK = 0.6
 class TrustDisplay(Display):
     """Each base model's mean weight in a local stack, in bands of one column.
 
-    The weights need not add up to 1: the stack's own kernel expert takes a share too.
+    The heaviest model comes first, and the stack's Gaussian process last. The weights need not add
+    up to 1.
 
     Parameters
     ----------
     weights : DataFrame
         Bands by models. The name of its index says what the bands divide.
+    expert_weights : Series, optional
+        The Gaussian process's weight in each band.
+    n_models : int
+        The most models to name. Where there are more, one column sums the lightest and the unused.
 
     Examples
     --------
@@ -36,8 +43,12 @@ class TrustDisplay(Display):
 
     __module__ = "mixcobra"
 
-    def __init__(self, weights: DataFrame) -> None:
+    def __init__(
+        self, weights: DataFrame, expert_weights: Series | None = None, n_models: int = MOST_MODELS
+    ) -> None:
         self.weights = weights
+        self.expert_weights = expert_weights
+        self.n_models = n_models
 
     @classmethod
     def from_estimator(
@@ -47,6 +58,7 @@ class TrustDisplay(Display):
         *,
         by: Any = None,
         n_bins: int = 8,
+        n_models: int = MOST_MODELS,
         output: int = 0,
         pred_X: Table | None = None,
         ax: Axes | None = None,
@@ -62,6 +74,8 @@ class TrustDisplay(Display):
             A column of `X`, or one value for each row; by default the prediction.
         n_bins : int
             The most bands.
+        n_models : int
+            The most models to name.
         output : int
             Which of several outputs to show.
         pred_X : table, optional
@@ -72,12 +86,12 @@ class TrustDisplay(Display):
         Returns
         -------
         TrustDisplay
-            Its `weights` holds the numbers.
+            Its `weights` holds every model's numbers.
         """
         import pandas as pd
 
-        weights = estimator.explain(X, 1, pred_X, output=output).model_weights
-        if weights is None:
+        found = estimator.explain(X, 1, pred_X, output=output)
+        if (weights := found.model_weights) is None:
             raise ValueError(
                 f"this {type(estimator).__name__} weighs rows, not models: "
                 "use NeighborsDisplay, or a local stack"
@@ -87,17 +101,34 @@ class TrustDisplay(Display):
             bands = bands_of(predicted[:, output], "prediction", n_bins)
         else:
             bands = bands_by(X, by, n_bins)
-        means = weights.groupby(bands.codes).mean()
-        return cls(means.set_axis(pd.Index(bands.names, name=bands.title))).plot(ax)
+        index = pd.Index(bands.names, name=bands.title)
+        means = weights.groupby(bands.codes).mean().set_axis(index)
+        expert = pd.Series(found.expert_weights).groupby(bands.codes).mean().set_axis(index)
+        return cls(means, expert if has_process(estimator) else None, n_models).plot(ax)
+
+    def _columns(self) -> list[tuple[str, Any]]:
+        values = self.weights.to_numpy(np.float64)
+        sizes = np.abs(values).mean(axis=0)
+        most = require_integer(self.n_models, "n_models", 1)
+        named, others, name = fold(np.argsort(-sizes, kind="stable"), sizes > 0, most)
+        columns = [(str(self.weights.columns[model]), values[:, model]) for model in named]
+        if len(others):
+            columns.append((name, values[:, others].sum(axis=1)))
+        if self.expert_weights is not None:
+            columns.append((PROCESS, self.expert_weights))
+        return columns
 
     def _draw(self, ax: Axes) -> None:
-        values = self.weights.to_numpy(np.float64)
+        models, columns = zip(*self._columns(), strict=True)
+        values = np.column_stack(columns)
         darkest = np.abs(values).max() or 1.0
         ax.imshow(values, cmap="RdBu", vmin=-darkest, vmax=darkest, aspect="auto")
+        size = "medium" if len(models) <= 8 else "small"
         for (band, model), value in np.ndenumerate(values):
             colour = "white" if abs(value) > _DARK * darkest else "black"
-            ax.text(model, band, f"{value:z.2f}", ha="center", va="center", color=colour)
-        models = [str(name) for name in self.weights.columns]
+            ax.text(model, band, f"{value:z.2f}", ha="center", va="center", color=colour, size=size)
+        if self.expert_weights is not None:
+            ax.axvline(len(models) - 1.5, color="white", linewidth=4)
         slant: dict[str, Any] = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"}
         ax.set_xticks(range(len(models)), models, parse_math=False, **slant)
         ax.set_yticks(range(len(values)), list(self.weights.index), parse_math=False)
