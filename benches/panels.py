@@ -31,11 +31,11 @@ def interval_score(lower: pd.Series, upper: pd.Series, test: pd.DataFrame) -> fl
     return float(((upper - lower + 10 * missed) / test["scale"]).mean())
 
 
-def measure(table: pd.DataFrame) -> tuple[list[float], list[str]]:
-    """Fits on all windows but the last. Returns ratios to the rivals, and ranges of coverage."""
+def measure(table: pd.DataFrame, learned: int) -> tuple[list[float], list[str]]:
+    """Ratios to the rivals and ranges of coverage, on the window after the `learned` ones."""
     table = table.assign(step=table["ds"] - table["cutoff"])
-    is_last = table["cutoff"] == table.groupby("unique_id")["cutoff"].transform("max")
-    train, test = table[~is_last], table[is_last]
+    window = table.groupby("unique_id")["cutoff"].rank(method="dense")
+    train, test = table[window <= learned], table[window == learned + 1]
     found = ForecastBlender(MODELS).fit(train).predict(test, level=[80])
     lower, upper = found["blend-lo-80"], found["blend-hi-80"]
 
@@ -60,7 +60,7 @@ def measure(table: pd.DataFrame) -> tuple[list[float], list[str]]:
     return ratios, [f"{share.min():.0%} to {share.max():.0%}" for share in shares]
 
 
-def on_panels(names: Iterable[str]) -> Rows:
+def on_panels(names: Iterable[str], learned: int = 3) -> Rows:
     from backtests import backtests
 
     yield [
@@ -76,7 +76,7 @@ def on_panels(names: Iterable[str]) -> Rows:
     found = []
     for name in names:
         table = backtests(name)
-        ratios, coverages = measure(table)
+        ratios, coverages = measure(table, learned)
         found.append(ratios)
         count = str(table["unique_id"].nunique())
         yield [name, count, *(f"{ratio:.3f}" for ratio in ratios), *coverages]
@@ -87,6 +87,12 @@ def main() -> Rows:
     from backtests import MAIN
 
     return on_panels(MAIN)
+
+
+def earlier() -> Rows:
+    from backtests import MAIN
+
+    return on_panels(MAIN, learned=2)
 
 
 def development() -> Rows:
@@ -161,5 +167,5 @@ def speed() -> Rows:
 
 
 if __name__ == "__main__":
-    sections = (main, development, held_back, walks, speed)
+    sections = (main, earlier, development, held_back, walks, speed)
     report.main("panels.md", {section.__name__: section for section in sections}, __doc__)

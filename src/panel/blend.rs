@@ -12,6 +12,7 @@ use crate::runtime::error::{Result, require, require_size};
 use crate::runtime::limits::require_moderate;
 use crate::runtime::memory::{TryVec, zero_matrix, zeros};
 use crate::runtime::stored;
+use crate::solve::softmax::softmax;
 use crate::{Control, Loss};
 
 /// Before any evidence, a model's weight goes with its past error to this power.
@@ -131,7 +132,6 @@ impl Blend {
 /// Writes the softmax over the models that have a forecast, and returns their mean deviation.
 fn gate_weights(gate: &[f64], case: Case, weights: &mut [f64]) -> f64 {
     let (rows, shared) = gate.split_at(gate.len() - 2);
-    let mut top = f64::NEG_INFINITY;
     for (model, (row, score)) in
         rows.chunks_exact(case.context.len()).zip(&mut *weights).enumerate()
     {
@@ -139,11 +139,8 @@ fn gate_weights(gate: &[f64], case: Case, weights: &mut [f64]) -> f64 {
             + shared[0] * case.records[model]
             + shared[1] * case.distances[model];
         *score = if case.deviations[model].is_nan() { f64::NEG_INFINITY } else { own };
-        top = top.max(*score);
     }
-    weights.iter_mut().for_each(|score| *score = (*score - top).exp());
-    let total: f64 = weights.iter().sum();
-    weights.iter_mut().for_each(|weight| *weight /= total);
+    softmax(weights);
     weights.iter().zip(case.deviations).map(|(weight, &own)| weight * or_zero(own)).sum()
 }
 
