@@ -93,7 +93,7 @@ class HeldOutErrorDisplay(Display):
         used = np.ones(len(names), bool) if weights is None else weights[: len(names)] != 0
         most = require_integer(self.n_models, "n_models", 1)
         named, others, name = fold(np.argsort(errors[:-1], kind="stable"), used, most)
-        bars = []
+        bars: list[tuple[str, float, str, str]] = []
         for model in named:
             note = "" if weights is None else f" (weight {weights[model]:z.2f})"
             colour = MUTED if used[model] else _UNUSED
@@ -103,7 +103,7 @@ class HeldOutErrorDisplay(Display):
             bars.append((name, least, _UNUSED, f"{number(least)} to {number(largest)}"))
         if weights is not None and len(weights) > len(names):
             bars.append((PROCESS, 0.0, MUTED, f"not scored alone (weight {weights[-1]:z.2f})"))
-        return [*bars, (ensemble, errors[-1], ACCENT, number(errors[-1]))]
+        return [*bars, (ensemble, float(errors[-1]), ACCENT, number(errors[-1]))]
 
     def _draw(self, ax: Axes) -> None:
         names, lengths, colours, notes = zip(*self._bars(), strict=True)

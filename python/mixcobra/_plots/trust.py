@@ -115,7 +115,7 @@ class TrustDisplay(Display):
         if len(others):
             columns.append((name, values[:, others].sum(axis=1)))
         if self.expert_weights is not None:
-            columns.append((PROCESS, self.expert_weights))
+            columns.append((PROCESS, self.expert_weights.to_numpy()))
         return columns
 
     def _draw(self, ax: Axes) -> None:
