@@ -214,7 +214,8 @@ fn a_forecast_blender() {
     let forecasts = table(2 * MANY, 2);
     let targets: Vec<f64> = (0..2 * MANY).map(|row| (row as f64).cos()).collect();
     let mut rows = panel::LongTable::new(&ids, &series, &times, forecasts.view());
-    (rows.cutoffs, rows.targets) = (Some(&cutoffs), Some(&targets));
+    rows.cutoffs = Some(&cutoffs);
+    rows.targets = Some(&targets);
     let schema = panel::Schema::new(vec!["a".into(), "b".into()]);
     survives(|| {
         let blender = ForecastBlender::fit(schema.clone(), Default::default(), &rows, control)?;
