@@ -9,6 +9,7 @@
 
 use std::error::Error;
 use std::io::{stdin, stdout};
+use std::process::ExitCode;
 
 use csv::StringRecord;
 use mixcobra::ndarray::Array2;
@@ -22,7 +23,12 @@ struct Csv {
     rows: Vec<StringRecord>,
 }
 
-fn main() -> Outcome<()> {
+fn main() -> ExitCode {
+    let outcome = serve().inspect_err(|error| eprintln!("{error}"));
+    outcome.map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn serve() -> Outcome<()> {
     let mut arguments = std::env::args().skip(1);
     let usage = "usage: serve_panel BLENDER [LEVEL...] < forecasts.csv";
     let blender = ForecastBlender::load(arguments.next().ok_or(usage)?)?;
