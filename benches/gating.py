@@ -131,7 +131,7 @@ def max_models() -> Lines:
     )
     for name in ("concrete", "Computers", "diamonds", "airfoil", "Wage", "quakes"):
         data = tuned_boosters(name)
-        full, *limited = (blend(data, 0, max_models=most) for most in (None, *limits))
+        full, *limited = (blend(data, 0, max_models=most) for most in (BOOSTERS, *limits))
         ratios.append([error(own, data) / error(full, data) for own in limited])
         yield name, *(f"{own:.3f}" for own in ratios[-1]), str(len(full.used_models_))
     yield "**Geometric mean**", *(f"{own:.3f}" for own in gmean(ratios)), ""
