@@ -9,7 +9,7 @@ use self::incomplete::Incomplete;
 use super::predictor::{Combiner, Query};
 use super::training::{OutOfFold, Trained};
 use crate::data::features::select_rows;
-use crate::data::sample::Subsample;
+use crate::data::sample::{Sample, Subsample};
 use crate::runtime::error::{Error, Result, require_size};
 use crate::runtime::memory::{TryVec, copied, copied_matrix};
 use crate::runtime::stored::Lazy;
@@ -50,7 +50,13 @@ impl Calibrator {
         let mut centers = copied_matrix(centers.view())?;
         centers.mapv_inplace(|center| bounds.clamp(center));
         let column = centers.as_slice().expect("it is row-major");
-        let mut out = residuals.quantiles(query.standardised()?, column, levels, control)?;
+        let (rows, stack) = (query.standardised()?, model.predictor.stack());
+        let spacing = stack
+            .filter(|_| residuals.has_extras())
+            .map(|stack| stack.spacing(rows, false, control));
+        let spacing = spacing.transpose()?.flatten();
+        let extras = spacing.as_ref().map(|spacing| spacing.view());
+        let mut out = residuals.quantiles(rows, extras, column, levels, control)?;
         self.widen_quantiles(model, query, || Ok(centers), levels, out.view_mut(), control)?;
         Ok(out.mapv_into(|quantile| bounds.clamp(quantile)))
     }
@@ -99,8 +105,10 @@ impl Calibrator {
                 Some(_) => copied(sample.weights)?,
                 None => inlier_weights(sample)?,
             };
+            let spacing = held_out_spacing(model, sample, control)?;
+            let extras = spacing.as_ref().map(|spacing| spacing.view());
             let residuals =
-                control.install(|| Residuals::fit(sample, &support, predicted, control))?;
+                control.install(|| Residuals::fit(sample, &support, extras, predicted, control))?;
             let fitted = || predict_as_trained(model, sample.rows, control);
             residuals.with_numerical_error(sample, predicted, fitted)
         })
@@ -151,6 +159,22 @@ pub(super) fn held_out(model: Trained, control: &Control) -> Result<(Subsample, 
     let rows = places.iter().map(|&place| scored.rows[place]).try_vec()?;
     let sample = model.sample().with_weights(&unit_weights(model)?).select(&rows)?;
     Ok((sample, select_rows(predicted.view(), &places)?))
+}
+
+/// A stack's spacing at the held-out rows. `None` if more than a quarter of them repeat a group:
+/// their neighbours are then their own group's rows, which did not help to predict them.
+fn held_out_spacing(
+    model: Trained,
+    rows: Sample,
+    control: &Control,
+) -> Result<Option<Array2<f64>>> {
+    let mut groups = copied(rows.groups.unwrap_or_default())?;
+    groups.sort_unstable();
+    let repeats = groups.array_windows().filter(|[a, b]| a == b).count();
+    match model.predictor.stack() {
+        Some(stack) if 4 * repeats <= rows.len() => stack.spacing(rows.rows, true, control),
+        _ => Ok(None),
+    }
 }
 
 /// The training weights over a power of two, which is exact, so that no weighted sum overflows.

@@ -20,6 +20,7 @@ mod numbers;
 mod out_of_fold;
 mod predict;
 mod process;
+mod spacing;
 mod splits;
 #[cfg(test)]
 mod tests;

@@ -206,6 +206,25 @@ fn a_deviance_gives_positive_means_that_its_terms_add_up_to() {
 }
 
 #[test]
+fn the_spacing_is_that_of_a_full_sort() {
+    let (problem, control) = (Problem::new(60, 3, 2, 0, 0), Control::serial());
+    let stack = problem.fit(Loss::Squared, &control).0;
+    let mut points = Array2::zeros((60, 3));
+    for (row, point) in problem.inputs.outer_iter().zip(points.outer_iter_mut()) {
+        stack.learners.metric.embed(row, point.into_slice().unwrap());
+    }
+    for skipped in [0, 1] {
+        let found = stack.spacing(problem.rows(), skipped == 1, &control).unwrap().unwrap();
+        for (point, found) in points.outer_iter().zip(found.outer_iter()) {
+            let mut all = (&points - &point).pow2().sum_axis(Axis(1)).sqrt().to_vec();
+            all.sort_by(f64::total_cmp);
+            let mean = all[skipped..skipped + 5].iter().sum::<f64>() / 5.0;
+            assert!((found[0] - all[skipped]).abs() + (found[1] - mean).abs() < 1e-12);
+        }
+    }
+}
+
+#[test]
 fn the_global_weights_are_where_their_loss_is_least() {
     let (rows, noise) = (20_000, uniform(20_000, 1, 9));
     let predictions = uniform(rows, 3, 1);

@@ -2,12 +2,12 @@
 //!
 //! They are the consensus (a weighted mean of the base models), the disagreement (their weighted
 //! standard deviation), the distance from the other rows, each model's deviation from the
-//! consensus, and the inputs.
+//! consensus, the inputs, and any *extra* features that the combiner gives.
 //!
 //! The combiner's own prediction is not among them. Held out, it is a mean of the *other* rows, so
 //! among equal rows it falls exactly as the row's target rises, and would leak the residual.
 
-use ndarray::ArrayView1;
+use ndarray::{ArrayView1, ArrayView2};
 use serde::{Deserialize, Serialize};
 
 use super::distance::{self, FARTHEST, LandmarkRows, Landmarks, compared};
@@ -34,6 +34,9 @@ pub(super) struct ResidualFeatures {
     landmarks: Landmarks,
     /// The largest disagreement on a held-out row.
     max_disagreement: f64,
+    /// The mean of each extra feature, which stands in for a row that has none.
+    #[serde(default, with = "stored::floats")]
+    pub(super) usual_extras: Vec<f64>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -82,6 +85,7 @@ impl ResidualFeatures {
             models: models.collect(),
             landmarks,
             max_disagreement: 0.0,
+            usual_extras: Vec::new(),
         };
         features.max_disagreement = (sample.rows.predictions.outer_iter().zip(support))
             .filter(|(_, weight)| **weight > 0.0)
@@ -91,7 +95,7 @@ impl ResidualFeatures {
     }
 
     pub(super) fn len(&self) -> usize {
-        3 + self.models.len() + self.inputs
+        3 + self.models.len() + self.inputs + self.usual_extras.len()
     }
 
     /// The features of `row`. Its distance leaves out the landmarks to `skip`.
@@ -99,6 +103,7 @@ impl ResidualFeatures {
         &self,
         level: Level,
         rows: Features,
+        extras: Option<ArrayView2<f64>>,
         row: usize,
         skip: impl Fn(usize) -> bool,
         FeatureRow { values, extrapolation, scratch }: &mut FeatureRow,
@@ -115,6 +120,9 @@ impl ResidualFeatures {
         if let Some(inputs) = rows.inputs {
             values.extend(inputs.row(row));
         }
+        let extra =
+            |(at, usual)| *extras.as_ref().and_then(|all| all.get((row, at))).unwrap_or(usual);
+        values.extend(self.usual_extras.iter().enumerate().map(extra));
         let excess = (disagreement - self.max_disagreement).max(0.0);
         *extrapolation = (self.landmarks.excess(distance) + excess * excess).sqrt();
         Ok(())

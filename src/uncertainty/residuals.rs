@@ -43,10 +43,11 @@ pub(crate) struct Residuals {
 
 impl Residuals {
     /// `predicted` is one column of held-out predictions for the rows of `sample`. `support` are
-    /// the weights by which those rows define where the data lie.
+    /// the weights by which those rows define where the data lie. `extras` are further features.
     pub(crate) fn fit(
         sample: Sample,
         support: &[f64],
+        extras: Option<ArrayView2<f64>>,
         predicted: ArrayView2<f64>,
         control: &Control,
     ) -> Result<Self> {
@@ -58,13 +59,15 @@ impl Residuals {
         let unit = scale.mean.max(rounding).max(1.0 / MAX_VALUE);
         residuals.iter_mut().for_each(|residual| *residual /= unit);
 
-        let (features, landmarks) = ResidualFeatures::fit(sample, support, unit, control)?;
+        let (mut features, landmarks) = ResidualFeatures::fit(sample, support, unit, control)?;
+        let columns = extras.iter().flat_map(|extras| extras.columns());
+        features.usual_extras = columns.map(|column| column.sum() / count as f64).collect();
         let mut table = limits::matrix("the held-out rows' features", count, features.len())?;
         let (mut rows, mut feature_row) = (Vec::new(), FeatureRow::default());
         for (row, out) in table.chunks_exact_mut(features.len()).enumerate() {
             control.check()?;
             let skip = |landmark| landmarks.same_group(row, landmark);
-            features.compute(control.level, sample.rows, row, skip, &mut feature_row)?;
+            features.compute(control.level, sample.rows, extras, row, skip, &mut feature_row)?;
             out.copy_from_slice(&feature_row.values);
             rows.try_push(covariates(&feature_row, None))?;
         }
@@ -121,6 +124,10 @@ impl Residuals {
         Ok(self)
     }
 
+    pub(crate) fn has_extras(&self) -> bool {
+        !self.features.usual_extras.is_empty()
+    }
+
     /// Whether the held-out rows are enough for a finite bound at `level`.
     pub(crate) fn supports(&self, level: f64) -> bool {
         self.scores.quantile(level).is_finite()
@@ -130,17 +137,19 @@ impl Residuals {
     pub(crate) fn quantiles(
         &self,
         rows: Features,
+        extras: Option<ArrayView2<f64>>,
         predicted: &[f64],
         levels: &[f64],
         control: &Control,
     ) -> Result<Array2<f64>> {
         let scores = levels.iter().map(|&level| self.scores.quantile(level)).try_vec()?;
-        let quantiles = self.map_rows(rows, levels.len(), control, |row, feature_row, out| {
-            let shape = self.shape(feature_row, &self.subgroups);
-            for ((out, &score), &level) in out.iter_mut().zip(&scores).zip(levels) {
-                *out = self.allow_for_rounding(predicted[row], shape.residual(score), level);
-            }
-        })?;
+        let quantiles =
+            self.map_rows(rows, extras, levels.len(), control, |row, feature_row, out| {
+                let shape = self.shape(feature_row, &self.subgroups);
+                for ((out, &score), &level) in out.iter_mut().zip(&scores).zip(levels) {
+                    *out = self.allow_for_rounding(predicted[row], shape.residual(score), level);
+                }
+            })?;
         Ok(into_matrix(quantiles, rows.len(), levels.len()))
     }
 
@@ -163,7 +172,7 @@ impl Residuals {
         control: &Control,
     ) -> Result<Vec<f64>> {
         let score = self.scores.estimate(level);
-        let estimates = self.map_rows(rows, 1, control, |row, feature_row, out| {
+        let estimates = self.map_rows(rows, None, 1, control, |row, feature_row, out| {
             out[0] = predicted[row] + self.shape(feature_row, &[]).residual(score);
         })?;
         require_finite(&estimates, "the quantiles").map(|()| estimates)
@@ -171,7 +180,7 @@ impl Residuals {
 
     /// Each row's mean scale, in the target's units.
     pub(super) fn scales(&self, rows: Features, control: &Control) -> Result<Vec<f64>> {
-        self.map_rows(rows, 1, control, |_, feature_row, out| {
+        self.map_rows(rows, None, 1, control, |_, feature_row, out| {
             out[0] = self.shape(feature_row, &self.subgroups).mean_scale();
         })
     }
@@ -190,6 +199,7 @@ impl Residuals {
     fn map_rows(
         &self,
         rows: Features,
+        extras: Option<ArrayView2<f64>>,
         width: usize,
         control: &Control,
         work: impl Fn(usize, &FeatureRow, &mut [f64]) + Sync,
@@ -198,7 +208,14 @@ impl Residuals {
         control.fill(rows.len(), &mut out, |block, out| {
             let mut feature_row = FeatureRow::default();
             for (row, out) in block.zip(out.chunks_exact_mut(width.max(1))) {
-                self.features.compute(control.level, rows, row, |_| false, &mut feature_row)?;
+                self.features.compute(
+                    control.level,
+                    rows,
+                    extras,
+                    row,
+                    |_| false,
+                    &mut feature_row,
+                )?;
                 work(row, &feature_row, out);
             }
             Ok(())

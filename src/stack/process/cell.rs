@@ -148,6 +148,12 @@ impl Cell {
         }
     }
 
+    /// Fills `out` with the squared distance from `point` to each of its rows.
+    pub(super) fn distances(&self, level: Level, point: &[f64], out: &mut Vec<f64>) {
+        out.resize(self.points.ncols(), 0.0);
+        squared_distances(level, flat(&self.points), self.points.ncols(), point, out);
+    }
+
     pub(super) fn check(&self, width: usize, outputs: usize) -> Result<()> {
         let (Self { points, coefficients, means, votes }, size) = (self, self.points.ncols());
         let found = (points.nrows(), coefficients.dim(), means.len(), votes.dim());

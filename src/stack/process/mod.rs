@@ -134,6 +134,11 @@ impl GaussianProcess {
             .for_each(|outputs| self.response.decode(self.margin, outputs));
     }
 
+    /// Fills `out` with the squared distance from `point` to each row of its cell.
+    pub(super) fn distances(&self, level: Level, point: &[f64], out: &mut Vec<f64>) {
+        self.cells[locate(&self.hyperplanes, point)].distances(level, point, out);
+    }
+
     pub(super) fn check(&self, width: usize, classes: Option<usize>) -> Result<()> {
         self.response.check(classes)?;
         let count = self.cells.len();

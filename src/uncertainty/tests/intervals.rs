@@ -108,7 +108,9 @@ fn threads_and_batches_change_no_bit() {
     let (expected, parallel) = (problem.intervals(&problem.fit(), 0.9), Control::new());
     let fitted = problem.fit_with(&parallel);
     assert_eq!(
-        fitted.quantiles(problem.rows(), &problem.predicted, &[0.05, 0.95], &parallel).unwrap(),
+        fitted
+            .quantiles(problem.rows(), None, &problem.predicted, &[0.05, 0.95], &parallel)
+            .unwrap(),
         expected
     );
     assert_eq!(problem.select(&[77]).intervals(&fitted, 0.9).row(0), expected.row(77));
@@ -190,8 +192,13 @@ fn extreme_problems_give_ordered_quantiles() {
         problem.groups =
             (seed % 7 < 3).then(|| (0..rows).map(|row| row % (seed as usize + 1)).collect());
         let queries = Problem::new(5, 2, seed, even).in_units(|y| y * 1e98);
-        let found =
-            problem.fit().quantiles(queries.rows(), &queries.predicted, &levels, &Control::new());
+        let found = problem.fit().quantiles(
+            queries.rows(),
+            None,
+            &queries.predicted,
+            &levels,
+            &Control::new(),
+        );
         for row in found.unwrap().outer_iter() {
             assert!(row.iter().is_sorted() && row[10].is_finite(), "{seed}: {row}");
         }

@@ -110,7 +110,8 @@ impl Problem {
 
     fn fit_with(&self, control: &Control) -> Residuals {
         let predicted = aview1(&self.predicted).insert_axis(Axis(1));
-        let fitted = Residuals::fit(self.sample(), &self.weights, predicted, control).unwrap();
+        let fitted =
+            Residuals::fit(self.sample(), &self.weights, None, predicted, control).unwrap();
         fitted.check(self.inputs.ncols(), self.predictions.ncols()).unwrap();
         fitted
     }
@@ -121,7 +122,7 @@ impl Problem {
 
     fn intervals(&self, fitted: &Residuals, coverage: f64) -> Array2<f64> {
         let levels = [(1.0 - coverage) / 2.0, (1.0 + coverage) / 2.0];
-        fitted.quantiles(self.rows(), &self.predicted, &levels, &Control::serial()).unwrap()
+        fitted.quantiles(self.rows(), None, &self.predicted, &levels, &Control::serial()).unwrap()
     }
 
     /// How the 90% intervals do on the rows whose inputs are `chosen`.
