@@ -1,4 +1,5 @@
-//! Serves a model that Python saved with `mixcobra.save_model`.
+//! Serves a model whose queries bring their base predictions. `serve_csv.rs` runs the stored base
+//! models instead.
 //!
 //! Each line of standard input is one query: its inputs, then its base predictions, with commas
 //! between. Categories are text, dates are seconds since 1970 (negative before it), durations are

@@ -75,6 +75,8 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         self.stored_models_ = [models[place] for place in (base.present if base else [])]
         self._as_predictions = names["as_predictions"]
         self._takes_floats = kind != "labels" and are_numbers(columns or [])
+        is_whole = self.stored_models_ == self.used_models_
+        self._takes_floats_alone = is_whole and base is not None and are_numbers(base.columns)
 
     def _engine(self) -> EngineModel:
         return self._state
@@ -155,9 +157,12 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         **overrides: Any,
     ) -> Floats:
         engine, plain = self._state, alpha is beta is bandwidth is None and not overrides
-        plain = plain and getattr(pred_X, "shape", ())[1:] == (engine.layout.width,)
+        if pred_X is None:
+            takes = self._takes_floats_alone
+        else:
+            takes = self._takes_floats and getattr(pred_X, "shape", ())[1:] == (engine.layout.width,)
         # Reading takes longer than a whole answer, and the crate checks plain floats itself.
-        found = engine.model.evaluate_floats(X, pred_X) if plain and self._takes_floats else None
+        found = engine.model.evaluate_floats(X, pred_X) if plain and takes else None
         if found is not None:
             return found
         changes = engine.overrides(alpha=alpha, beta=beta, bandwidth=bandwidth, **overrides)

@@ -23,8 +23,11 @@ use crate::runtime::memory::{copied_matrix, into_matrix};
 use crate::runtime::stored;
 use crate::{Column, Control};
 
-/// The rows that pass through all steps together, so that a tree is used often while it is in cache.
-const BLOCK: usize = 256;
+/// The least and most rows that pass through the steps together. The more they are, the more often
+/// a large tree is used while it is in cache.
+const BLOCKS: [usize; 2] = [128, 2048];
+/// The numbers in a block of a wide table.
+const BLOCK_ENTRIES: usize = 1 << 17;
 
 /// One fitted model, from the table's matrix to its columns of predictions.
 #[derive(Serialize, Deserialize)]
@@ -89,7 +92,9 @@ impl BaseModels {
         require_usable(&self.columns, inputs)?;
         let (rows, each) = (inputs.nrows(), width / self.models.len());
         let mut all = limits::matrix("the base predictions", rows, width)?;
-        control.fill_blocks(rows, BLOCK, &mut all, |block, out| {
+        let block = (rows / 4).min(BLOCK_ENTRIES / inputs.ncols().max(1));
+        let block = block.clamp(BLOCKS[0], BLOCKS[1]).next_multiple_of(BLOCKS[0]);
+        control.fill_blocks(rows, block, &mut all, |block, out| {
             out.fill(f64::NAN);
             for (position, model) in self.models.iter().enumerate() {
                 let Some(model) = model.as_ref().filter(|_| wanted(position)) else { continue };

@@ -11,7 +11,7 @@ use crate::Encoder;
 use crate::formula::aggregate::argmax;
 use crate::runtime::error::{Error, Result, require, require_size};
 use crate::runtime::memory::{Grow, copied_matrix, zero_matrix};
-use crate::runtime::simd::{Level, dot};
+use crate::runtime::simd::{Level, dispatch, dot};
 use crate::runtime::stored;
 use crate::solve::softmax::softmax;
 
@@ -139,8 +139,10 @@ impl Step {
                 return Err(Error::Numerical("it takes no gaps (NaN) in its inputs"));
             }
             Self::Complete => {}
-            Self::ByColumn(operation, numbers) => operation.apply(&mut matrix, numbers),
-            Self::Apply(function) => function.apply(&mut matrix),
+            Self::ByColumn(operation, numbers) => {
+                dispatch!(level, _ => operation.apply(&mut matrix, numbers))
+            }
+            Self::Apply(function) => dispatch!(level, _ => function.apply(&mut matrix)),
             Self::Softmax => rows_mut(&mut matrix).for_each(softmax),
             Self::Normalise => rows_mut(&mut matrix).for_each(|row| {
                 let total: f64 = row.iter().sum();
@@ -152,10 +154,14 @@ impl Step {
 }
 
 impl Operation {
+    #[inline(always)]
     fn apply(self, matrix: &mut Array2<f64>, numbers: &[f64]) {
+        #[inline(always)]
         fn each(matrix: &mut Array2<f64>, numbers: &[f64], operation: impl Fn(f64, f64) -> f64) {
             for row in rows_mut(matrix) {
-                row.iter_mut().zip(numbers).for_each(|(x, &c)| *x = operation(*x, c));
+                for (x, &c) in row.iter_mut().zip(numbers) {
+                    *x = operation(*x, c);
+                }
             }
         }
         match self {
@@ -173,13 +179,20 @@ impl Operation {
 }
 
 impl Function {
+    #[inline(always)]
     fn apply(self, matrix: &mut Array2<f64>) {
+        #[inline(always)]
+        fn each(matrix: &mut Array2<f64>, function: impl Fn(f64) -> f64) {
+            for x in matrix.as_slice_mut().expect("it is row-major") {
+                *x = function(*x);
+            }
+        }
         match self {
-            Self::Exp => matrix.mapv_inplace(f64::exp),
-            Self::Logistic => matrix.mapv_inplace(|x| 1.0 / (1.0 + (-x).exp())),
-            Self::Positive => matrix.mapv_inplace(|x| f64::from(x > 0.0)),
-            Self::Round => matrix.mapv_inplace(f64::round_ties_even),
-            Self::Float32 => matrix.mapv_inplace(|x| f64::from(x as f32)),
+            Self::Exp => each(matrix, f64::exp),
+            Self::Logistic => each(matrix, |x| 1.0 / (1.0 + (-x).exp())),
+            Self::Positive => each(matrix, |x| f64::from(x > 0.0)),
+            Self::Round => each(matrix, f64::round_ties_even),
+            Self::Float32 => each(matrix, |x| f64::from(x as f32)),
         }
     }
 }

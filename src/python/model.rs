@@ -15,7 +15,7 @@ use super::describe::{self, Description, Parts};
 use super::plugins::custom;
 use super::run::{Progress, run};
 use super::stream::Shared;
-use crate::{Candidate, Error, Errors, Model, Names, Overrides};
+use crate::{Candidate, Error, Errors, Features, Model, Names, Overrides};
 
 /// The cost of a call that may first have to calibrate, or that visits every row.
 const LONG: f64 = f64::INFINITY;
@@ -94,9 +94,10 @@ impl PyModel {
     }
 
     /// Like `evaluate`, for arguments as they came; `None` unless they are matrices of floats.
+    /// Without `predictions`, the stored base models are run.
     fn evaluate_floats<'py>(
         &self,
-        inputs: &Bound<PyAny>,
+        inputs: &Bound<'py, PyAny>,
         predictions: &Bound<'py, PyAny>,
     ) -> PyResult<Option<NewMatrix<'py>>> {
         fn plain<'py>(array: &Bound<'py, PyAny>) -> Option<Matrix<'py>> {
@@ -109,6 +110,15 @@ impl PyModel {
         match (plain(inputs), plain(predictions)) {
             (found, Some(predictions)) if found.is_some() || inputs.is_none() => {
                 self.evaluate(found, predictions, None, None).map(Some)
+            }
+            (Some(found), None) if predictions.is_none() => {
+                let (py, model, inputs) = (inputs.py(), self.0.get(), found.as_array());
+                let job = |control: &_| {
+                    let predictions = model.base_predictions(inputs, &[], control)?;
+                    model.evaluate(Features::new(inputs, predictions.view()), control)
+                };
+                let cost = model.query_cost(inputs.nrows(), false);
+                Ok(Some(run(py, cost, None, job)?.into_pyarray(py)))
             }
             _ => Ok(None),
         }

@@ -30,7 +30,7 @@ impl Stack {
             let (of_models, rest) = out.split_at_mut(models);
             let (of_process, others) = rest.split_first_mut().expect("it was sized for this");
             let last = others.len() - outputs;
-            self.predict_row(control, rows, row, work, &mut others[last..])?;
+            self.predict_row(control, rows, row, None, work, &mut others[last..])?;
             let (of_terms, mut of_learners) = self.weights_at(work);
             *of_process = of_learners[models..].iter().sum();
             match link {

@@ -8,7 +8,7 @@
 
 use super::gate::{Gate, GateValidation};
 use super::global::Global;
-use super::learners::{Evaluation, Learners};
+use super::learners::{Evaluation, Learners, Process};
 use super::linear::LinearStack;
 use super::link::Link;
 use super::local::fit::LocalFits;
@@ -218,7 +218,13 @@ impl FirstLevel<'_, '_> {
                 self.learners(estimate.hyperparameters(), train, one_by_one)?;
             let predict = |index: usize, work: &mut Evaluation, out: &mut [f64]| {
                 let left_out = left_out.get(index).copied().flatten();
-                learners.evaluate(control.level, sample.rows, validation[index], left_out, work)?;
+                learners.evaluate(
+                    control.level,
+                    sample.rows,
+                    validation[index],
+                    Process::Compute(left_out),
+                    work,
+                )?;
                 out.copy_from_slice(&work.predictions);
                 Ok(())
             };

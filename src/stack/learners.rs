@@ -1,16 +1,22 @@
 //! What a stack weighs: the base models, then the Gaussian process's outputs.
 
+use ndarray::Array2;
 use serde::{Deserialize, Serialize};
 
 use super::link::Link;
 use super::metric::Metric;
+use super::numbers::{map_rows, row_of};
 use super::process::{GaussianProcess, LeftOut};
 use super::units::UnitMap;
 use crate::data::features::Features;
+use crate::runtime::control::Control;
 use crate::runtime::error::{Result, require, require_finite, require_size};
 use crate::runtime::memory::Grow;
 use crate::runtime::simd::Level;
 use crate::runtime::stored;
+
+/// With fewer rows, most would be alone in their cell of the process.
+const BATCH_ROWS: usize = 64;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Learners {
@@ -34,6 +40,21 @@ pub(super) struct Evaluation {
     /// The base models whose predictions were raised to the link's floor, each with that floor.
     pub(super) raised: Vec<(usize, f64)>,
     scratch: Vec<f64>,
+}
+
+/// How [`Learners::evaluate`] comes by the process's outputs.
+#[derive(Clone, Copy)]
+pub(super) enum Process<'a> {
+    /// It computes them. With a [`LeftOut`], it predicts one of its own rows without that row.
+    Compute(Option<LeftOut>),
+    /// It reads them from [`Learners::batch`].
+    Read(&'a Batch),
+}
+
+/// For each of many rows, its coordinates in the metric and the process's outputs.
+pub(super) struct Batch {
+    points: Array2<f64>,
+    outputs: Array2<f64>,
 }
 
 impl Learners {
@@ -64,28 +85,48 @@ impl Learners {
         center + spread * offset + shifted.sum::<f64>()
     }
 
-    /// With `left_out`, the process predicts one of its own training rows without that row.
+    /// Runs the process on all `rows` at once, which is quicker, and gives the same bits. `None` if
+    /// there is no process, or too few rows to gain.
+    pub(super) fn batch(&self, rows: Features, control: &Control) -> Result<Option<Batch>> {
+        let (Some(process), Some(inputs), BATCH_ROWS..) =
+            (&self.process, rows.inputs.filter(|_| self.metric.width() > 0), rows.len())
+        else {
+            return Ok(None);
+        };
+        let points = map_rows(rows.len(), self.metric.width(), control, |row, (), out| {
+            self.metric.embed(inputs.row(row), out);
+            Ok(())
+        })?;
+        Ok(Some(Batch { outputs: process.predict_all(&points, control)?, points }))
+    }
+
     pub(super) fn evaluate(
         &self,
         level: Level,
         rows: Features,
         row: usize,
-        left_out: Option<LeftOut>,
+        source: Process,
         out: &mut Evaluation,
     ) -> Result<()> {
         let Evaluation { point, predictions, raised, scratch } = out;
         point.resize(self.metric.width(), 0.0);
-        if let Some(inputs) = rows.inputs {
-            self.metric.embed(inputs.row(row), point);
-        }
         predictions.try_resize(self.width())?;
         let (models, of_process) = predictions.split_at_mut(rows.predictions.ncols());
         models.iter_mut().zip(rows.predictions.row(row)).for_each(|(out, value)| *out = *value);
         if self.link.classes().is_none() {
             models.iter_mut().zip(&self.units).for_each(|(x, unit)| *x = unit.apply(*x));
         }
-        if let Some(process) = &self.process {
-            process.predict(level, point, left_out, scratch, of_process);
+        match source {
+            Process::Read(batch) => {
+                point.copy_from_slice(row_of(&batch.points, row));
+                of_process.copy_from_slice(row_of(&batch.outputs, row));
+            }
+            Process::Compute(left_out) => {
+                rows.inputs.inspect(|inputs| self.metric.embed(inputs.row(row), point));
+                if let Some(process) = &self.process {
+                    process.predict(level, point, left_out, scratch, of_process);
+                }
+            }
         }
         predictions.iter_mut().for_each(|value| *value = self.link.standardised(*value));
         raised.clear();

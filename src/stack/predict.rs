@@ -4,7 +4,7 @@ use ndarray::{Array2, s};
 
 use super::Stack;
 use super::gate::Gating;
-use super::learners::Evaluation;
+use super::learners::{Batch, Evaluation, Process};
 use super::linear::Shrinkage;
 use super::local::Correction;
 use super::local::features::{LocalFeatures, Margin};
@@ -33,10 +33,12 @@ impl Stack {
         level: Level,
         rows: Features,
         row: usize,
+        batch: Option<&Batch>,
         work: &mut Workspace,
     ) -> Result<()> {
         let Workspace { learners, shrinkage, gating, margin, local, .. } = work;
-        self.learners.evaluate(level, rows, row, None, learners)?;
+        let process = batch.map_or(Process::Compute(None), Process::Read);
+        self.learners.evaluate(level, rows, row, process, learners)?;
         if self.learners.link.classes().is_none() {
             self.linear.shrink_to_median(&mut learners.predictions, shrinkage);
             // Far from its rows the process only returns to the mean, where a model may extrapolate.
@@ -63,11 +65,12 @@ impl Stack {
         control: &Control,
         rows: Features,
         row: usize,
+        batch: Option<&Batch>,
         work: &mut Workspace,
         out: &mut [f64],
     ) -> Result<()> {
         control.check()?;
-        self.prepare(control.level, rows, row, work)?;
+        self.prepare(control.level, rows, row, batch, work)?;
         out.copy_from_slice(&work.margin.scores);
         out[work.margin.output] +=
             self.local.correct(control.level, &work.local, &mut work.correction)?;
@@ -78,8 +81,9 @@ impl Stack {
     /// Rows by one value, or by classes.
     pub(crate) fn predict(&self, rows: Features, control: &Control) -> Result<Array2<f64>> {
         self.learners.check_queries(rows)?;
+        let batch = self.learners.batch(rows, control)?;
         map_rows(rows.len(), self.learners.link.outputs(), control, |row, work, out| {
-            self.predict_row(control, rows, row, work, out)
+            self.predict_row(control, rows, row, batch.as_ref(), work, out)
         })
     }
 
@@ -89,7 +93,7 @@ impl Stack {
         let (axes, control) = (self.learners.metric.width(), Control::serial());
         let width = axes + self.local.features.prediction_axes.nrows();
         let points = map_rows(rows.len(), width, &control, |row, work: &mut Workspace, out| {
-            self.prepare(control.level, rows, row, work)?;
+            self.prepare(control.level, rows, row, None, work)?;
             out.copy_from_slice(&work.local.point);
             Ok(())
         })?;

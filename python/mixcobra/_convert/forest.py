@@ -32,6 +32,8 @@ def add_forest(chain: Chain, trees: Sequence[Tree], first_outputs: Indices, outp
     *arrays, _ = zip(*trees, strict=True)
     left, right, column, threshold, gap_goes_right, values = map(np.concatenate, arrays)
     order = _level_order(roots, np.repeat(roots, sizes), left, right)
+    # Without gaps, each column needs only one key.
+    gap_goes_right &= not chain.has_no_gaps
     is_split = left[order] >= 0
     splits = order[is_split]
     categories = {

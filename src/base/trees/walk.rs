@@ -13,6 +13,9 @@ use crate::runtime::memory::zeros;
 
 /// The descents that run side by side.
 const LANES: usize = 16;
+/// A tree with fewer nodes than this for each row is read into the cache first. In order, that takes
+/// about a twentieth of the time that its lines would take at random.
+const NODES_PER_ROW: usize = 128;
 
 pub(super) fn add_leaves(
     forest: &Forest,
@@ -31,6 +34,12 @@ pub(super) fn add_leaves(
     }
     let sums = out.as_slice_mut().expect("it is row-major");
     for (number, tree) in layout.trees.iter().enumerate().filter(|_| groups > 0) {
+        let nodes = &layout.nodes[tree.nodes.start as usize..tree.nodes.end as usize];
+        let leaves = &forest.leaves[tree.first_leaf as usize * forest.leaf_width..];
+        if nodes.len() < NODES_PER_ROW * matrix.nrows() {
+            prefetch(nodes);
+            prefetch(&leaves[..nodes.len().div_ceil(2) * forest.leaf_width]);
+        }
         for (keys, sums) in keys.chunks_exact(slots).zip(sums.chunks_mut(LANES * forest.outputs)) {
             let leaves = descend(forest, layout, [tree.nodes.start; LANES], keys);
             forest.add(number, leaves.into_iter(), sums);
@@ -51,6 +60,13 @@ pub(super) fn add_leaves(
         }
     }
     Ok(())
+}
+
+/// Reads one value of each cache line.
+fn prefetch<T: Copy>(values: &[T]) {
+    for value in values.iter().step_by(64 / size_of::<T>()) {
+        std::hint::black_box(*value);
+    }
 }
 
 /// The leaf that each lane reaches from its node. `keys` are those of one row, or of one for each lane.

@@ -59,14 +59,20 @@ pub(crate) fn load<S: Simd>(simd: S, values: &[f64], at: usize) -> Vector<S> {
 /// Like [`load`], with `fill` in the lanes past the end.
 #[inline(always)]
 pub(crate) fn load_or<S: Simd>(simd: S, values: &[f64], at: usize, fill: f64) -> Vector<S> {
-    match values.get(at..at + LANES) {
-        Some(whole) => Vector::<S>::from_slice(simd, whole),
-        None => Vector::<S>::from_fn(
-            simd,
-            #[inline(always)]
-            |lane| values.get(at + lane).copied().unwrap_or(fill),
-        ),
-    }
+    // Both cases end in one load. Merging two vectors, the compiler would fill each lane by lane.
+    let mut padded;
+    let lanes = match values.get(at..at + LANES) {
+        Some(whole) => whole,
+        None => {
+            std::hint::cold_path();
+            padded = [fill; LANES];
+            for (lane, value) in padded.iter_mut().zip(values.get(at..).unwrap_or_default()) {
+                *lane = *value;
+            }
+            &padded
+        }
+    };
+    Vector::<S>::from_slice(simd, lanes)
 }
 
 /// Stores the lanes that fit in `values`.

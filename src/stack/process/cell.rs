@@ -9,7 +9,9 @@ use faer::linalg::triangular_inverse::invert_lower_triangular;
 use ndarray::{Array2, aview1, s};
 use serde::{Deserialize, Serialize};
 
-use super::covariance::{Covariance, column_step, solve, squared_distances};
+use super::covariance::{
+    Covariance, TOGETHER, column_step, solve, squared_distances, squared_distances_of_each,
+};
 use super::response::Response;
 use crate::data::features::select_rows;
 use crate::data::targets::Targets;
@@ -119,7 +121,7 @@ impl Cell {
     pub(super) fn predict(
         &self,
         level: Level,
-        (covariance, vote_kernel): (&Covariance, VoteKernel),
+        kernels: (&Covariance, VoteKernel),
         point: &[f64],
         left_out: Option<LeftOut>,
         scratch: &mut Vec<f64>,
@@ -127,8 +129,40 @@ impl Cell {
     ) {
         let size = self.points.ncols();
         scratch.resize(2 * size, 0.0);
-        let (covariances, kernel) = scratch.split_at_mut(size);
-        squared_distances(level, flat(&self.points), size, point, covariances);
+        let (squared, spare) = scratch.split_at_mut(size);
+        squared_distances(level, flat(&self.points), size, point, squared);
+        self.predict_from_distances(level, kernels, left_out, [squared, spare], out);
+    }
+
+    /// [`Cell::predict`] for several points. `outs` has the outputs of one after another.
+    pub(super) fn predict_each(
+        &self,
+        level: Level,
+        kernels: (&Covariance, VoteKernel),
+        points: [&[f64]; TOGETHER],
+        scratch: &mut Vec<f64>,
+        outs: &mut [f64],
+    ) {
+        let size = self.points.ncols();
+        scratch.resize((1 + TOGETHER) * size, 0.0);
+        let (spare, mut rest) = scratch.split_at_mut(size);
+        let mut lines = [(); TOGETHER].map(|()| rest.split_off_mut(..size).unwrap_or_default());
+        let squared = lines.each_mut().map(|line| &mut **line);
+        squared_distances_of_each(level, flat(&self.points), size, points, squared);
+        for (squared, out) in lines.into_iter().zip(outs.chunks_exact_mut(2 * self.means.len())) {
+            self.predict_from_distances(level, kernels, None, [squared, spare], out);
+        }
+    }
+
+    /// `covariances` comes holding the squared distances.
+    fn predict_from_distances(
+        &self,
+        level: Level,
+        (covariance, vote_kernel): (&Covariance, VoteKernel),
+        left_out: Option<LeftOut>,
+        [covariances, kernel]: [&mut [f64]; 2],
+        out: &mut [f64],
+    ) {
         vote_kernel.weigh(level, covariances, kernel);
         covariance.apply(level, covariances);
         left_out.inspect(|left_out| kernel[left_out.index] = 0.0);

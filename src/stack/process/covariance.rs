@@ -13,6 +13,8 @@ use crate::solve::cholesky;
 use crate::stack::numbers::flat;
 
 pub(super) const PARTS: usize = 4;
+/// The queries whose sums fit in the registers at once.
+pub(super) const TOGETHER: usize = 4;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Covariance {
@@ -102,18 +104,68 @@ pub(in crate::stack) fn squared_distances(
     query: &[f64],
     out: &mut [f64],
 ) {
-    dispatch!(level, simd => for first in (0..out.len()).step_by(WIDTH) {
-        let mut sums = [splat(simd, 0.0); 2];
-        for (axis, &value) in query.iter().enumerate() {
-            // Lanes past the end of `out` read the next column, and are dropped.
-            let at = axis * step + first;
-            let low = load_or(simd, points, at, 0.0) - value;
-            let high = load_or(simd, points, at + LANES, 0.0) - value;
-            sums = [low.mul_add(low, sums[0]), high.mul_add(high, sums[1])];
+    dispatch!(level, simd => measure::<_, 1, 2>(simd, points, step, [query], [out]));
+}
+
+/// The same for several queries, which then share each load of the points.
+pub(super) fn squared_distances_of_each(
+    level: Level,
+    points: &[f64],
+    step: usize,
+    queries: [&[f64]; TOGETHER],
+    outs: [&mut [f64]; TOGETHER],
+) {
+    dispatch!(level, simd => measure::<_, TOGETHER, 1>(simd, points, step, queries, outs));
+}
+
+#[inline(always)]
+fn measure<S: Simd, const QUERIES: usize, const VECTORS: usize>(
+    simd: S,
+    points: &[f64],
+    step: usize,
+    mut queries: [&[f64]; QUERIES],
+    mut outs: [&mut [f64]; QUERIES],
+) {
+    let axes = queries[0].len();
+    for query in &mut queries {
+        *query = &query[..axes];
+    }
+    for first in (0..outs[0].len()).step_by(VECTORS * LANES) {
+        // Lanes past the end of a line read the next column, and are dropped.
+        let sums = if first + axes.saturating_sub(1) * step + VECTORS * LANES <= points.len() {
+            sum_squares::<_, QUERIES, VECTORS, true>(simd, points, first, step, &queries)
+        } else {
+            sum_squares::<_, QUERIES, VECTORS, false>(simd, points, first, step, &queries)
+        };
+        for (sums, out) in sums.iter().zip(&mut outs) {
+            for (vector, &sum) in sums.iter().enumerate() {
+                store(sum, out, first + vector * LANES);
+            }
         }
-        store(sums[0], out, first);
-        store(sums[1], out, first + LANES);
-    });
+    }
+}
+
+/// `WITHIN` says that no vector passes the end of `points`, which keeps that test out of the loop.
+#[inline(always)]
+fn sum_squares<S: Simd, const QUERIES: usize, const VECTORS: usize, const WITHIN: bool>(
+    simd: S,
+    points: &[f64],
+    first: usize,
+    step: usize,
+    queries: &[&[f64]; QUERIES],
+) -> [[Vector<S>; VECTORS]; QUERIES] {
+    let mut sums = [[splat(simd, 0.0); VECTORS]; QUERIES];
+    for axis in 0..queries[0].len() {
+        let values = each!(simd, |i| match axis * step + first + i * LANES {
+            at if WITHIN => load(simd, points, at),
+            at => load_or(simd, points, at, 0.0),
+        }; VECTORS);
+        for (sums, query) in sums.iter_mut().zip(queries) {
+            let gaps = each!(simd, |i| values[i] - query[axis]; VECTORS);
+            *sums = each!(simd, |i| gaps[i].mul_add(gaps[i], sums[i]); VECTORS);
+        }
+    }
+    sums
 }
 
 /// Replaces the lower triangle of `matrix` by its Cholesky factor, and `sides` by the solution.

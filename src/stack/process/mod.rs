@@ -14,12 +14,12 @@ mod response;
 #[cfg(test)]
 mod tests;
 
-use ndarray::Array2;
+use ndarray::{Array2, aview1};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::cell::LeftOut;
 use self::cell::{Cell, TrainingSet, VoteKernel};
-use self::covariance::Covariance;
+use self::covariance::{Covariance, TOGETHER};
 use self::partition::{Partition, locate, partition};
 use self::response::Response;
 use super::metric::Metric;
@@ -28,7 +28,7 @@ use super::splits::subsample;
 use crate::data::sample::Sample;
 use crate::runtime::control::{Control, ScratchPool};
 use crate::runtime::error::{Result, require};
-use crate::runtime::memory::TryVec;
+use crate::runtime::memory::{TryVec, zero_matrix};
 use crate::runtime::simd::{Buffer, Level};
 use crate::runtime::stored;
 
@@ -130,7 +130,43 @@ impl GaussianProcess {
     ) {
         let cell = &self.cells[locate(&self.hyperplanes, point)];
         cell.predict(level, (&self.covariance, self.vote_kernel), point, left_out, scratch, out);
-        out.chunks_exact_mut(self.response.outputs())
+        self.decode(out);
+    }
+
+    /// The same for each row of `points`. Reading a cell's points takes most of the time, so its
+    /// queries go one after another, and several at once.
+    pub(super) fn predict_all(
+        &self,
+        points: &Array2<f64>,
+        control: &Control,
+    ) -> Result<Array2<f64>> {
+        let cell_of = |row| (locate(&self.hyperplanes, row_of(points, row)), row);
+        let mut order = (0..points.nrows()).map(cell_of).try_vec()?;
+        order.sort_unstable();
+        let by_cell = order.chunk_by(|a, b| a.0 == b.0);
+        let (groups, width) =
+            (by_cell.flat_map(|rows| rows.chunks(TOGETHER)).try_vec()?, self.outputs());
+        let found = map_rows(groups.len(), TOGETHER * width, control, |group, scratch, outs| {
+            let (group, kernels) = (groups[group], (&self.covariance, self.vote_kernel));
+            // A short group repeats its points.
+            let queries = std::array::from_fn(|at| row_of(points, group[at % group.len()].1));
+            let outs = &mut outs[..group.len() * width];
+            self.cells[group[0].0].predict_each(control.level, kernels, queries, scratch, outs);
+            self.decode(outs);
+            Ok(())
+        })?;
+        let mut all = zero_matrix(points.nrows(), width)?;
+        for (number, group) in groups.iter().enumerate() {
+            for (&(_, row), outputs) in group.iter().zip(row_of(&found, number).chunks(width)) {
+                all.row_mut(row).assign(&aview1(outputs));
+            }
+        }
+        Ok(all)
+    }
+
+    fn decode(&self, outputs: &mut [f64]) {
+        outputs
+            .chunks_exact_mut(self.response.outputs())
             .for_each(|outputs| self.response.decode(self.margin, outputs));
     }
 
