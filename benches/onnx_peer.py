@@ -1,6 +1,7 @@
 """A default stack's used base models as one ONNX graph, for `serving.py`."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,4 +31,7 @@ def onnx_session(model: Any, queries: Any, threads: int) -> tuple[Callable[[Any]
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
-    return lambda rows: session.run(None, {"X": rows}), encoded
+    run = partial(session.run, None)
+    # In float32, a few rows fall on the other side of a threshold.
+    assert np.median(np.abs(run({"X": encoded})[0].ravel() - together.predict(encoded))) < 1e-4
+    return lambda rows: run({"X": rows}), encoded

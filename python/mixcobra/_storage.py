@@ -160,7 +160,9 @@ class StoredModel(ValueAnswers, ClassAnswers, ClassLearning):
         if pred_X is None:
             takes = self._takes_floats_alone
         else:
-            takes = self._takes_floats and getattr(pred_X, "shape", ())[1:] == (engine.layout.width,)
+            takes = self._takes_floats and getattr(pred_X, "shape", ())[1:] == (
+                engine.layout.width,
+            )
         # Reading takes longer than a whole answer, and the crate checks plain floats itself.
         found = engine.model.evaluate_floats(X, pred_X) if plain and takes else None
         if found is not None:

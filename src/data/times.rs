@@ -18,7 +18,9 @@ fn formatted(text: &str, format: &str) -> Option<(civil::DateTime, Option<Offset
     let mut parts = BrokenDownTime::parse(format, text).ok()?;
     // A month stands for its first day.
     parts.set_day(parts.day().or(Some(1))).ok()?;
-    Some((parts.to_datetime().ok()?, parts.offset()))
+    let time = parts.to_datetime().ok()?;
+    // `%Y` alone would read the "20" of "13/03/20" as the year 20.
+    text.contains(&format!("{:04}", time.year())).then_some((time, parts.offset()))
 }
 
 /// Like pandas, this also takes "2020/01/31" and "2020-01".

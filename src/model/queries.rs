@@ -101,6 +101,7 @@ impl Model {
     /// The same model with these base models, which its file then holds.
     pub(crate) fn with_base_models(mut self, base: Arc<BaseModels>) -> Result<Self> {
         base.check(self.widths().1)?;
+        require_size("named base models", base.models.len(), self.names.models.len())?;
         if !self.columns().is_empty() && self.columns() != base.columns {
             return Err(Error::CorruptFile("its base models read another table".into()));
         }

@@ -14,7 +14,7 @@ use crate::runtime::stored;
 use crate::{Control, Result};
 
 /// Roughly the nanoseconds of one row. Rows are shared among threads in blocks of some hundreds.
-const ROW: f64 = 750.0;
+pub(super) const ROW: f64 = 750.0;
 
 #[pyclass(name = "BaseModel", module = "mixcobra._mixcobra", frozen)]
 pub(super) struct PyBaseModel(Arc<BaseModel>);

@@ -9,7 +9,7 @@ use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use super::base::PyBaseModels;
+use super::base::{PyBaseModels, ROW};
 use super::convert::*;
 use super::describe::{self, Description, Parts};
 use super::plugins::custom;
@@ -117,7 +117,7 @@ impl PyModel {
                     let predictions = model.base_predictions(inputs, &[], control)?;
                     model.evaluate(Features::new(inputs, predictions.view()), control)
                 };
-                let cost = model.query_cost(inputs.nrows(), false);
+                let cost = model.query_cost(inputs.nrows(), false) + ROW * inputs.nrows() as f64;
                 Ok(Some(run(py, cost, None, job)?.into_pyarray(py)))
             }
             _ => Ok(None),

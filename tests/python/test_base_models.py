@@ -249,9 +249,12 @@ def test_linear_kernel_and_neighbour_models_agree(model, classes, kind):
 @pytest.mark.parametrize(("model", "classes", "kind"), with_tasks(ON_FRAMES))
 def test_frames_agree_on_gaps_and_unseen_categories(model, classes, kind):
     X, y = frame(ROWS, 0)
-    compare = comparison(fitted_pool(model, X, y, classes, kind), X)
+    compare = comparison(pool := fitted_pool(model, X, y, classes, kind), X)
     if "XGB" in name_of(model):
-        # XGBoost refuses a level that it has not seen.
+        # XGBoost refuses a level that it has not seen, and so does the crate.
+        base = ConvertedPool(pool, None, X).base_models([0])
+        with pytest.raises(ValueError, match="a level that it was not trained on"):
+            base.predict(read_columns(frame(200, 1, shops=70)[0], base.columns), [0])
         return compare(X)
 
     @settings(max_examples=3)
@@ -309,8 +312,17 @@ def test_ties_that_rounding_decides_do_not_keep_neighbours_in_python():
     X = np.random.default_rng(0).integers(0, 4, (ROWS, 4)) / 10 + 7
     model = neighbors.KNeighborsRegressor(algorithm="brute")
     pool = fitted_pool(model, X, np.arange(ROWS) / 7, 0, "values")
-    converted = ConvertedPool(pool, None, X)
-    assert (converted.base_models([0]).predict(X, [0]) != pool.predict(X, 1)).any()
+    ours = ConvertedPool(pool, None, X).base_models([0]).predict(X, [0])
+    distances = np.sort(np.linalg.norm(X[:, None] - X, axis=2))
+    tied, same = np.isclose(distances[:, 4], distances[:, 5]), np.isclose(ours, pool.predict(X, 1))
+    assert same[~tied].all()
+    assert 0 < np.count_nonzero(tied) < ROWS
+
+
+def test_a_search_tree_that_breaks_ties_otherwise_stays_in_python():
+    X = np.random.default_rng(0).integers(0, 4, (ROWS, 3)).astype(float)
+    pool = fitted_pool(neighbors.KNeighborsRegressor(), X, np.arange(ROWS) / 7, 0, "values")
+    assert_array_equal(ConvertedPool(pool, None, X).predict(X, None, [0], 1), pool.predict(X, 1))
 
 
 class Doubled(linear_model.Ridge):

@@ -2,6 +2,8 @@
 
 import io
 import pickle
+import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -145,6 +147,16 @@ def test_without_its_rows_a_file_gives_the_same_answers(kind, rows, tmp_path):
     assert_equal(found, expected | {"effective_neighbors": found["effective_neighbors"]})
     with pytest.raises(ValueError, match="keep_rows=False"):
         light.partial_fit(inputs[:1], y[:1], predictions[:1])
+
+
+def test_a_first_prediction_from_several_threads_leaves_the_warning_filters_alone():
+    pickled = pickle.dumps(mixcobra.GradientCOBRA(max_iter=9, random_state=0).fit(X, Y))
+    expected, before = pickle.loads(pickled).predict(X), list(warnings.filters)
+    with ThreadPoolExecutor(4) as threads:
+        assert_array_equal(
+            list(threads.map(pickle.loads(pickled).predict, [X] * 4)), [expected] * 4
+        )
+    assert warnings.filters == before
 
 
 def test_a_stream_keeps_its_rows(tmp_path):

@@ -124,6 +124,9 @@ fn dates_and_durations_as_text_equal_their_values() {
         (zoned, "2020-03-01"),
         (date(""), "01/03/2020"),
         (date(""), "2020-02-30"),
+        (date(""), "3/1/20"),
+        (date(""), "12/05"),
+        (date("%d/%m/%Y"), "13/03/20"),
         (duration(), "90"),
     ] {
         assert!(column.number_of(Value::Text(text)).is_err(), "{text}");

@@ -29,15 +29,23 @@ class Slot(NamedTuple):
 
 
 @dataclass
+class Rounding:
+    """Where the library's own rounding shows in its predictions. The check allows for it."""
+
+    #: Whether it adds up in float32.
+    float32: bool = False
+    #: The steps of neighbour models in which it decides between equally near rows.
+    ties: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass
 class Chain:
     """Steps, and the columns that they end with."""
 
     slots: list[Slot]
-    #: Whether a neighbour model gives NaN at a tie.
-    marks_ties: bool = False
     steps: list[Any] = field(default_factory=list)
-    #: The steps' kinds, those within a join too.
-    kinds: set[str] = field(default_factory=set)
+    #: It is shared with the branches of a join.
+    rounding: Rounding = field(default_factory=Rounding)
     has_no_gaps: bool = False
 
     @property
@@ -47,7 +55,6 @@ class Chain:
     def add(self, kind: str, contents: Any = None, slots: list[Slot] | int | None = None) -> None:
         """Appends a step, which ends with these `slots`, or with so many numbers."""
         self.steps.append(kind if contents is None else {kind: contents})
-        self.kinds.add(kind)
         if slots is not None:
             self.slots = [Slot()] * slots if isinstance(slots, int) else slots
 

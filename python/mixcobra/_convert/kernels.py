@@ -145,8 +145,10 @@ def _neighbours(model: Any, chain: Chain, targets: Floats) -> None:
         "targets": matrix(targets),
         "count": int(model.n_neighbors),
         "by_distance": model.weights == "distance",
-        "marks_ties": chain.marks_ties,
     }
+    # Brute force expands the square of a distance. A search tree meets ties in an order of its own.
+    if model._fit_method == "brute":
+        chain.rounding.ties.append(contents)
     chain.add("Neighbours", contents, targets.shape[1])
 
 

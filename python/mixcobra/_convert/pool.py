@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import os
+import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +20,8 @@ from .._data.arrays import Floats, batches, code_labels, one_hot
 from .._data.columns import learn_and_read
 from .._data.tables import is_frame, is_pandas
 from .._pool import Pool
+from .._pool.fork import fork_safe
+from .._pool.routing import STANDARDIZED
 from . import composites, kernels, linear, transformers, trees  # noqa: F401  They register.
 from .chain import Chain, Slot, Unsupported, lookup
 from .check import Check
@@ -28,6 +32,8 @@ from .registry import convert, convert_classifier
 _FLOAT64, _FLOAT32 = 1e-7, 1e-4
 #: Queries that a model in Python sees at a time, so that its memory does not grow with the table.
 _BATCH = 2**15
+#: One conversion at a time, as `catch_warnings` is not thread-safe. A forked child gets its own.
+_LOCKS: dict[int, threading.RLock] = {}
 
 
 class ConvertedPool:
@@ -74,31 +80,33 @@ class ConvertedPool:
             )
         return self._together[key]
 
+    @fork_safe
     def _model(self, position: int) -> _mixcobra.BaseModel | None:
         label = self._pool.layout.names[position]
-        if position not in self._models and label not in self.reasons:
-            try:
-                # The rows that are made up for the check are no cause to warn the user.
-                with warnings.catch_warnings(action="ignore"):
-                    self._models[position] = self._checked(label, self._pool.models[label])
-            except MemoryError:
-                raise
-            except Exception as error:  # Whatever another library raises, Python can still predict.
-                self.reasons[label] = str(error) if type(error) is Unsupported else repr(error)
+        with _LOCKS.setdefault(os.getpid(), threading.RLock()):
+            if position not in self._models and label not in self.reasons:
+                try:
+                    # The rows that are made up for the check are no cause to warn the user.
+                    with warnings.catch_warnings(action="ignore"):
+                        self._models[position] = self._checked(label, self._pool.models[label])
+                except MemoryError:
+                    raise
+                except Exception as error:  # Whatever a library raises, Python can still predict.
+                    self.reasons[label] = str(error) if type(error) is Unsupported else repr(error)
         return self._models.get(position)
 
     def _checked(self, label: str, model: Any) -> _mixcobra.BaseModel:
-        def build(marks_ties: bool) -> tuple[Chain, _mixcobra.BaseModel]:
-            chain = Chain(self._slots, marks_ties)
-            _write_columns(model, self._pool, chain)
-            return chain, _mixcobra.BaseModel(msgpack.packb({"name": label, "steps": chain.steps}))
+        def build() -> _mixcobra.BaseModel:
+            return _mixcobra.BaseModel(msgpack.packb({"name": label, "steps": chain.steps}))
 
-        chain, converted = build(False)
-        in_float32 = "Float32 sums" in chain.kinds or "float32" in self._dtypes
+        _write_columns(model, self._pool, chain := Chain(self._slots))
+        converted, ties = build(), chain.rounding.ties
+        for step in ties:
+            step["marks_ties"] = True
         self._check.require_same(
-            build(True)[1] if "Neighbours" in chain.kinds else converted,
+            build() if ties else converted,
             functools.partial(self._pool.read, label, model),
-            _FLOAT32 if in_float32 else _FLOAT64,
+            _FLOAT32 if chain.rounding.float32 or "float32" in self._dtypes else _FLOAT64,
         )
         return converted
 
@@ -108,9 +116,9 @@ class ConvertedPool:
         if not (is_frame(X) or (isinstance(X, np.ndarray) and X.ndim == 2)):
             raise Unsupported("X is a sparse matrix or a list of documents")
         # The pool's own encoders were given the columns of all rows, and not only of the voters.
-        given = (getattr(model, "columns", None) for model in self._pool.models.values())
-        found = (columns for columns in given if _are_columns(columns))
-        return Check(self._columns or next(found, None) or learn_and_read(X)[0], X)
+        ours = (model for model in self._pool.models.values() if isinstance(model, STANDARDIZED))
+        given = next((list(model.columns) for model in ours if model.columns), None)
+        return Check(self._columns or given or learn_and_read(X)[0], X)
 
     @functools.cached_property
     def _dtypes(self) -> list[str]:
@@ -130,10 +138,6 @@ class ConvertedPool:
             )
             for column, dtype in zip(self._check.columns, self._dtypes, strict=True)
         ]
-
-
-def _are_columns(value: Any) -> bool:
-    return isinstance(value, list) and all(type(item) is _mixcobra.Column for item in value)
 
 
 def _write_columns(model: Any, pool: Pool, chain: Chain) -> None:

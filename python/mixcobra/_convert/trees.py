@@ -117,7 +117,7 @@ def _xgboost(model: Any, chain: Chain, probabilities: bool | None = None) -> Non
         _number_categories(chain, {at: found[at]["categories"] for at in found}, None)
     chain.require_numbers(gaps=True)
     chain.add("Apply", "Float32")
-    chain.kinds.add("Float32 sums")
+    chain.rounding.float32 = True
     _booster(imported, chain, probabilities)
 
 
