@@ -34,7 +34,7 @@ def load_pickle(file: IO[bytes]) -> Any:
     unpickler = _Unpickler(file)
     loaded = unpickler.load()
     # The memo lists every object that was read.
-    for part in unpickler.memo.copy().values():  # type: ignore[attr-defined]
+    for part in unpickler.memo.copy().values():
         if isinstance(part, BaseDecisionTree | BaseForest):
             part.__dict__ = _NO_CATEGORIES | vars(part)
     return loaded

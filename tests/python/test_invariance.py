@@ -283,6 +283,6 @@ def test_batches_of_queries_do_not_matter(kind, friedman, monkeypatch):
     model = quick(kind)
     frame, new = (pd.DataFrame(table, columns=list("abcde")) for table in (X, X_new))
     expected = outputs(model.fit(frame, target_for(model, y)), new), model.explain(new).weights
-    monkeypatch.setattr(mixcobra._estimators.base, "_BATCH", 7)
+    monkeypatch.setattr(mixcobra._convert.pool, "_BATCH", 7)
     assert_allclose(outputs(model, new), expected[0])
     assert_allclose(model.explain(new).weights, expected[1])

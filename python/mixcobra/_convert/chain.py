@@ -4,7 +4,7 @@ import copy
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -106,7 +106,7 @@ class Chain:
         numbers[known] = values if coded is None else coded.numbers(list(map(as_text, values)))
         return numbers
 
-    def join(self, writers: Sequence[Callable[[Self], None]]) -> None:
+    def join(self, writers: Sequence[Callable[[Chain], None]]) -> None:
         """Lets each writer continue from here, and sets their columns side by side."""
         branches = [copy.replace(self, steps=[]) for _ in writers]
         for write, branch in zip(writers, branches, strict=True):
@@ -115,7 +115,7 @@ class Chain:
         self.add("Join", [branch.steps for branch in branches], slots)
         self.has_no_gaps = all(branch.has_no_gaps for branch in branches)
 
-    def mean(self, writers: Sequence[Callable[[Self], None]], weights: Any = None) -> None:
+    def mean(self, writers: Sequence[Callable[[Chain], None]], weights: Any = None) -> None:
         self.join(writers)
         weights = np.ones(len(writers)) if weights is None else np.asarray(weights, float)
         self.linear(np.kron(weights, np.eye(self.width // len(writers))))

@@ -37,6 +37,18 @@ class Registry[T]:
 NUMBERS, CLASSES = Registry[Converter](), Registry[ClassConverter]()
 
 
+def register_both(
+    package: str, regressors: str, classifiers: str
+) -> Callable[[Callable[..., None]], None]:
+    """For a converter whose third argument, `probabilities`, is left out for a regressor."""
+
+    def add(converter: Callable[..., None]) -> None:
+        NUMBERS.register(package, regressors)(converter)
+        CLASSES.register(package, classifiers)(converter)
+
+    return add
+
+
 def convert(model: Any, chain: Chain) -> None:
     if model not in (None, "passthrough"):
         NUMBERS.of(model)(model, chain)

@@ -4,13 +4,14 @@ scikit-learn's trees publish their nodes. The boosters are read through treelite
 """
 
 import copy
+import functools
 from typing import Any
 
 import numpy as np
 
 from .chain import Chain, Unsupported, lookup
 from .forest import Tree, add_forest
-from .registry import CLASSES, NUMBERS, convert, from_log_odds
+from .registry import convert, from_log_odds, register_both
 
 #: treelite's numbers for a split on categories, and for the comparison "<".
 _CATEGORICAL, _LESS_THAN = 2, 2
@@ -18,10 +19,12 @@ _CATEGORICAL, _LESS_THAN = 2, 2
 _LIGHTGBM_ZERO = float(np.float32(1e-35))
 
 
-@NUMBERS.register(
-    "sklearn", "DecisionTreeRegressor ExtraTreeRegressor ExtraTreesRegressor RandomForestRegressor"
+@register_both(
+    "sklearn",
+    "DecisionTreeRegressor ExtraTreeRegressor ExtraTreesRegressor RandomForestRegressor",
+    "DecisionTreeClassifier ExtraTreeClassifier ExtraTreesClassifier RandomForestClassifier",
 )
-def _forest(model: Any, chain: Chain, probabilities: bool = False) -> None:
+def _forest(model: Any, chain: Chain, probabilities: bool | None = None) -> None:
     if np.any(getattr(model, "is_categorical_", None)):
         raise Unsupported(f"{type(model).__name__} does not publish its splits on categories")
     chain.require_numbers(gaps=model.__sklearn_tags__().input_tags.allow_nan)
@@ -42,20 +45,13 @@ def _forest(model: Any, chain: Chain, probabilities: bool = False) -> None:
     chain.by_column("Divide", len(trees))
 
 
-CLASSES.register(
-    "sklearn",
-    "DecisionTreeClassifier ExtraTreeClassifier ExtraTreesClassifier RandomForestClassifier",
-)(_forest)
-
-
 def _float32_below(thresholds: Any) -> Any:
     """Each rounded down to float32, which parts float32 inputs alike and takes less room."""
     nearest = thresholds.astype(np.float32)
     return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)
 
 
-@NUMBERS.register("sklearn", "GradientBoostingRegressor")
-@CLASSES.register("sklearn", "GradientBoostingClassifier")
+@register_both("sklearn", "GradientBoostingRegressor", "GradientBoostingClassifier")
 def _boosting(model: Any, chain: Chain, probabilities: bool | None = None) -> None:
     import treelite
 
@@ -64,8 +60,7 @@ def _boosting(model: Any, chain: Chain, probabilities: bool | None = None) -> No
     _booster(treelite.sklearn.import_model(model), chain, probabilities)
 
 
-@NUMBERS.register("sklearn", "HistGradientBoostingRegressor")
-@CLASSES.register("sklearn", "HistGradientBoostingClassifier")
+@register_both("sklearn", "HistGradientBoostingRegressor", "HistGradientBoostingClassifier")
 def _histogram_boosting(model: Any, chain: Chain, probabilities: bool | None = None) -> None:
     import treelite
 
@@ -75,17 +70,17 @@ def _histogram_boosting(model: Any, chain: Chain, probabilities: bool | None = N
         encoder, model = model._preprocessor.named_transformers_["encoder"], copy.copy(model)
         model._preprocessor, is_category = None, model.is_categorical_
 
-        def write(columns: Any, step: Any) -> Any:
-            return lambda branch: (branch.select(np.flatnonzero(columns)), convert(step, branch))
+        def write(columns: Any, step: Any, branch: Chain) -> None:
+            branch.select(np.flatnonzero(columns).tolist())
+            convert(step, branch)
 
-        others = [] if is_category.all() else [write(~is_category, None)]
-        chain.join([write(is_category, encoder), *others])
+        parts = (is_category, encoder), (~is_category, None)
+        chain.join([functools.partial(write, *part) for part in parts if part[0].any()])
     chain.require_numbers(gaps=True)
     _booster(treelite.sklearn.import_model(model), chain, probabilities)
 
 
-@NUMBERS.register("lightgbm", "LGBMRegressor")
-@CLASSES.register("lightgbm", "LGBMClassifier")
+@register_both("lightgbm", "LGBMRegressor", "LGBMClassifier")
 def _lightgbm(model: Any, chain: Chain, probabilities: bool | None = None) -> None:
     import treelite
 
@@ -102,8 +97,7 @@ def _lightgbm(model: Any, chain: Chain, probabilities: bool | None = None) -> No
     _booster(treelite.frontend.from_lightgbm(booster), chain, probabilities, _LIGHTGBM_ZERO)
 
 
-@NUMBERS.register("xgboost", "XGBRegressor XGBRFRegressor")
-@CLASSES.register("xgboost", "XGBClassifier XGBRFClassifier")
+@register_both("xgboost", "XGBRegressor XGBRFRegressor", "XGBClassifier XGBRFClassifier")
 def _xgboost(model: Any, chain: Chain, probabilities: bool | None = None) -> None:
     import treelite
 
@@ -173,7 +167,9 @@ def _tree(field: Any, width: int, zero: float) -> Tree:
     if (on_category := field("node_type") == _CATEGORICAL).any():
         listed = field("category_list").astype(np.intp)
         starts, ends = field("category_list_begin"), field("category_list_end")
-        categories = {at: listed[starts[at] : ends[at]] for at in np.flatnonzero(on_category)}
+        categories = {
+            at: listed[starts[at] : ends[at]] for at in np.flatnonzero(on_category).tolist()
+        }
         # Where the listed categories go left, the children change places.
         swapped = on_category & (field("category_list_right_child") == 0)
         left, right = np.where(swapped, right, left), np.where(swapped, left, right)
