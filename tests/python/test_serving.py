@@ -91,6 +91,20 @@ def test_an_unused_model_is_neither_run_nor_stored(tmp_path):
     assert_array_equal(model.transform(X)[:, 0], useless.predict(X))
 
 
+@pytest.mark.parametrize("kind", STACKS)
+def test_a_file_without_its_unused_models_answers_alone(kind, tmp_path):
+    model = kind(max_models=1, random_state=0)
+    served = stored(model.fit(X, target_for(model, Y)), tmp_path)
+    assert served.stored_models_ == served.used_models_ == model.used_models_
+    assert_equal(all_answers(served, X[:9], None), all_answers(model, X[:9], None))
+
+
+def test_the_default_pool_for_counts_answers_for_a_wild_input():
+    counts = np.random.default_rng(0).poisson(np.exp(X[:, 0]))
+    model = LocalStackingRegressor(loss="poisson", random_state=0).fit(X, counts)
+    assert model.transform([[1e3, 0, 0], [30, 0, 0]]).max() < 100 * counts.max()
+
+
 @pytest.mark.parametrize("as_predictions", [False, True])
 @pytest.mark.parametrize("kind", STACKS)
 def test_named_predictions_may_leave_out_unused_models(kind, as_predictions, tmp_path):

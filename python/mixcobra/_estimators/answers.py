@@ -61,7 +61,8 @@ class EngineModel:
     @functools.cached_property
     def used(self) -> list[int]:
         """The positions of the base models that any answer depends on."""
-        if self.layout.kind == "scores":  # Only a vote takes them, and it cannot count the models.
+        # A vote uses all, and cannot tell how many raw scores belong to each.
+        if self.model.parts(0)["weights"] is None:
             return list(range(len(self.layout.names)))
         return self.model.used_models()
 

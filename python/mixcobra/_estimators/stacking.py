@@ -28,12 +28,11 @@ class _LocalStacking(Combiner):
     loss: Any
     loss_params: Mapping[str, Any] | None
     max_models: int | None
-    half_life: float | str | None
 
     def _configure(self, training: Training) -> Setup:
         classes = training.classes
         loss = as_loss(self.loss, self.loss_params, classes)
-        if classes is None and self.half_life is None:
+        if classes is None:
             loss = as_deviance(loss)
         if classes is None and isinstance(loss, Deviance):
             # Refuses targets outside its domain, before a base model stumbles on them.
@@ -70,7 +69,7 @@ class _LocalStacking(Combiner):
     def used_models_(self) -> list[str]:
         """The names of the base models that any answer depends on."""
         fitted = self._engine()
-        return [fitted.layout.names[model] for model in fitted.model.used_models()]
+        return [fitted.layout.names[model] for model in fitted.used]
 
     @property
     def column_weights_(self) -> Any:

@@ -116,6 +116,12 @@ class _Standardized(BaseEstimator):
                 self.encoder_ = TableEncoder(self.columns, standardize=True, target=self._target)
                 inputs = self.encoder_.fit_transform(X, y, **weighted)
                 self.limits_ = _leverage_limits(inputs, y if self._target == "values" else None)
+                if self.log_link:
+                    # Through exp, a straight line would grow without bound beyond the rows.
+                    reach = np.abs(inputs).max(axis=0) + 2
+                    self.limits_ = np.minimum(
+                        reach, np.inf if self.limits_ is None else self.limits_
+                    )
                 inputs = self._limited(inputs)
                 if self.by_relevance and self._target == "values":
                     self.stretch_ = _relevance(inputs, y)
@@ -222,6 +228,7 @@ class StandardizedRegressor(RegressorMixin, _Standardized):
         Do not learn from gross errors: far targets that no input explains.
     log_link : bool
         For a regressor that needs positive targets: they are divided by their mean, not centred.
+        An input over two spreads beyond its training values then grows only as a logarithm.
 
     Attributes
     ----------
