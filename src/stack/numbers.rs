@@ -11,10 +11,12 @@ use crate::runtime::memory::{TryVec, filled, into_matrix};
 use crate::uncertainty;
 
 /// Every matrix that a stack makes or reads is stored row by row.
+#[inline]
 pub(super) fn flat(matrix: &Array2<f64>) -> &[f64] {
     matrix.as_slice().expect("the matrix is stored row by row")
 }
 
+#[inline]
 pub(super) fn row_of(matrix: &Array2<f64>, row: usize) -> &[f64] {
     &flat(matrix)[row * matrix.ncols()..][..matrix.ncols()]
 }
@@ -50,10 +52,12 @@ pub(super) fn inliers(values: ArrayView1<'_, f64>) -> impl Iterator<Item = f64> 
 }
 
 /// The inner product, for vectors too short to be worth a dispatch.
+#[inline]
 pub(super) fn inner(left: &[f64], right: &[f64]) -> f64 {
     left.iter().zip(right).map(|(a, b)| a * b).sum()
 }
 
+#[inline]
 pub(super) fn add_scaled(out: &mut [f64], factor: f64, values: &[f64]) {
     out.iter_mut().zip(values).for_each(|(out, value)| *out += factor * value);
 }

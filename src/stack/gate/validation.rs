@@ -23,8 +23,8 @@ const LEAST_ROWS: f64 = 50.0;
 /// The splits that are fitted before the first look at the gain.
 const FIRST_SPLITS: usize = 2;
 /// The standard errors by which the gate must beat constant shares: then, and on all splits.
-const FIRST_SCORE: f64 = 0.5;
-const FINAL_SCORE: f64 = 1.5;
+const FIRST_SCORE: f64 = 1.25;
+const FINAL_SCORE: f64 = 2.0;
 
 pub(in crate::stack) struct GateValidation<'a, 'b> {
     pub(in crate::stack) sample: &'a Sample<'b>,
