@@ -24,6 +24,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.14"
+      - run: brew install libomp
+        if: runner.os == 'macOS'
       - run: scripts/test
         env:
           PYTHON: python
@@ -59,6 +61,8 @@ jobs:
           target: ${{ matrix.target }}
           args: --release --locked --strip --out dist
           manylinux: auto
+      - run: brew install libomp
+        if: runner.os == 'macOS'
       - run: python -m pip install dist/*.whl && python examples/readme.py
       - uses: actions/upload-artifact@v4
         with:

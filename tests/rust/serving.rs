@@ -20,7 +20,7 @@ const ROW: [(&str, Value); 4] = [
 
 #[test]
 fn rows_by_name_get_the_answers_that_python_gave() {
-    for name in ["served_vote", "served_stack", "served_classes"] {
+    for name in ["served_vote", "served_stack", "served_classes", "served_gate"] {
         let model = Model::load(fixture(&format!("{name}.mixcobra"))).unwrap();
         let mut table = csv::Reader::from_path(fixture(&format!("{name}.csv"))).unwrap();
         let (names, width) = (table.headers().unwrap().clone(), model.table_columns().len());
