@@ -1,6 +1,6 @@
 //! The point forecast: a gate, a linear correction, and a guard. `docs/panels.md` has the formulas.
 //!
-//! Penalties are in windows: a row's weight is its share of one window of one series.
+//! Penalties are in windows: a row's weight is its portion of one window of one series.
 
 use ndarray::Array2;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,7 @@ pub(super) struct Blend {
     /// For each model a coefficient on each context, the bias, and then two lifts for each input.
     #[serde(with = "stored::floats")]
     correction: Vec<f64>,
-    /// The single model with the least loss.
+    /// The single model with the least loss, of those that mostly have a forecast.
     best: usize,
     /// The probability that the blend is better than it.
     share: f64,
@@ -61,7 +61,7 @@ impl Blend {
         })?;
 
         // The gate is now fixed, so the correction is a linear regression.
-        let size = by_model + 1 + 2 * (contexts - 2);
+        let size = correction_size(models, contexts);
         let (mut weights, mut terms) = (vec![0.0; models], zeros(targets.len() * size)?);
         let mut errors: Vec<f64> = zeros(targets.len())?;
         for (row, own) in terms.chunks_exact_mut(size).enumerate() {
@@ -80,21 +80,28 @@ impl Blend {
                 smoothed(loss, errors[row] + dot(x, jacobian))
             })?;
 
-        // Each model's loss, with the blend's where it failed, and last the blend's.
-        let mut losses = vec![0.0; models + 1];
+        // On the rows where a model has a forecast: their weight, its loss, and the blend's.
+        let (mut seen, mut losses) = (vec![0.0; models], vec![(0.0, 0.0); models]);
         for (row, weight) in row_weights.iter().enumerate() {
-            let (case, blended) = (sample.case(row), errors[row] + dot(&correction, terms_of(row)));
-            let own =
-                case.deviations.iter().map(|own| (case.centre + own - targets[row]) / case.scale);
-            for (sum, error) in losses.iter_mut().zip(own.chain([blended])) {
-                *sum += weight * smoothed(loss, if error.is_nan() { blended } else { error }).loss;
+            let case = sample.case(row);
+            let blended = smoothed(loss, errors[row] + dot(&correction, terms_of(row))).loss;
+            for (model, own) in case.deviations.iter().enumerate().filter(|(_, own)| !own.is_nan())
+            {
+                let error = (case.centre + own - targets[row]) / case.scale;
+                seen[model] += weight;
+                losses[model].0 += weight * smoothed(loss, error).loss;
+                losses[model].1 += weight * blended;
             }
         }
-        let best = (0..models).min_by(|&a, &b| losses[a].total_cmp(&losses[b])).unwrap_or(0);
+        // The blend cannot show that it beats a model that is seldom there.
+        let enough = seen.iter().copied().fold(0.0, f64::max) / 2.0;
+        let ratio = |model: usize| losses[model].1 / losses[model].0.max(f64::MIN_POSITIVE);
+        let rivals = (0..models).filter(|&model| seen[model] >= enough);
+        let best = rivals.min_by(|&a, &b| ratio(b).total_cmp(&ratio(a))).unwrap_or(0);
         // Schwarz's criterion for n windows: the odds are the likelihood ratio times models / n.
-        let windows: f64 = row_weights.iter().sum();
+        let (windows, (single, blended)) = (seen[best], losses[best]);
         let power = if loss == Loss::Squared { windows / 2.0 } else { windows };
-        let odds_against = (losses[models] / losses[best]).powf(power) * windows / models as f64;
+        let odds_against = (blended / single).powf(power) * windows / models as f64;
         let share = if odds_against.is_nan() { 1.0 } else { 1.0 / (1.0 + odds_against) };
         Ok(Self { gate, correction, best, share })
     }
@@ -121,7 +128,7 @@ impl Blend {
 
     pub(super) fn check(&self, models: usize, contexts: usize) -> Result<()> {
         require_size("coefficients of the gate", models * contexts + 2, self.gate.len())?;
-        let size = models * contexts + 1 + 2 * (contexts - 2);
+        let size = correction_size(models, contexts);
         require_size("coefficients of the correction", size, self.correction.len())?;
         require_moderate(self.gate.iter().chain(&self.correction), "a coefficient")?;
         require(self.best < models, "the best model", "one of the models", self.best as f64)?;
@@ -159,6 +166,10 @@ fn gate_slopes(gate: &[f64], case: Case, jacobian: &mut [f64]) -> f64 {
     }
     jacobian[models * contexts..].copy_from_slice(&shared);
     mixed
+}
+
+fn correction_size(models: usize, contexts: usize) -> usize {
+    models * contexts + 1 + 2 * (contexts - 2)
 }
 
 /// What the correction's coefficients multiply, in the series' units.

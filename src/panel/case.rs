@@ -113,10 +113,10 @@ impl Describer {
         deviations.iter_mut().for_each(|deviation| *deviation -= centre);
         let spread = mean(deviations.iter().map(|deviation| deviation.abs()));
         let trust = past.windows() / (past.windows() + 1.0);
-        let or_zero = |value: f64| if value.is_finite() { value } else { 0.0 };
+        let if_finite = |value: f64| if value.is_finite() { value } else { 0.0 };
         for model in 0..self.models {
-            distances[model] = or_zero(deviations[model].abs() / spread);
-            records[model] = or_zero(trust * (past.error(model) / past.scale() + FLOOR).ln());
+            distances[model] = if_finite(deviations[model].abs() / spread);
+            records[model] = if_finite(trust * (past.error(model) / past.scale() + FLOOR).ln());
         }
 
         let (step, horizon) = (step as f64, self.horizon as f64);

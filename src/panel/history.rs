@@ -9,6 +9,10 @@ use crate::runtime::memory::Grow;
 
 /// A forecast has diverged if it lies this many times the series' size from the models' median.
 const DIVERGENCE: f64 = 100.0;
+/// The same, for when the median may have diverged too, or the series' size is not known.
+const FAR_DIVERGENCE: f64 = 1e6;
+/// With no size at all to compare with, a forecast has diverged beyond this.
+const ABSURD: f64 = 1e12;
 /// Errors below this share of the level are rounding.
 pub(super) const ROUNDING: f64 = 1e-9;
 /// The numbers that come before the models' errors, in a [`History`].
@@ -47,12 +51,18 @@ impl History<'_> {
 
 /// The median of the values that are not NaN, or NaN.
 pub(super) fn median(values: &[f64], scratch: &mut Vec<f64>) -> f64 {
+    let [low, high] = middle(values, scratch);
+    low.midpoint(high)
+}
+
+/// The two values whose midpoint is the [`median`].
+fn middle(values: &[f64], scratch: &mut Vec<f64>) -> [f64; 2] {
     scratch.clear();
     scratch.extend(values.iter().filter(|value| !value.is_nan()));
     scratch.sort_unstable_by(f64::total_cmp);
     match scratch.len() {
-        0 => f64::NAN,
-        count => scratch[(count - 1) / 2].midpoint(scratch[count / 2]),
+        0 => [f64::NAN; 2],
+        count => [scratch[(count - 1) / 2], scratch[count / 2]],
     }
 }
 
@@ -68,15 +78,26 @@ pub(super) fn drop_diverged(forecasts: &mut [f64], level: f64, scratch: &mut Vec
     if !forecasts.iter().any(|forecast| forecast.abs() > DIVERGENCE / 2.0 * level) {
         return;
     }
-    let centre = median(forecasts, scratch);
-    let reach = DIVERGENCE * (level + centre.abs());
-    // Without a model near the median, none can be called the odd one.
-    if reach > 0.0 && forecasts.iter().any(|forecast| (forecast - centre).abs() <= reach) {
-        forecasts
-            .iter_mut()
-            .filter(|own| (**own - centre).abs() > reach)
-            .for_each(|own| *own = f64::NAN);
+    let far = FAR_DIVERGENCE * level;
+    if level > 0.0 && forecasts.iter().any(|forecast| forecast.abs() <= far) {
+        drop_beyond(forecasts, 0.0, far);
     }
+    // Of two middle forecasts the larger may have diverged, and their midpoint with it.
+    let [low, high] = middle(forecasts, scratch);
+    let centre = if low.abs() <= high.abs() { low } else { high };
+    let reach = if level > 0.0 {
+        DIVERGENCE * (level + centre.abs())
+    } else if centre.abs() > ROUNDING {
+        FAR_DIVERGENCE * centre.abs()
+    } else {
+        ABSURD
+    };
+    drop_beyond(forecasts, centre, reach);
+}
+
+fn drop_beyond(forecasts: &mut [f64], centre: f64, reach: f64) {
+    let beyond = forecasts.iter_mut().filter(|own| (**own - centre).abs() > reach);
+    beyond.for_each(|own| *own = f64::NAN);
 }
 
 /// One series' sums, from which the history of any stretch at its start or end follows at once.

@@ -160,7 +160,7 @@ impl Spread {
             if reference > ROUNDING * evidence[at].case.scale {
                 errors.try_push((sample.targets[at] - evidence[at].forecast) / reference)?;
                 // Old windows count in full, since few shocks have been seen as it is.
-                weights.try_push(sample.shares[at])?;
+                weights.try_push(sample.portions[at])?;
                 windows.try_push(window)?;
             }
         }

@@ -30,12 +30,12 @@ use serde::{Deserialize, Serialize};
 
 use self::calendar::Calendar;
 use self::predictor::{Answer, Predictor, Query};
-use self::rows::Rows;
+use self::rows::{Renumbering, Rows};
 pub use self::table::LongTable;
 use crate::runtime::error::{Error, Result, require, require_all, require_some};
-use crate::runtime::memory::{TryVec, check_allocation, zeros};
+use crate::runtime::memory::{Grow, TryVec, check_allocation, zeros};
 use crate::runtime::stored::{self, Lazy};
-use crate::{Column, Control, Errors, Kind, Loss};
+use crate::{Column, Control, Errors, Kind, Levels, Loss};
 
 /// The names of a long table's columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,6 +87,26 @@ impl Schema {
             bands: vec![],
             inputs: vec![],
         }
+    }
+
+    /// Gives each category input the `names` that it lacks, and tells which numbers that changes.
+    fn add_levels(&mut self, names: &[Vec<String>]) -> Result<Vec<Renumbering>> {
+        let add = |(column, names): (&mut Column, &Vec<String>)| {
+            let Kind::Category { levels } = &mut column.kind else { return Ok(Vec::new()) };
+            // A name without a level is read as a negative hash, which its spellings share.
+            let numbered = names.iter().map(|name| (levels.number_of(name), name));
+            let mut unseen = numbered.filter(|&(number, _)| number < 0.0).try_vec()?;
+            unseen.sort_unstable_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(b.1)));
+            unseen.dedup_by_key(|own| own.0);
+            let (mut all, mut changes) = (levels.names().iter().cloned().try_vec()?, Vec::new());
+            for (hash, name) in unseen {
+                changes.try_push((hash, all.len() as f64))?;
+                all.try_push(name.clone())?;
+            }
+            *levels = Levels::new(all)?;
+            Ok(changes)
+        };
+        self.inputs.iter_mut().zip(names).map(add).collect()
     }
 
     fn check(&self) -> Result<()> {
@@ -186,13 +206,25 @@ impl ForecastBlender {
     ) -> Result<Self> {
         schema.check()?;
         settings.check()?;
-        Self::train(&schema, settings, None, backtests, control)
+        Self::train(&schema, settings, None, backtests, &[], control)
     }
 
     /// Adds windows, with the same result as one fit on all of them. An error changes nothing.
     pub fn partial_fit(&mut self, backtests: &LongTable, control: &Control) -> Result<()> {
-        let earlier = self.rows()?.table(&self.ids);
-        *self = Self::train(&self.schema, self.settings, Some(earlier), backtests, control)?;
+        self.partial_fit_with_levels(backtests, &[], control)
+    }
+
+    /// [`Self::partial_fit`] that also learns new levels. `names` has for each input the texts
+    /// that it holds in `backtests`, which are read with the present [`Self::schema`].
+    pub fn partial_fit_with_levels(
+        &mut self,
+        backtests: &LongTable,
+        names: &[Vec<String>],
+        control: &Control,
+    ) -> Result<()> {
+        let (earlier, mut schema) = (self.rows()?.table(&self.ids), self.schema.clone());
+        let changes = schema.add_levels(names)?;
+        *self = Self::train(&schema, self.settings, Some(earlier), backtests, &changes, control)?;
         Ok(())
     }
 
@@ -201,6 +233,7 @@ impl ForecastBlender {
         settings: Settings,
         earlier: Option<LongTable>,
         backtests: &LongTable,
+        changes: &[Renumbering],
         control: &Control,
     ) -> Result<Self> {
         backtests.check(schema)?;
@@ -211,7 +244,8 @@ impl ForecastBlender {
         control.install(|| {
             let (ids, keys) = table::sort(&tables)?;
             let calendar = Calendar::fit(&keys, schema.time.kind.is_date())?;
-            let rows = Rows::gather(&tables, &keys, calendar, schema)?;
+            let mut rows = Rows::gather(&tables, &keys, calendar, schema)?;
+            rows.renumber(changes);
             drop(keys);
             check_allocation::<u8>(ids.iter().map(|id| id.len() + 16).sum(), true)?;
             let (ids, scored) = (ids.into_iter().map(String::from).try_vec()?, rows.scored()?);

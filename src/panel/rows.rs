@@ -10,6 +10,9 @@ use crate::runtime::error::{Result, require_size};
 use crate::runtime::memory::{TryVec, zero_matrix};
 use crate::runtime::stored;
 
+/// An input's old numbers, sorted, each with its new one.
+pub(super) type Renumbering = Vec<(f64, f64)>;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Rows {
     #[serde(with = "stored::packed")]
@@ -61,6 +64,16 @@ impl Rows {
             widths: matrix(schema.bands.len(), |table| table.widths)?,
             inputs: matrix(schema.inputs.len(), |table| table.inputs)?,
         })
+    }
+
+    pub(super) fn renumber(&mut self, changes: &[Renumbering]) {
+        for (column, changes) in self.inputs.columns_mut().into_iter().zip(changes) {
+            for value in column {
+                if let Ok(at) = changes.binary_search_by(|change| change.0.total_cmp(value)) {
+                    *value = changes[at].1;
+                }
+            }
+        }
     }
 
     pub(super) fn table<'a>(&'a self, ids: &'a [String]) -> LongTable<'a> {

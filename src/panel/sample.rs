@@ -20,8 +20,8 @@ pub(super) struct Sample {
     pub(super) describer: Describer,
     /// Each one's position among the [`Rows`].
     pub(super) rows: Vec<usize>,
-    /// The share of a window that each stands for. They add up to the independent windows.
-    pub(super) shares: Vec<f64>,
+    /// The portion of a window that each stands for. They add up to the independent windows.
+    pub(super) portions: Vec<f64>,
     /// The same in all, but more for the late windows.
     pub(super) weights: Vec<f64>,
     pub(super) targets: Vec<f64>,
@@ -35,7 +35,7 @@ pub(super) struct Sample {
 struct Part {
     histories: Vec<f64>,
     rows: Vec<usize>,
-    /// The share of a window that each row stands for, and how recent that window is.
+    /// The portion of a window that each row stands for, and how recent that window is.
     weights: Vec<(f64, f64)>,
     lines: Vec<f64>,
     elsewhere: Vec<f64>,
@@ -76,7 +76,7 @@ impl Sample {
                 }
                 // Windows that overlap share their targets, and so their weight.
                 let span = timeline.span() as f64;
-                let share = span / (own.len() as f64 * length * rate);
+                let portion = span / (own.len() as f64 * length * rate);
                 let latest = timeline.count_to(rows.cutoffs[own[own.len() - 1]]) as f64;
                 let windows = own.chunk_by(|&a, &b| rows.share_window(a, b));
                 for window in windows.filter(|window| window.iter().any(is_drawn)) {
@@ -94,7 +94,7 @@ impl Sample {
                             &mut line,
                         );
                         part.rows.try_push(row)?;
-                        part.weights.try_push((share, recency))?;
+                        part.weights.try_push((portion, recency))?;
                         append(&mut part.lines, &line)?;
                         append(&mut part.elsewhere, &elsewhere)?;
                     }
@@ -109,14 +109,14 @@ impl Sample {
             histories[rows.series[own[0]] * width..][..width].copy_from_slice(history);
         }
         let weights = || parts.iter().flat_map(|part| &part.weights);
-        let total: f64 = weights().map(|(share, _)| share).sum();
-        let discounted: f64 = weights().map(|(share, recency)| share * recency).sum();
+        let total: f64 = weights().map(|(portion, _)| portion).sum();
+        let discounted: f64 = weights().map(|(portion, recency)| portion * recency).sum();
         let drawn = parts.iter().flat_map(|part| &part.rows).copied().try_vec()?;
         let sample = Self {
             describer,
-            shares: weights().map(|(share, _)| *share).try_vec()?,
+            portions: weights().map(|(portion, _)| *portion).try_vec()?,
             weights: weights()
-                .map(|(share, recency)| share * recency * total / discounted)
+                .map(|(portion, recency)| portion * recency * total / discounted)
                 .try_vec()?,
             targets: drawn.iter().map(|&row| rows.targets[row]).try_vec()?,
             rows: drawn,

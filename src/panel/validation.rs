@@ -3,6 +3,7 @@
 use ndarray::Array2;
 
 use super::ForecastBlender;
+use super::history::drop_diverged;
 use super::predictor::{Answer, Predictor, Query};
 use super::rows::Rows;
 use crate::runtime::error::Result;
@@ -46,10 +47,17 @@ pub(super) fn held_out_errors(
             (Answer::Forecast(&[]), settings),
             control,
         )?;
+        // A forecast that has diverged is a failure, here as in the blend.
+        let (mut forecasts, mut scratch) = (zero_matrix(scored.len(), lines - 1)?, Vec::new());
+        for (mut own, &row) in forecasts.outer_iter_mut().zip(&scored) {
+            own.assign(&rows.forecasts.row(row));
+            let level = predictor.history(rows.series[row]).level();
+            drop_diverged(own.as_slice_mut().unwrap_or_default(), level, &mut scratch);
+        }
         for (line, mut sums) in sums.outer_iter_mut().enumerate() {
-            let errors = scored.iter().zip(&blend).zip(&scales).map(|((&row, &blend), scale)| {
-                let forecast = rows.forecasts.get([row, line]).copied().unwrap_or(blend);
-                (forecast - rows.targets[row]) / scale
+            let errors = scored.iter().enumerate().map(|(at, &row)| {
+                let forecast = forecasts.get([at, line]).copied().unwrap_or(blend[[at, 0]]);
+                (forecast - rows.targets[row]) / scales[at]
             });
             let mut errors = errors.filter(|error| !error.is_nan()).try_vec()?;
             counts[line] += errors.len() as f64;

@@ -97,9 +97,11 @@ impl PyBlender {
             .map(Self)
     }
 
-    fn partial_fit(&self, table: Table) -> PyResult<Self> {
+    fn partial_fit(&self, table: Table, names: Vec<Vec<String>>) -> PyResult<Self> {
         let mut blender = self.0.clone();
-        table.run(f64::INFINITY, |table, control| blender.partial_fit(table, control))?;
+        table.run(f64::INFINITY, |table, control| {
+            blender.partial_fit_with_levels(table, &names, control)
+        })?;
         Ok(Self(blender))
     }
 

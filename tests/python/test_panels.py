@@ -3,6 +3,7 @@
 import io
 import pickle
 import pickletools
+import warnings
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -237,6 +238,44 @@ def test_a_model_that_failed_on_some_series_is_left_out_there(failure):
     assert error(blender.predict(failed(TEST)).blend, TEST) < 1.2 * error(EXPECTED[:, 0], TEST)
 
 
+@pytest.mark.parametrize("seed", range(2))
+def test_a_model_that_is_mostly_missing_does_not_take_over(seed):
+    table = panel(1000, seed=seed)
+    size = table.y.groupby(table.unique_id).transform("mean") / 20
+    train, test = split(table.assign(new=table.y + 3 * size * np.sin(np.arange(len(table)) ** 2)))
+    is_known = (train.unique_id == "s1") & (train.cutoff == 2 * H)
+    blender = ForecastBlender().fit(train.assign(new=train.new.where(is_known)))
+    assert blender.model_weights(test).new.mean() < 0.4
+    assert error(blender.predict(test).blend, test) < 0.5 * error(test.new, test)
+
+
+@pytest.mark.parametrize(
+    ("series", "forecasts", "kept"),
+    [
+        ("s1", [1e30, 20, np.nan], [False, True, False]),
+        ("s1", [1e5, 20, np.nan], [False, True, False]),
+        ("s1", [1e30, 1e30, 20], [False, False, True]),
+        ("new", [-1e30, 20, np.nan], [False, True, False]),
+        ("new", [1e30, 0, 0], [False, True, True]),
+        ("new", [5, 0.01, 0], [True, True, True]),
+        ("new", [5, 1e-17, 0], [True, True, True]),
+    ],
+)
+def test_only_a_forecast_that_diverged_is_dropped(series, forecasts, kept):
+    blender = ForecastBlender().fit(TRAIN)
+    row = TEST[:1].assign(unique_id=series, **dict(zip(blender.models_, forecasts, strict=True)))
+    assert (blender.model_weights(row).iloc[0, 2:] != 0).tolist() == kept
+    assert abs(blender.predict(row).blend.item()) < 25
+
+
+def test_a_forecast_that_diverged_is_not_scored():
+    failed, diverged = (
+        ForecastBlender().fit(TRAIN.assign(near=TRAIN.near.mask(TRAIN.unique_id == "s1", value)))
+        for value in (np.nan, 1e30)
+    )
+    assert diverged.held_out_errors_.equals(failed.held_out_errors_)
+
+
 def test_a_row_where_every_model_failed_has_no_forecast():
     test = TEST.copy()
     test.iloc[7, 4:] = np.nan
@@ -280,6 +319,32 @@ def test_partial_fit_is_one_fit_on_all_windows_and_a_failure_changes_nothing():
     with pytest.raises(ValueError, match="loss has changed"):
         blender.set_params(loss="mse").partial_fit(TEST)
     assert_array_equal(blender.predict(TEST, [80])[ANSWERS], EXPECTED)
+
+
+@pytest.mark.parametrize("dtype", ["str", "category"])
+def test_partial_fit_learns_new_levels(dtype):
+    table, random = panel(80), np.random.default_rng(0)
+    is_new = (random.random(len(table)) < 0.3) & (table.cutoff > 0)
+    # A name that the first window has only once gets no level there.
+    is_new[0] = True
+    table["offer"] = np.where(is_new, "fair", random.choice(["no", "mail"], len(table)))
+    train, test = split(table.assign(y=table.y * (1 + 0.3 * is_new)).astype({"offer": dtype}))
+    blender = ForecastBlender(inputs=["offer"])
+    for _, window in train.groupby("cutoff"):
+        blender.partial_fit(window)
+    expected = answers(train, test, inputs=["offer"])
+    assert_allclose(blender.predict(test, [80])[ANSWERS], expected, rtol=1e-6)
+
+
+def test_partial_fit_names_a_new_model_or_band():
+    with pytest.warns(UserWarning, match=r"\['poor', 'near-lo-80', 'near-hi-80'\] were not"):
+        ForecastBlender().fit(TRAIN.drop(columns="poor")).partial_fit(with_bands(TEST, 1))
+    with warnings.catch_warnings(action="error"):
+        ForecastBlender(["near", "far"]).fit(TRAIN).partial_fit(TEST)
+
+
+def test_a_level_is_named_without_a_needless_point():
+    assert list(ForecastBlender().fit(TRAIN).predict(TEST, [80.0]))[2:] == ANSWERS
 
 
 def test_a_large_table_is_sampled_by_its_seed():
@@ -332,6 +397,32 @@ def test_one_jump_in_a_long_calendar_is_one_step():
 def test_an_even_calendar_needs_no_other_rows_to_count_the_steps():
     train, test = (dated(table, CALENDARS["months"]) for table in (TRAIN, TEST))
     assert_array_equal(answers(train, test[4::H]), EXPECTED[4::H])
+
+
+@pytest.mark.parametrize("first", [202432, 202434])
+def test_a_query_may_be_the_first_to_cross_the_new_year(first):
+    weeks = pd.Index([*range(first, 202453), *range(202501, 202528)])
+    train, test = dated(TRAIN, weeks), dated(TEST, weeks)
+    for table in (test, test.drop(columns="cutoff")):
+        assert_array_equal(answers(train, table), EXPECTED)
+
+
+@pytest.mark.parametrize("series", ["s0", "s9"])
+@pytest.mark.parametrize(("pace", "offset"), [(7, 0), (1, -0.5), (0.5, 0)])
+def test_a_series_on_its_own_calendar_leaves_the_others_their_steps(series, pace, offset):
+    def moved(table):
+        own = table.cutoff + (table.ds - table.cutoff) * pace + offset
+        return table.assign(ds=own.where(table.unique_id == series, table.ds))
+
+    train, test = split(panel(windows=2))
+    assert_array_equal(answers(moved(train), moved(test)), answers(train, test))
+
+
+def test_days_are_even_once_a_weekend_was_seen():
+    days = pd.date_range("2024-01-01", periods=40)
+    train = TRAIN[(TRAIN.ds - TRAIN.cutoff <= 3) & (TRAIN.cutoff < 2 * H)]
+    found = answers(dated(train, days), dated(TEST, days)[2::H])
+    assert_array_equal(found, answers(train, TEST)[2::H])
 
 
 FORMS = {
@@ -466,10 +557,11 @@ def test_a_file_and_a_pickle_give_the_same_blender(tmp_path):
         text for _, text, _ in pickletools.genops(pickled) if "mixcobra._" in str(text)[:40]
     ]
     expected = clone(blender).fit(pd.concat([TRAIN, TEST])).predict(TEST, [80])
+    window = TEST.drop(columns="poor")
     for copy in (mixcobra.load_model(tmp_path / "whole"), pickle.loads(pickled)):
         assert copy.get_params() == blender.get_params()
         assert copy.predict(TEST, [80]).equals(blender.predict(TEST, [80]))
-        assert copy.partial_fit(TEST).predict(TEST, [80]).equals(expected)
+        assert copy.partial_fit(window).predict(TEST, [80]).equals(expected)
 
     mixcobra.save_model(blender, tmp_path / "small", keep_rows=False)
     small = mixcobra.load_model(tmp_path / "small")
@@ -477,14 +569,16 @@ def test_a_file_and_a_pickle_give_the_same_blender(tmp_path):
     assert small.predict(TEST, [80]).equals(blender.predict(TEST, [80]))
     assert small.held_out_errors_.equals(blender.held_out_errors_)
     with pytest.raises(ValueError, match="saved without its rows"):
-        small.partial_fit(TEST)
+        small.partial_fit(window)
 
 
 def test_the_first_stored_form_keeps_its_answers():
     table = pd.read_csv(FIXTURES / "blender_v1.csv")
     blender = mixcobra.load_model(FIXTURES / "blender_v1.mixcobra")
     assert_allclose(blender.predict(table, [80])[ANSWERS], table[ANSWERS], rtol=1e-9)
-    assert len(blender.partial_fit(table).scales_) == table.unique_id.nunique()
+    assert (
+        len(blender.partial_fit(table.drop(columns=ANSWERS)).scales_) == table.unique_id.nunique()
+    )
 
 
 def test_the_documented_formulas_give_the_forecast(tmp_path):

@@ -17,7 +17,7 @@ from .._data.settings import RandomSource, as_seed
 from .._data.tables import Table
 from .._mixcobra import Blender
 from ..core.losses import as_loss, built_in_loss
-from .table import Frame, LongTable, keys_of, learn_schema, read_table
+from .table import Frame, LongTable, keys_of, learn_schema, new_columns, read_table
 
 #: The losses, and the name of each one's parameter.
 _LOSSES = {"mae": None, "mse": None, "huber": "delta", "quantile": "tau"}
@@ -128,7 +128,7 @@ class ForecastBlender(BaseEstimator):
         for model, forecasts in zip(schema["models"], table.forecasts.T, strict=True):
             if np.isnan(forecasts[0]) and np.isnan(forecasts).all():
                 raise ValueError(f"the model {model!r} has no forecast in backtests: drop it")
-        return self._adopt(Blender.fit(schema, table, loss, bounds, seed))
+        return self._adopt(Blender.fit(schema, table, loss, bounds, seed), frame.names)
 
     def partial_fit(self, backtests: Table) -> Self:
         """Adds windows. The result is that of one `fit` on all of them.
@@ -136,7 +136,8 @@ class ForecastBlender(BaseEstimator):
         Parameters
         ----------
         backtests : pandas or polars frame
-            With the columns of the fit. A row may repeat one whose target was missing.
+            With the columns of the fit: a new model or band needs `fit`. An input may have new
+            levels, and a row may repeat one whose target was missing.
 
         Returns
         -------
@@ -146,7 +147,15 @@ class ForecastBlender(BaseEstimator):
             return self.fit(backtests)
         if changed := [key for key, now in self._settings().items() if now != self._fitted[key]]:
             raise ValueError(f"{changed[0]} has changed since the fit: call fit on all backtests")
-        return self._adopt(self._blender.partial_fit(self._read(backtests, "backtests", True)[1]))
+        (frame, table), schema = self._read(backtests, "backtests", True), self._blender.schema()
+        if new := new_columns(frame, schema, self._seen):
+            warnings.warn(
+                f"the columns {new} were not part of the fit, and are not used: to add a model or "
+                "a band, call fit on all backtests",
+                stacklevel=2,
+            )
+        names = [frame.levels(column) for column in schema["inputs"]]
+        return self._adopt(self._blender.partial_fit(table, names), self._seen)
 
     def predict(self, forecasts: Table, level: Sequence[float] | float | None = None) -> Table:
         """The blend, and its intervals.
@@ -175,8 +184,9 @@ class ForecastBlender(BaseEstimator):
                 f"series {table.ids[table.series[failed[0]]]!r}, so the blend has none",
                 stacklevel=2,
             )
-        lower = [(f"blend-lo-{own}", 1 + 2 * place) for place, own in enumerate(levels)]
-        upper = [(f"blend-hi-{own}", 2 + 2 * place) for place, own in enumerate(levels)]
+        names = [str(own).removesuffix(".0") for own in levels]
+        lower = [(f"blend-lo-{own}", 1 + 2 * place) for place, own in enumerate(names)]
+        upper = [(f"blend-hi-{own}", 2 + 2 * place) for place, own in enumerate(names)]
         columns = [("blend", 0), *reversed(lower), *upper]
         return frame.beside(self._keys[:2], {name: found[:, at].copy() for name, at in columns})
 
@@ -267,8 +277,9 @@ class ForecastBlender(BaseEstimator):
             random_state=seed,
         )._adopt(blender)
 
-    def _adopt(self, blender: Blender) -> Self:
-        self._blender, self._fitted = blender, self._settings()
+    def _adopt(self, blender: Blender, seen: Sequence[str] = ()) -> Self:
+        """`seen` are the columns of the table that `fit` was given."""
+        self._blender, self._fitted, self._seen = blender, self._settings(), list(seen)
         return self
 
     def _settings(self) -> dict[str, str]:

@@ -90,6 +90,12 @@ class Frame:
             raise ValueError(f"row {cells.places.argmin()} of {self.title} has no {name!r}")
         return cells.texts, cells.places
 
+    def levels(self, column: Column) -> list[str]:
+        """The distinct texts of a category. Any other column has none."""
+        if column.kind != "category":
+            return []
+        return cells_of(column.name, self.values(column.name), as_levels=True).texts
+
     def read(self, column: Column) -> Floats:
         import pandas as pd
 
@@ -252,6 +258,21 @@ def keys_of(schema: Schema) -> dict[str, str]:
         "cutoff_col": schema["cutoff"].name,
         "target_col": schema["target"],
     }
+
+
+def new_columns(frame: Frame, schema: Schema, seen: Sequence[str]) -> list[str]:
+    """The columns of numbers that `schema` does not read, and that the fit has not `seen`."""
+    known = {*seen, *keys_of(schema).values(), *schema["models"]}
+    known |= {column.name for column in schema["inputs"]}
+    banded = {end[1] for lower, _ in schema["bands"] if (end := _BAND.fullmatch(lower))}
+    return [
+        name
+        for name in frame.names
+        if name not in known
+        and not _ROW_NUMBERS.fullmatch(name)
+        and not ((end := _BAND.fullmatch(name)) and end[1] in banded)
+        and frame.holds_numbers(name)
+    ]
 
 
 def read_table(frame: Frame, schema: Schema, targets: bool, bands: bool = True) -> LongTable:
