@@ -93,15 +93,13 @@ pub(crate) enum Contents {
 impl Contents {
     /// A blender's payload has a section named `blender`.
     pub(crate) fn of(bytes: &[u8]) -> Self {
-        #[derive(serde::Deserialize)]
-        struct Sections {
-            blender: Option<serde::de::IgnoredAny>,
-        }
+        // A map, since serde would also read a struct from any list.
+        type Sections<'a> = std::collections::BTreeMap<&'a str, serde::de::IgnoredAny>;
         // A model starts with its `outputs`, which spares it a walk through all of them.
         let body = bytes.get(HEADER..).unwrap_or_default();
         let is_blender = Header::read(bytes).is_ok_and(|header| header.version >= 3)
             && !body.get(2..).is_some_and(|key| key.starts_with(b"outputs"))
-            && stored::decode(body).is_ok_and(|found: Sections| found.blender.is_some());
+            && stored::decode(body).is_ok_and(|found: Sections| found.contains_key("blender"));
         if is_blender { Self::Blender } else { Self::Model }
     }
 
