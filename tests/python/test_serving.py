@@ -2,9 +2,12 @@
 
 import io
 import pickle
+import struct
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from zlib import crc32
 
+import msgpack
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -171,6 +174,22 @@ def test_a_first_prediction_from_several_threads_leaves_the_warning_filters_alon
             list(threads.map(pickle.loads(pickled).predict, [X] * 4)), [expected] * 4
         )
     assert warnings.filters == before
+
+
+def test_overlapping_cells_store_each_point_once_and_are_checked(tmp_path):
+    inputs, y, predictions = problem(2500)
+    model = LocalStackingRegressor(random_state=0).fit(inputs, y, pred_features=predictions)
+    served, contents = stored(model, tmp_path), (tmp_path / "model").read_bytes()
+    assert_array_equal(served.predict(X, P), model.predict(X, P))
+    payload = msgpack.unpackb(contents[24:])
+    stack = payload["outputs"][0]["predictor"][1]["combiner"]["Stack"]
+    shared = stack["learners"]["process"]["cells"]
+    assert shared["points"]["rows"] == 2500 < sum(len(own["rows"]) / 4 for own in shared["cells"])
+    for rows, reason in ([2500], "among the points"), ([0] * 30_000, "at most 8 each"):
+        shared["cells"][0]["rows"] = rows
+        body = msgpack.packb(payload)
+        with pytest.raises(ValueError, match=reason):
+            mixcobra.StoredModel(contents[:12] + struct.pack("<QI", len(body), crc32(body)) + body)
 
 
 def test_a_stream_keeps_its_rows(tmp_path):

@@ -50,15 +50,15 @@ impl VoteKernel {
 pub(super) struct Cell {
     /// Axes by rows.
     #[serde(with = "stored::matrix")]
-    points: Array2<f64>,
+    pub(super) points: Array2<f64>,
     /// Outputs by rows.
     #[serde(with = "stored::matrix")]
-    coefficients: Array2<f64>,
+    pub(super) coefficients: Array2<f64>,
     #[serde(with = "stored::floats")]
-    means: Vec<f64>,
+    pub(super) means: Vec<f64>,
     /// Each row's weight, and then for each output that times its departure from the mean.
     #[serde(with = "stored::matrix")]
-    votes: Array2<f64>,
+    pub(super) votes: Array2<f64>,
 }
 
 /// One of a cell's rows, and its `P_ii`.

@@ -11,6 +11,7 @@ pub(super) mod hyperparameters;
 mod likelihood;
 mod partition;
 mod response;
+mod stored_cells;
 #[cfg(test)]
 mod tests;
 
@@ -54,7 +55,7 @@ pub(super) struct GaussianProcess {
     covariance: Covariance,
     #[serde(with = "stored::matrix")]
     hyperplanes: Array2<f64>,
-    #[serde(with = "stored::list")]
+    #[serde(with = "stored_cells")]
     cells: Vec<Cell>,
     vote_kernel: VoteKernel,
     /// How far beyond the targets' range, as a share of it, a prediction may go.
