@@ -28,6 +28,16 @@ def require_number(value: Any, name: str) -> float:
     return float(value)
 
 
+def as_bounds(bounds: Any) -> tuple[float, float]:
+    """(low, high), with infinity for an end that is None. No `bounds` leaves both ends open."""
+    bounds = (None, None) if bounds is None else bounds
+    if np.array(bounds, object).shape != (2,):
+        raise ValueError(f"bounds must be (low, high), got {bounds!r}")
+    ends = zip(bounds, (-math.inf, math.inf), strict=True)
+    low, high = as_floats([open_end if end is None else end for end, open_end in ends], "bounds")
+    return low, high
+
+
 def require_positive(value: Any, name: str) -> float:
     if not 0 < require_number(value, name) <= _mixcobra.MAX_PARAMETER:
         raise ValueError(f"{name} must be above 0 and at most 1e30, got {value!r}")

@@ -1,6 +1,5 @@
 """Local stacking: a cross-fitted stack, with an expert of its own, whose weights vary by query."""
 
-import math
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,8 +9,14 @@ import numpy as np
 from .._annotations import DataFrame, Series
 from .._bridge.plugins import Components
 from .._data import Table, Task, Training
-from .._data.arrays import Floats, Labels, as_floats, code_labels, or_ones
-from .._data.settings import RandomSource, candidate_list, require_choice, require_integer
+from .._data.arrays import Floats, Labels, code_labels, or_ones
+from .._data.settings import (
+    RandomSource,
+    as_bounds,
+    candidate_list,
+    require_choice,
+    require_integer,
+)
 from .._pool import defaults
 from ..core.aggregators import WeightedMeanAggregator, WeightedVoteAggregator
 from ..core.distances import EuclideanDistance
@@ -191,13 +196,7 @@ class LocalStackingRegressor(Regressor, _LocalStacking):
 
     def _configure(self, training: Training) -> Setup:
         setup = super()._configure(training)
-        if self.bounds is not None:
-            if np.array(self.bounds, object).shape != (2,):
-                raise ValueError(f"bounds must be (low, high), got {self.bounds!r}")
-            ends = zip(self.bounds, (-math.inf, math.inf), strict=True)
-            setup.engine_params.low, setup.engine_params.high = as_floats(
-                [open_end if end is None else end for end, open_end in ends], "bounds"
-            )
+        setup.engine_params.low, setup.engine_params.high = as_bounds(self.bounds)
         return setup
 
     def predict(self, X: Table, pred_X: Any = None) -> Floats:

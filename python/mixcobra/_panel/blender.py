@@ -11,9 +11,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from .._annotations import DataFrame, Series
-from .._data.arrays import as_floats
 from .._data.names import find_labels
-from .._data.settings import RandomSource, as_seed
+from .._data.settings import RandomSource, as_bounds, as_seed
 from .._data.tables import Table
 from .._mixcobra import Blender
 from ..core.losses import as_loss, built_in_loss
@@ -115,7 +114,7 @@ class ForecastBlender(BaseEstimator):
         -------
         self
         """
-        loss, bounds = self._loss(), self._bounds()
+        loss, bounds = self._loss(), as_bounds(self.bounds)
         seed = 0 if self.random_state is None else as_seed(self.random_state)
         roles = ("id_col", "time_col", "cutoff_col", "target_col")
         keys = {role: str(getattr(self, role)) for role in roles}
@@ -317,16 +316,6 @@ class ForecastBlender(BaseEstimator):
         if loss is None or loss.name not in _LOSSES:
             raise ValueError(f"loss must be one of {', '.join(_LOSSES)}, got {self.loss!r}")
         return loss
-
-    def _bounds(self) -> tuple[float, float]:
-        bounds = (None, None) if self.bounds is None else self.bounds
-        if np.array(bounds, object).shape != (2,):
-            raise ValueError(f"bounds must be (low, high), got {bounds!r}")
-        ends = zip(bounds, (-math.inf, math.inf), strict=True)
-        low, high = as_floats(
-            [open_end if end is None else end for end, open_end in ends], "bounds"
-        )
-        return low, high
 
 
 def _names(given: Any, setting: str) -> list[str]:
